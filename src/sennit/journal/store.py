@@ -76,6 +76,12 @@ class RunRow(NamedTuple):
     """A fork has no thread, and reads that of its first source. This is its key, made from the public id."""
     source_owner: str | None = None
     """A fork has no owner, and reads and writes for this owner of its first source."""
+    root_thread: str | None = None
+    """A child has no thread. This is that of the run which began its family, with which it is erased."""
+    continues: str | None = None
+    """A successor has the public id of the first run in its series of `continue_as_new`."""
+    events_after: int | None = None
+    """The run can get the events with a higher number. Unless it is given, `submit` takes the latest."""
     has_private_input: bool = False
     """If this is true, `Filter.text` does not search the input."""
 
@@ -90,16 +96,19 @@ class RunRow(NamedTuple):
         fork = next((record for record in reversed(journal) if record.kind == kinds.FORKED), None)
         row = RunRow(
             *(self.id, self.name, self.tenant, self.thread, self.owner),
-            status="queued",
+            status="queued" if self.wake_at is None else "waiting",
             epoch=0,
             due=None,
-            wake_at=None,
+            wake_at=self.wake_at,
             usage="{}",
             first=first,
             last=journal[-1],
             priority=self.priority,
             started_at=(fork or first).at / 1e6,
             parent=self.parent,
+            root_thread=self.root_thread,
+            continues=self.continues,
+            events_after=self.events_after,
             has_private_input=bool(first.details().get("private")),
         )
         if fork is None:
@@ -154,10 +163,36 @@ class QuestionRow(NamedTuple):
     state: str = "open"
 
 
-class Signal(NamedTuple):
-    """A signal is an answer, a command or a message that waits in a run's inbox."""
+class EventRow(NamedTuple):
+    """An event's row is something that has happened outside, for any run of its tenant to wait for."""
 
-    kind: Literal["answered", "expired", "withdrawn", "cancel", "resume", "message"]
+    tenant: str
+    id: str
+    name: str
+    value: str
+    at: float
+    expires_at: float
+    number: int = 0
+    """The store gives each event a higher number than the one before."""
+
+
+class Descendant(NamedTuple):
+    """A descendant is a child of a run, or a child of one of its descendants."""
+
+    id: str
+    status: Status
+    wake_at: float | None
+    usage: str
+
+
+class Signal(NamedTuple):
+    """A signal is an answer, a command, a message or a notice that waits in a run's inbox.
+
+    The store itself sends the notices. `published` has the name of an event that the run waits for as its
+    value, and `ended` has the id of a child, or of the first run in that child's series.
+    """
+
+    kind: Literal["answered", "expired", "withdrawn", "cancel", "resume", "message", "published", "ended"]
     question_id: str = ""
     value: str = "null"
     by: str | None = None
@@ -170,8 +205,13 @@ class Signal(NamedTuple):
 
     @property
     def is_reply(self) -> bool:
-        """Tell whether its run goes ahead of its tenant's backlog. Resumes come in bulk, so they do not."""
-        return self.kind != "resume"
+        """Tell whether its run goes ahead of its tenant's backlog, as it does unless these come in bulk."""
+        return self.kind not in ("resume", "ended")
+
+    @property
+    def is_notice(self) -> bool:
+        """Tell whether it only says that something which the run may be waiting for can now be read."""
+        return self.kind in ("published", "ended")
 
 
 class LogEntry(NamedTuple):
@@ -201,8 +241,14 @@ class Release(NamedTuple):
     status: Status
     wake_at: float | None = None
     seen: int = 0
-    """The run has read the signals up to this one. A later one queues a waiting or failed run."""
+    """The run has read the signals up to this one. A later one queues it: see `is_requeued_by`."""
     error_type: str | None = None
+    successor: str | None = None
+    """This run of `Batch.submitted` continues the one that is done, and takes over its inbox."""
+
+    def is_requeued_by(self, signal: Signal) -> bool:
+        """Tell whether a signal in the inbox has a waiting or failed run queued again at once."""
+        return signal.number > self.seen and not (self.status == "failed" and signal.is_notice)
 
     @property
     def ends_run(self) -> bool:
@@ -251,8 +297,12 @@ class Batch:
     cleared: tuple[str, ...] = ()
     """These logs of the run's thread are emptied before the entries in `kept` are added."""
     kept: tuple[LogEntry, ...] = ()
-    shared: tuple[tuple[str, str, str], ...] = ()
-    """These shared values are set. Each is a space, a key and a value."""
+    shared: tuple[tuple[str, str, str] | tuple[str, str, str, Tags], ...] = ()
+    """These shared values are set. Each is a space, a key and a value, and perhaps tags."""
+    submitted: tuple[RunRow, ...] = ()
+    """These new runs are queued: the run's children, which have no thread, or its successor."""
+    waits: dict[str, str | None] | None = None
+    """The run begins to wait for the events of each name, which have this schema, or stops with None."""
     usage: str | None = None
     release: Release | None = None
     tallies: dict[Grouping, list[Tally]] | None = None
@@ -297,6 +347,10 @@ class Filter:
     error_type: str | None = None
     parent: str | None = None
     forked_from: str | None = None
+    root_thread: str | None = None
+    continues: str | None = None
+    is_continued: bool | None = None
+    """This is true of a run that has a successor."""
 
 
 class Store(Protocol):
@@ -327,6 +381,7 @@ class Store(Protocol):
         With `id_is_chosen`, deleting the run leaves a tombstone, and its tenant's next use of its public id
         is a Conflict.
         Its journal starts as `records`, or else as its first record alone. Its row is `run.as_submitted`.
+        A run with a `wake_at` waits for that time before it is queued.
         """
 
     async def claim(
@@ -338,12 +393,14 @@ class Store(Protocol):
         limit: int,
         only: Collection[str] | None = None,
         most_running: int | None = None,
+        most_per_tenant: int | None = None,
         skip: Collection[str] = (),
     ) -> list[RunRow]:
         """Queue the runs whose timer is due, then lease the runs that head their thread, orphans too.
 
         `only` holds the ids of the runs to take. The first run of each one's thread is taken too.
-        `most_running` caps the runs with a live lease, whoever holds them.
+        `most_running` caps the runs with a live lease, whoever holds them, and `most_per_tenant` caps those
+        of each tenant.
         `skip` holds the ids of the runs that the worker is advancing. Their leases count as live.
 
         A tenant has two queues: one for the runs that a reply has woken (see `Signal.is_reply`) with those
@@ -357,7 +414,8 @@ class Store(Protocol):
     def commit(self, lease: Lease, batch: Batch) -> "asyncio.Future[None]":
         """Store a batch. The future resolves once it is durable, or fails with LeaseLost or StoreError.
 
-        Releasing as done or cancelled closes the run's questions and empties its inbox.
+        Releasing as done or cancelled closes the run's questions and waits, and empties its inbox.
+        A release that ends a child, with no successor, signals `ended` to its parent in the same transaction.
         A lease's latest batch may be sent again, as when the reply was lost. That succeeds and stores
         nothing, for as long as the lease holds, or for good if the batch released it.
         """
@@ -379,6 +437,22 @@ class Store(Protocol):
 
     async def runs(self, where: Filter) -> list[RunRow]:
         """List runs, the newest first. Every field of the filter applies, except `run_id` and `to`."""
+
+    async def descendants(self, tenant: str, run_id: str) -> list[Descendant]:
+        """List all that stem from the run with this public id, in any order."""
+
+    async def publish(self, event: EventRow) -> EventRow | None:
+        """Store an event, and signal `published` to every run of its tenant that waits for its name.
+
+        If the tenant has an event with this id that has not expired by `event.at`, return that one instead.
+        A run that has committed its wait, and then finds no event, is sure to get the signal.
+        """
+
+    async def next_event(self, tenant: str, name: str, after: int, alive_at: float) -> EventRow | None:
+        """Return the first event of a name with a number above `after`, of those that outlive `alive_at`."""
+
+    async def awaited_schemas(self, tenant: str, name: str) -> set[str]:
+        """Return the schemas with which runs are waiting for the events of a name."""
 
     async def threads(self, where: Filter) -> list[ThreadRow]:
         """List threads by tenant and name, the latest active first. `owner` matches anyone who ran there."""
@@ -424,7 +498,7 @@ class Store(Protocol):
 
         `if_unneeded` spares a run that an unfinished run may read again: one on its thread, or a fork or
         replay whose first source it is, shares, or has on its thread. A run is unfinished unless it is
-        done, cancelled, or removed by this same call.
+        done, cancelled, or removed by this same call. No run reads one on its thread that has a successor.
         """
 
     async def forget(self, tenant: str, thread: str) -> bool:
@@ -440,7 +514,7 @@ class Store(Protocol):
         """
 
     async def forget_expired(self, now: float) -> None:
-        """Remove the shared values whose `expires_at` has come. Until then, reads still give them."""
+        """Remove the events and shared values whose `expires_at` has come. Until then, `get` gives those."""
 
 
 @runtime_checkable

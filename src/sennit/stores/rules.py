@@ -1,7 +1,7 @@
 """Holds the rules that all the built-in stores apply in the same way, wherever they keep their data."""
 
-from collections import deque
-from collections.abc import Iterable, Iterator
+from collections import Counter, deque
+from collections.abc import Iterable, Iterator, Mapping
 from hashlib import sha256
 from typing import NamedTuple, TypeVar
 
@@ -19,15 +19,34 @@ class Queue(NamedTuple):
     replied: bool
 
 
-def take_turns(queues: Iterable[tuple[Queue, Iterable[T]]]) -> Iterator[tuple[Queue, T]]:
-    """Give one run from each queue in the order given, and go round again until all are empty.
+class TenantPlaces:
+    """These are the places that each tenant has left under a cap on its runs in progress."""
+
+    def __init__(self, most: int | None, running: Mapping[str, int]) -> None:
+        self._most, self._running = most, Counter(running)
+
+    def is_full(self, tenant: str) -> bool:
+        return self._most is not None and self._running[tenant] >= self._most
+
+    def full_tenants(self) -> list[str]:
+        return [tenant for tenant in self._running if self.is_full(tenant)]
+
+    def take(self, tenant: str) -> None:
+        self._running[tenant] += 1
+
+
+def take_turns(
+    queues: Iterable[tuple[Queue, Iterable[T]]], places: TenantPlaces
+) -> Iterator[tuple[Queue, T]]:
+    """Give one run from each queue in the order given, and go round again until all are empty or full.
 
     It reads no further into a queue than the caller takes.
     """
     waiting = deque((queue, iter(runs)) for queue, runs in queues)
     while waiting:
         queue, runs = waiting.popleft()
-        if (run := next(runs, None)) is not None:
+        if not places.is_full(queue.tenant) and (run := next(runs, None)) is not None:
+            places.take(queue.tenant)
             yield queue, run
             waiting.append((queue, runs))
 

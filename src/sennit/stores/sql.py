@@ -6,10 +6,11 @@ from typing import Any
 from pydantic_core import from_json
 
 from sennit.journal.owners import BEHIND_KEY
-from sennit.journal.store import Filter, Grouping, RunRow, Tally
+from sennit.journal.store import EventRow, Filter, Grouping, RunRow, Tally
 
 LATER_COLUMNS = ", ".join(RunRow._fields[RunRow._fields.index("last") + 1 :])
 """These columns of `runs` follow the two records in a RunRow."""
+EVENT_COLUMNS = ", ".join(EventRow._fields)
 TALLY_COLUMNS = "grouped_by, name, total, failed, tokens, cost, unpriced_calls, durations"
 
 
@@ -52,10 +53,26 @@ def threads_query(where: Filter, placeholder: str) -> tuple[str, list[Any]]:
 
 def run_tests(where: Filter, placeholder: str) -> dict[str, Any]:
     """Return the tests of `Store.runs` that are the same in both databases, for `where_clause`."""
-    columns = ("status", "name", "error_type", "parent", "forked_from")
+    columns: tuple[str, ...] = ("status", "name", "error_type", "parent", "forked_from")
+    columns += ("root_thread", "continues", "is_continued")
     tests = {f"r.{column} = {placeholder}": getattr(where, column) for column in columns}
     after = f"r.number < (SELECT number FROM runs WHERE id = {placeholder})"
     return tests | {f"started_at >= {placeholder}": where.since, after: where.after}
+
+
+def descendants_query(placeholder: str) -> str:
+    """Build the query behind `Store.descendants`, which takes the run's id and then its tenant twice."""
+    columns = "r.id, r.status, r.wake_at, r.usage"
+    return f"""WITH RECURSIVE family AS (
+        SELECT {columns} FROM runs r WHERE parent = {placeholder} AND tenant = {placeholder}
+        UNION ALL SELECT {columns} FROM family f CROSS JOIN runs r
+        WHERE r.parent = f.id AND r.tenant = {placeholder}) SELECT * FROM family"""
+
+
+def next_event_query(placeholder: str) -> str:
+    """Build the query behind `Store.next_event`, which takes its arguments in their order."""
+    return f"""SELECT {EVENT_COLUMNS} FROM events WHERE tenant = {placeholder} AND name = {placeholder}
+        AND number > {placeholder} AND expires_at > {placeholder} ORDER BY number LIMIT 1"""
 
 
 def tally_rows(tallies: dict[Grouping, list[Tally]]) -> list[tuple[Any, ...]]:

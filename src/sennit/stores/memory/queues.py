@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from itertools import count, islice
 from typing import Generic, NamedTuple, TypeVar
 
-from sennit.stores.rules import Queue, take_turns
+from sennit.stores.rules import Queue, TenantPlaces, take_turns
 
 T = TypeVar("T")
 
@@ -42,7 +42,15 @@ class Queues(Generic[T]):
             self._stop_waiting(run)
             del self._places[run]
 
-    def take(self, names: Collection[str], limit: int, *, others: Iterable[T], only_others: bool) -> list[T]:
+    def take(
+        self,
+        names: Collection[str],
+        limit: int,
+        places: TenantPlaces,
+        *,
+        others: Iterable[T],
+        only_others: bool,
+    ) -> list[T]:
         """Take the runs that are next in turn, of the queued ones and `others`, or of `others` alone."""
         parts: dict[Queue, list[Collection[T]]] = {}
         for run in others:
@@ -59,7 +67,8 @@ class Queues(Generic[T]):
         def runs_of(queue: Queue) -> Iterator[T]:
             yield from heapq.merge(*parts[queue], key=self._rank)
 
-        taken = list(islice(take_turns((queue, runs_of(queue)) for queue in sorted(parts, key=turn)), limit))
+        queues = ((queue, runs_of(queue)) for queue in sorted(parts, key=turn))
+        taken = list(islice(take_turns(queues, places), limit))
         for queue, run in taken:
             self._served[queue] = next(self._numbers)
             self._stop_waiting(run)

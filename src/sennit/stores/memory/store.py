@@ -4,6 +4,7 @@ import asyncio
 import heapq
 import threading
 import time
+from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, dropwhile, islice
@@ -12,10 +13,12 @@ from typing import TypeVar
 from sennit.journal.blobs import Holder
 from sennit.journal.owners import is_or_acts_for
 from sennit.journal.records import Record
-from sennit.journal.run_ids import public_id
+from sennit.journal.run_ids import public_id, qualified_key
 from sennit.journal.store import (
     Backlog,
     Batch,
+    Descendant,
+    EventRow,
     Filter,
     Lease,
     LogEntry,
@@ -28,8 +31,18 @@ from sennit.journal.store import (
     ThreadRow,
 )
 from sennit.stores.memory.blobs import MemoryBlobs
+from sennit.stores.memory.events import Events
 from sennit.stores.memory.queues import Queues
-from sennit.stores.rules import Queue, family_of, id_used, lease_lost, thread_busy, thread_taken, tombstone
+from sennit.stores.rules import (
+    Queue,
+    TenantPlaces,
+    family_of,
+    id_used,
+    lease_lost,
+    thread_busy,
+    thread_taken,
+    tombstone,
+)
 
 Row = TypeVar("Row", "_Run", QuestionRow)
 
@@ -41,6 +54,7 @@ class _Run:
     thread: "_Thread"
     id_is_chosen: bool
     replied: bool = False
+    is_continued: bool = False
     batches: dict[int, int] = field(default_factory=dict)
     """This gives the id of each epoch's latest batch."""
     status: Status = "queued"
@@ -108,6 +122,9 @@ class MemoryStore:
     def __init__(self) -> None:
         self._runs: dict[str, _Run] = {}
         self._by_public_id: dict[str, list[_Run]] = {}
+        self._children: dict[tuple[str, str], dict[_Run, None]] = {}
+        """The keys are tenants and the public ids of parents."""
+        self._events = Events()
         self._threads: dict[tuple[str, str], _Thread] = {}
         self._questions: dict[str, QuestionRow] = {}
         self.blobs = MemoryBlobs(self._has_holder, self._runs_on)
@@ -146,17 +163,27 @@ class MemoryStore:
                 raise thread_taken(run)
             if if_idle and thread and thread.pending:
                 raise thread_busy(run.thread, thread.pending[0].id)
-            self._threads[run.tenant, run.thread_key] = thread = thread or _Thread(run.owner)
-            journal = [*records] or [run.first]
-            self._runs[run.id] = new = _Run(run.as_submitted(journal), journal, thread, id_is_chosen)
-            self._by_public_id.setdefault(public_id(run.id), []).append(new)
-            thread.runs.append(new)
-            thread.active_at = max(thread.active_at, new.records[-1].at / 1e6)
-            if run.owner is not None:
-                thread.callers.add(run.owner)
-            with self._lock:
-                self._enqueue(new)
+            self._insert(run, [*records] or [run.first], id_is_chosen=id_is_chosen)
         return self._row(self._runs[run.id])
+
+    def _insert(self, run: RunRow, journal: list[Record], *, id_is_chosen: bool) -> None:
+        if run.events_after is None:
+            run = run._replace(events_after=self._events.latest)
+        thread = self._threads.setdefault((run.tenant, run.thread_key), _Thread(run.owner))
+        self._runs[run.id] = new = _Run(run.as_submitted(journal), journal, thread, id_is_chosen)
+        self._by_public_id.setdefault(public_id(run.id), []).append(new)
+        if run.parent is not None:
+            self._children.setdefault((run.tenant, run.parent), {})[new] = None
+        thread.runs.append(new)
+        thread.active_at = max(thread.active_at, new.records[-1].at / 1e6)
+        if run.owner is not None:
+            thread.callers.add(run.owner)
+        with self._lock:
+            if run.wake_at is None:
+                self._enqueue(new)
+            else:
+                new.status, new.wake_at = "waiting", run.wake_at
+                heapq.heappush(self._timers.setdefault(run.name, []), (run.wake_at, run.id))
 
     async def claim(
         self,
@@ -167,6 +194,7 @@ class MemoryStore:
         limit: int,
         only: Collection[str] | None = None,
         most_running: int | None = None,
+        most_per_tenant: int | None = None,
         skip: Collection[str] = (),
     ) -> list[RunRow]:
         with self._lock:
@@ -179,11 +207,15 @@ class MemoryStore:
             others = [run for run in self._running if self._due[run] <= moment and run.id not in skip]
             if most_running is not None:
                 limit = min(limit, most_running - len(self._running) + len(others))
+            live = self._running.keys() - others if most_per_tenant else ()
+            places = TenantPlaces(most_per_tenant, Counter(run.submitted.tenant for run in live))
             if only is not None:
                 wanted = (self._runs[id] for id in only if id in self._runs)
                 heads = {run.thread.pending[0]: None for run in wanted if run.status in ("queued", "running")}
                 others = [head for head in heads if head.status == "queued" or head in others]
-            taken = self._queues.take(names, max(limit, 0), others=others, only_others=only is not None)
+            taken = self._queues.take(
+                names, max(limit, 0), places, others=others, only_others=only is not None
+            )
             for run in taken:
                 run.status, run.epoch = "running", run.epoch + 1
                 self._due[run], self._running[run] = moment + lease, None
@@ -212,22 +244,34 @@ class MemoryStore:
         if batch.usage:
             run.usage, (run.cost, run.tokens) = batch.usage, batch.cost_and_tokens()
         if batch.consumed:
-            run.inbox = [signal for signal in run.inbox if signal.number not in batch.consumed]
+            consumed = set(batch.consumed)
+            run.inbox = [signal for signal in run.inbox if signal.number not in consumed]
         if batch.questions:
             self._set_questions(run, batch.questions)
         for topic in batch.cleared:
             run.thread.kept.pop(topic, None)
         for kept in batch.kept:
             run.thread.kept.setdefault(kept.topic, []).append(kept)
-        for space, key, value in batch.shared:
-            self._shared.set(space, key, value)
+        for shared in batch.shared:
+            self._shared.set(*shared)
+        for new in batch.submitted:
+            self._insert(new, [new.first], id_is_chosen=False)
+        if batch.waits:
+            self._events.set_waits(run.submitted.tenant, run.id, batch.waits)
         if batch.release:
             run.thread.active_at = max(
                 run.thread.active_at, batch.records[-1].at / 1e6 if batch.records else 0
             )
             with self._lock:
                 self._release(run, batch.release)
+            if batch.release.ends_run and not run.is_continued:
+                self._tell_parent(run.submitted)
         return self._saved
+
+    def _tell_parent(self, child: RunRow) -> None:
+        for key in () if child.parent is None else (child.parent, qualified_key(child.tenant, child.parent)):
+            if (parent := self._runs.get(key)) and parent.submitted.tenant == child.tenant:
+                self._signal(parent, Signal("ended", value=child.continues or child.id))
 
     def _set_questions(self, run: _Run, questions: dict[str, QuestionRow | None]) -> None:
         answered = {signal.question_id for signal in run.inbox}
@@ -259,13 +303,19 @@ class MemoryStore:
             run.replied = False
         if pending and pending[0] not in self._due:
             self._make_due(pending[0])
+        if release.successor:
+            run.is_continued = True
+            self._runs[release.successor].inbox += (
+                signal for signal in run.inbox if not signal.is_notice and not signal.question_id
+            )
         if release.status in ("done", "cancelled"):
             run.inbox.clear()
+            self._events.end_waits(run.submitted.tenant, run.id)
             for question_id in list(run.questions):
                 self._close(question_id, "withdrawn")
-        elif release.status != "queued" and run.inbox and run.inbox[-1].number > release.seen:
+        elif release.status != "queued" and any(map(release.is_requeued_by, run.inbox)):
             self._enqueue(run)
-            if any(signal.is_reply and signal.number > release.seen for signal in run.inbox):
+            if any(signal.is_reply and release.is_requeued_by(signal) for signal in run.inbox):
                 self._mark_replied(run)
         elif release.wake_at is not None:
             timers = self._timers.setdefault(run.submitted.name, [])
@@ -291,8 +341,10 @@ class MemoryStore:
                     self._make_due(other)
 
     async def signal(self, run_id: str, signal: Signal) -> bool:
-        run = self._runs.get(run_id)
-        if run is None or run.status in ("done", "cancelled"):
+        return run_id in self._runs and self._signal(self._runs[run_id], signal)
+
+    def _signal(self, run: _Run, signal: Signal) -> bool:
+        if run.status in ("done", "cancelled"):
             return False
         if signal.question_id and not self._close(signal.question_id, signal.kind):
             return False
@@ -316,6 +368,25 @@ class MemoryStore:
     async def runs(self, where: Filter) -> list[RunRow]:
         found = (run for run in _after(reversed(self._candidates(where)), where) if _matches(run, where))
         return [self._row(run) for run in islice(found, where.limit)]
+
+    async def descendants(self, tenant: str, run_id: str) -> list[Descendant]:
+        family = list(self._children.get((tenant, run_id), ()))
+        for run in family:
+            family += self._children.get((tenant, run.id), ())
+        return [Descendant(run.id, run.status, run.wake_at, run.usage) for run in family]
+
+    async def publish(self, event: EventRow) -> EventRow | None:
+        if earlier := self._events.add(event):
+            return earlier
+        for run_id in self._events.waits_for(event.tenant, event.name):
+            self._signal(self._runs[run_id], Signal("published", value=event.name))
+        return None
+
+    async def next_event(self, tenant: str, name: str, after: int, alive_at: float) -> EventRow | None:
+        return self._events.next(tenant, name, after, alive_at)
+
+    async def awaited_schemas(self, tenant: str, name: str) -> set[str]:
+        return set(self._events.waits_for(tenant, name).values())
 
     async def threads(self, where: Filter) -> list[ThreadRow]:
         rows = [
@@ -390,6 +461,11 @@ class MemoryStore:
             if others := [other for other in namesakes if other is not run]:
                 self._by_public_id[public_id(row.id)] = others
             run.thread.runs.remove(run)
+            self._events.end_waits(row.tenant, row.id)
+            if row.parent is not None:
+                del (siblings := self._children[row.tenant, row.parent])[run]
+                if not siblings:
+                    del self._children[row.tenant, row.parent]
             if row.thread is None:
                 del self._threads[row.tenant, row.thread_key]
             if run.id_is_chosen:
@@ -404,7 +480,7 @@ class MemoryStore:
         return [
             run
             for run, row in ((run, run.submitted) for run in idle)
-            if (row.tenant, row.thread_key) not in threads
+            if (run.is_continued or (row.tenant, row.thread_key) not in threads)
             and (row.tenant, family_of(row.id, row.thread, row.source_thread_key)) not in families
         ]
 
@@ -424,6 +500,7 @@ class MemoryStore:
         self._shared.remove_tagged(lambda tags: tags.tenant == tenant and is_or_acts_for(owner, tags.owner))
 
     async def forget_expired(self, now: float) -> None:
+        self._events.forget_expired(now)
         self._shared.remove_tagged(lambda tags: tags.expires_at is not None and tags.expires_at <= now)
 
     def _has_holder(self, holder: Holder) -> bool:
@@ -440,6 +517,8 @@ class MemoryStore:
     def _candidates(self, where: Filter) -> list[_Run]:
         if where.public_id is not None:
             return self._by_public_id.get(where.public_id, [])
+        if where.tenant is not None and where.parent is not None:
+            return list(self._children.get((where.tenant, where.parent), ()))
         if where.tenant is None or where.thread is None or where.forks:
             return list(self._runs.values())
         return self._threads.get((where.tenant, where.thread), _Thread()).runs
@@ -480,5 +559,8 @@ def _matches(run: _Run, where: Filter) -> bool:
         (where.error_type, run.error_type),
         (where.parent, row.parent),
         (where.forked_from, row.forked_from),
+        (where.root_thread, row.root_thread),
+        (where.continues, row.continues),
+        (where.is_continued, run.is_continued),
     )
     return all(wanted in (None, actual) for wanted, actual in pairs)

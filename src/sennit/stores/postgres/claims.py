@@ -8,6 +8,7 @@ from collections.abc import Collection
 from typing import NamedTuple
 
 from sennit.stores.postgres.database import Database
+from sennit.stores.rules import TenantPlaces
 
 TIMERS_AT_ONCE = 1000
 
@@ -22,10 +23,11 @@ all_queues AS (
     SELECT tenant, replied FROM tenants, (VALUES (false), (true)) k (replied) WHERE tenant IS NOT NULL)
 """
 _GIVEN = """given AS (SELECT %s::text[] AS names, %s::text[] AS skip, %s::text[] AS wanted, %s::float8 AS now,
-    %s::int AS room, moment() AS clock)"""
+    %s::int AS room, %s::text[] AS full_tenants, moment() AS clock)"""
 _IS_NAMED = "r.name = ANY ((SELECT names FROM given)::text[])"
 _IS_DUE = f"""r.due <= (SELECT clock FROM given) AND {_IS_NAMED}
     AND (r.status = 'queued' OR r.id <> ALL ((SELECT skip FROM given)::text[]))"""
+_HAS_ROOM = "tenant <> ALL ((SELECT full_tenants FROM given)::text[])"
 _HAS_WOKEN = f"r.wake_at <= (SELECT now FROM given) AND {_IS_NAMED}"
 _QUEUE = f"""SELECT line, id, status, priority, due FROM runs r
     WHERE r.tenant = k.tenant AND r.replied = k.replied AND {_IS_DUE} ORDER BY priority DESC, due"""
@@ -34,7 +36,7 @@ _ALL = f"""
 {_QUEUES},
 chosen AS (
     SELECT k.* FROM all_queues k CROSS JOIN LATERAL ({_QUEUE} LIMIT 1) head
-    LEFT JOIN queues USING (tenant, replied)
+    LEFT JOIN queues USING (tenant, replied) WHERE {_HAS_ROOM}
     ORDER BY served NULLS FIRST, replied DESC, priority DESC, due LIMIT (SELECT room FROM given)),
 candidates AS (
     SELECT * FROM chosen k,
@@ -46,13 +48,13 @@ ahead AS (
     SELECT DISTINCT r.* FROM runs mine JOIN runs r USING (line)
     WHERE mine.id = ANY ((SELECT wanted FROM given)::text[]) AND (r.id = mine.id OR r.turn < mine.turn)
         AND r.tell_at IS NOT NULL),
-candidates AS (SELECT * FROM ahead r WHERE {_IS_DUE}),
+candidates AS (SELECT * FROM ahead r WHERE {_IS_DUE} AND {_HAS_ROOM}),
 timers AS (SELECT line FROM ahead r WHERE {_HAS_WOKEN})
 """
 _IN_TURN = """
-SELECT line, NULL, true FROM timers
+SELECT line, NULL, NULL FROM timers
 UNION ALL (
-    SELECT line, CASE WHEN status = 'running' THEN id END, false
+    SELECT line, CASE WHEN status = 'running' THEN id END, tenant
     FROM candidates LEFT JOIN queues USING (tenant, replied)
     ORDER BY row_number() OVER (PARTITION BY tenant, replied ORDER BY priority DESC, due),
         served NULLS FIRST, replied DESC, priority DESC, due
@@ -93,14 +95,19 @@ async def due_threads(
     limit: int,
     only: Collection[str] | None,
     skip: Collection[str],
+    places: TenantPlaces,
 ) -> Due:
     query = f"WITH RECURSIVE {_GIVEN}, {_ALL if only is None else _SOME} {_IN_TURN}"
-    rows = await database.select(query, list(names), list(skip), list(only or ()), now, limit)
-    return Due(
-        [thread_hash for thread_hash, _, is_timer in rows if is_timer],
-        [thread_hash for thread_hash, _, is_timer in rows if not is_timer],
-        [orphan for _, orphan, _ in rows if orphan],
-    )
+    values = (list(names), list(skip), list(only or ()), now, limit, places.full_tenants())
+    due = Due([], [], [])
+    for thread_hash, orphan, tenant in await database.select(query, *values):
+        if tenant is None:
+            due.timers.append(thread_hash)
+        elif not places.is_full(tenant):
+            places.take(tenant)
+            due.thread_hashes.append(thread_hash)
+            due.orphans.extend([orphan] if orphan else ())
+    return due
 
 
 async def unnotified(database: Database, limit: int) -> dict[int, tuple[int, str]]:
@@ -111,12 +118,11 @@ async def unnotified(database: Database, limit: int) -> dict[int, tuple[int, str
     }
 
 
-async def count_running(database: Database) -> int:
-    """Count the runs with a live lease."""
-    [(running,)] = await database.select(
-        "SELECT count(*) FROM runs WHERE status = 'running' AND due > moment()"
-    )
-    return int(running)
+async def count_running(database: Database, held: list[str]) -> dict[str, int]:
+    """Count each tenant's runs that have a live lease, or are among those that this worker holds."""
+    query = """SELECT tenant, count(*) FROM runs
+        WHERE status = 'running' AND (due > moment() OR id = ANY (%s::text[])) GROUP BY tenant"""
+    return dict(await database.select(query, held))
 
 
 async def overdue(database: Database, held: Collection[str]) -> list[str]:

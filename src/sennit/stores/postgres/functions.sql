@@ -30,12 +30,38 @@ BEGIN
         AND turn <= (SELECT turn FROM runs WHERE number = run.number);
 END $$;
 
+-- `its_thread` is locked, unless the run has no thread and a new id, so that nobody else can know of it.
+CREATE OR REPLACE FUNCTION insert_run(op jsonb, its_thread bigint) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    timer float8 := op->>'wake_at';
+    last bigint := (SELECT max(turn) FROM runs WHERE line = its_thread AND turn IS NOT NULL);
+    ready float8 := CASE WHEN last IS NULL AND timer IS NULL THEN moment() END;
+    run runs;
+BEGIN
+    INSERT INTO runs (id, name, tenant, thread, owner, priority, status, turn, due, wake_at, tell_at,
+        id_is_chosen, started_at, has_private_input, parent, forked_from, first_source, source_thread_key, source_owner,
+        root_thread, continues, events_after)
+    VALUES (op->>'id', op->>'name', op->>'tenant', op->>'thread', op->>'owner', (op->'priority')::int, op->>'status',
+        CASE WHEN timer IS NULL THEN coalesce(last, 0) + 1 END, ready, timer,
+        CASE WHEN timer IS NULL THEN ready ELSE moment() END, (op->'id_is_chosen')::bool, (op->'started_at')::float8,
+        (op->'has_private_input')::bool, op->>'parent', op->>'forked_from', op->>'first_source',
+        op->>'source_thread_key', op->>'source_owner', op->>'root_thread', op->>'continues',
+        coalesce((op->'events_after')::bigint, (SELECT max(number) FROM events), 0))
+    RETURNING * INTO run;
+    PERFORM append(run, op->'records');
+    IF run.thread IS NOT NULL THEN
+        INSERT INTO threads VALUES (run.thread, run.tenant, run.owner, (op->'records'->-1->4)::float8 / 1e6)
+        ON CONFLICT (thread, tenant) DO UPDATE SET active_at = greatest(threads.active_at, excluded.active_at);
+        INSERT INTO thread_callers SELECT run.thread, run.tenant, run.owner WHERE run.owner IS NOT NULL
+        ON CONFLICT DO NOTHING;
+    END IF;
+    RETURN jsonb_build_object('due', ready, 'events_after', run.events_after);
+END $$;
+
 CREATE OR REPLACE FUNCTION submit(op jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     its_thread bigint := hash(op->'locks'->>0);
     head runs := (SELECT r FROM runs r WHERE line = its_thread AND turn IS NOT NULL ORDER BY turn DESC LIMIT 1);
-    ready float8 := CASE WHEN head.id IS NULL THEN moment() END;
-    run runs;
 BEGIN
     IF EXISTS (SELECT FROM runs WHERE id = op->>'id') THEN
         RETURN '{"exists": true}';
@@ -50,21 +76,7 @@ BEGIN
     ELSIF (op->'if_idle')::bool AND head.id IS NOT NULL THEN
         RETURN jsonb_build_object('busy', head.id);
     END IF;
-    INSERT INTO runs (id, name, tenant, thread, owner, priority, status, turn, due, tell_at,
-        id_is_chosen, started_at, has_private_input, parent, forked_from, first_source, source_thread_key, source_owner)
-    VALUES (op->>'id', op->>'name', op->>'tenant', op->>'thread', op->>'owner', (op->'priority')::int, 'queued',
-        coalesce(head.turn, 0) + 1, ready, ready, (op->'id_is_chosen')::bool, (op->'started_at')::float8,
-        (op->'has_private_input')::bool, op->>'parent', op->>'forked_from', op->>'first_source',
-        op->>'source_thread_key', op->>'source_owner')
-    RETURNING * INTO run;
-    PERFORM append(run, op->'records');
-    IF run.thread IS NOT NULL THEN
-        INSERT INTO threads VALUES (run.thread, run.tenant, run.owner, (op->'records'->-1->4)::float8 / 1e6)
-        ON CONFLICT (thread, tenant) DO UPDATE SET active_at = greatest(threads.active_at, excluded.active_at);
-        INSERT INTO thread_callers SELECT run.thread, run.tenant, run.owner WHERE run.owner IS NOT NULL
-        ON CONFLICT DO NOTHING;
-    END IF;
-    RETURN jsonb_build_object('due', ready);
+    RETURN insert_run(op, its_thread);
 END $$;
 
 -- A scheduler that has not acted five seconds after a lease has ended is notified again.
@@ -108,6 +120,13 @@ BEGIN
     ELSIF run.status = 'running' AND run.id IS DISTINCT FROM op->>'orphan' THEN
         RETURN jsonb_build_object('orphan', run.id);
     END IF;
+    IF op->>'most_per_tenant' IS NOT NULL THEN
+        IF (SELECT count(*) FROM runs WHERE status = 'running' AND tenant = run.tenant
+            AND (due > clock OR op->'held' ? id)) >= (op->'most_per_tenant')::int
+        THEN
+            RETURN NULL;
+        END IF;
+    END IF;
     -- Waiting for this lock could deadlock, and whoever has it is moving the same queue to the back.
     IF pg_try_advisory_xact_lock(2 + run.replied::int, hashtext(run.tenant)) THEN
         INSERT INTO queues VALUES (run.tenant, run.replied)
@@ -116,11 +135,26 @@ BEGIN
     RETURN extend(run, op, run.epoch + 1);
 END $$;
 
+-- A child names its parent by the public id, which has one of two keys: see `journal/run_ids.py`.
+CREATE OR REPLACE FUNCTION parent_of(child runs) RETURNS runs LANGUAGE plpgsql AS $$
+BEGIN
+    RETURN (SELECT r FROM runs r WHERE id IN (child.parent, child.parent || chr(31) || child.tenant) AND tenant = child.tenant);
+END $$;
+
+-- Send one of the signals that `Signal.is_notice` describes.
+CREATE OR REPLACE FUNCTION send_notice(run runs, kind text, value text) RETURNS void LANGUAGE plpgsql AS $$
+BEGIN
+    PERFORM signal(run, jsonb_build_object(
+        'kind', kind, 'question', '', 'value', value, 'wakes', '["waiting"]'::jsonb, 'is_reply', kind <> 'ended'))
+    WHERE run.id IS NOT NULL;
+END $$;
+
 CREATE OR REPLACE FUNCTION release(run runs, op jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     new_status text := op->'release'->>0;
     timer float8 := op->'release'->>1;
     seen bigint := op->'release'->2;
+    successor text := op->'release'->>4;
     tallied text := CASE WHEN op ? 'tallies' THEN new_status END;
     clock float8 := moment();
 BEGIN
@@ -131,6 +165,7 @@ BEGIN
     END IF;
     UPDATE runs SET status = new_status, wake_at = timer, epoch = epoch + 1, due = NULL, turn = NULL, replied = false,
         tell_at = CASE WHEN timer IS NOT NULL THEN clock END, tallied_as = tallied, error_type = op->'release'->>3,
+        is_continued = successor IS NOT NULL,
         ended_at = CASE WHEN new_status IN ('done', 'failed', 'cancelled') THEN
             (SELECT at::float8 / 1e6 FROM records r WHERE r.run = release.run.number ORDER BY seq DESC LIMIT 1) END
     WHERE number = run.number;
@@ -138,23 +173,38 @@ BEGIN
         UPDATE runs SET due = clock, tell_at = clock WHERE due IS NULL
             AND number = (SELECT number FROM runs WHERE line = run.line AND turn IS NOT NULL ORDER BY turn LIMIT 1);
     END IF;
+    IF successor IS NOT NULL THEN
+        UPDATE inbox i SET run = (SELECT number FROM runs WHERE id = successor)
+        WHERE i.run = release.run.number AND kind IN ('message', 'cancel', 'resume');
+    ELSIF run.parent IS NOT NULL AND new_status <> 'waiting' THEN
+        PERFORM send_notice(parent_of(run), 'ended', coalesce(run.continues, run.id));
+    END IF;
     IF new_status IN ('done', 'cancelled') THEN
         DELETE FROM inbox i WHERE i.run = release.run.number;
+        DELETE FROM waits w WHERE w.run = release.run.number;
         UPDATE questions q SET state = 'withdrawn' WHERE q.run = release.run.number AND state = 'open';
-    ELSIF EXISTS (SELECT FROM inbox i WHERE i.run = release.run.number AND number > seen) THEN
+    ELSIF EXISTS (SELECT FROM inbox i WHERE i.run = release.run.number AND number > seen
+        AND (new_status = 'waiting' OR kind NOT IN ('published', 'ended')))
+    THEN
         PERFORM enqueue(run);
-        IF EXISTS (SELECT FROM inbox i WHERE i.run = release.run.number AND number > seen AND kind <> 'resume') THEN
+        IF EXISTS (SELECT FROM inbox i WHERE i.run = release.run.number AND number > seen
+            AND kind NOT IN ('resume', 'ended') AND (new_status = 'waiting' OR kind <> 'published'))
+        THEN
             PERFORM mark_replied(run);
         END IF;
     END IF;
 END $$;
 
-CREATE OR REPLACE FUNCTION share(its_space text, its_key text, new text) RETURNS void LANGUAGE plpgsql AS $$
+CREATE OR REPLACE FUNCTION share(its_space text, its_key text, new text, tags jsonb) RETURNS void LANGUAGE plpgsql AS $$
 BEGIN
     IF new IS NULL THEN
         DELETE FROM shared WHERE space_id = digest(its_space) AND key_id = digest(its_key);
     ELSE
         INSERT INTO shared VALUES (its_space, its_key, new) ON CONFLICT (space_id, key_id) DO UPDATE SET value = new;
+    END IF;
+    IF tags <> 'null' THEN
+        UPDATE shared SET (tenant, owner, thread, expires_at) = (tags->>0, tags->>1, tags->>2, (tags->>3)::float8)
+        WHERE space_id = digest(its_space) AND key_id = digest(its_key);
     END IF;
 END $$;
 
@@ -183,8 +233,9 @@ BEGIN
         RETURN 'true';
     END IF;
     PERFORM append(run, op->'records');
-    IF op ?| '{consumed, asked, withdrawn, cleared, kept, shared}' THEN
-        DELETE FROM inbox i WHERE i.run = its_number AND op->'consumed' @> to_jsonb(number);
+    IF op ?| '{consumed, asked, withdrawn, cleared, kept, shared, submitted, waits}' THEN
+        DELETE FROM inbox i WHERE i.run = its_number
+            AND number = ANY (ARRAY(SELECT jsonb_array_elements(op->'consumed')::bigint));
         FOR item IN SELECT jsonb_array_elements(op->'withdrawn') LOOP
             UPDATE questions SET state = 'withdrawn' WHERE id = item->>0 AND state = 'open';
         END LOOP;
@@ -202,7 +253,12 @@ BEGIN
         INSERT INTO kept (tenant, thread, topic, value, marks)
         SELECT run.tenant, coalesce(run.thread, E'\n' || run.id), k->>0, k->>1, k->>2
         FROM jsonb_array_elements(op->'kept') k;
-        PERFORM share(s->>0, s->>1, s->>2) FROM jsonb_array_elements(op->'shared') s;
+        PERFORM share(s->>0, s->>1, s->>2, s->3) FROM jsonb_array_elements(op->'shared') s;
+        PERFORM insert_run(new, CASE WHEN new ? 'thread' THEN run.line END) FROM jsonb_array_elements(op->'submitted') new;
+        FOR item IN SELECT jsonb_array_elements(op->'waits') LOOP
+            DELETE FROM waits w WHERE w.run = its_number AND name = item->>0;
+            INSERT INTO waits SELECT its_number, run.tenant, item->>0, item->>1 WHERE item->>1 IS NOT NULL;
+        END LOOP;
     END IF;
     IF op ? 'usage' THEN
         UPDATE runs SET usage = op->>'usage', cost = (op->'spent'->0)::float8, tokens = (op->'spent'->1)::bigint
@@ -248,20 +304,43 @@ BEGIN
     RETURN 'true';
 END $$;
 
-CREATE OR REPLACE FUNCTION swap(op jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+-- This holds the lock on its tenant's events, as does a commit that begins a wait. So one sees the other.
+CREATE OR REPLACE FUNCTION publish(op jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
-    tags jsonb := op->'tags';
+    event events;
+BEGIN
+    SELECT * INTO event FROM events WHERE tenant = op->>'tenant' AND id = op->>'id';
+    IF event.expires_at > (op->'at')::float8 THEN
+        RETURN 'false';
+    END IF;
+    DELETE FROM events WHERE number = event.number;
+    INSERT INTO events (tenant, id, name, value, at, expires_at)
+    VALUES (op->>'tenant', op->>'id', op->>'name', op->>'value', (op->'at')::float8, (op->'expires_at')::float8)
+    RETURNING * INTO event;
+    INSERT INTO undelivered SELECT r.id, event.number, event.name FROM waits w JOIN runs r ON r.number = w.run
+    WHERE w.tenant = event.tenant AND w.name = event.name;
+    RETURN 'true';
+END $$;
+
+CREATE OR REPLACE FUNCTION deliver(op jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+DECLARE
+    its_name text;
+BEGIN
+    FOR its_name IN WITH gone AS (DELETE FROM undelivered WHERE run = op->>'to' RETURNING name) SELECT DISTINCT * FROM gone
+    LOOP
+        PERFORM send_notice((SELECT r FROM runs r WHERE id = op->>'to'), 'published', its_name);
+    END LOOP;
+    RETURN 'true';
+END $$;
+
+CREATE OR REPLACE FUNCTION swap(op jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 BEGIN
     IF (SELECT value FROM shared WHERE space_id = digest(op->>'space') AND key_id = digest(op->>'key'))
         IS DISTINCT FROM op->>'old'
     THEN
         RETURN NULL;
     END IF;
-    PERFORM share(op->>'space', op->>'key', op->>'new');
-    IF tags <> 'null' THEN
-        UPDATE shared SET (tenant, owner, thread, expires_at) = (tags->>0, tags->>1, tags->>2, (tags->>3)::float8)
-        WHERE space_id = digest(op->>'space') AND key_id = digest(op->>'key');
-    END IF;
+    PERFORM share(op->>'space', op->>'key', op->>'new', op->'tags');
     RETURN 'true';
 END $$;
 
@@ -281,7 +360,7 @@ BEGIN
         ELSIF EXISTS (SELECT FROM runs WHERE thread = op->>'family' AND tenant = op->>'tenant'
             AND status NOT IN ('done', 'cancelled') AND number <> ALL (going))
         THEN
-            going := ARRAY(SELECT number FROM runs WHERE number = ANY (going) AND thread IS NULL);
+            going := ARRAY(SELECT number FROM runs WHERE number = ANY (going) AND (thread IS NULL OR is_continued));
         END IF;
     END IF;
     INSERT INTO tombstones
@@ -292,6 +371,7 @@ BEGIN
     DELETE FROM inbox WHERE run = ANY (going);
     DELETE FROM batches WHERE run = ANY (going);
     DELETE FROM tallies WHERE run = ANY (going);
+    DELETE FROM waits WHERE run = ANY (going);
     DELETE FROM posts WHERE run = ANY (ARRAY(SELECT id FROM runs WHERE number = ANY (going)));
     DELETE FROM kept WHERE tenant = op->>'tenant'
         AND thread = ANY (ARRAY(SELECT E'\n' || id FROM runs WHERE number = ANY (going)));
@@ -327,6 +407,7 @@ END $$;
 CREATE OR REPLACE FUNCTION forget_expired(op jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 BEGIN
     DELETE FROM shared WHERE expires_at <= (op->'now')::float8;
+    DELETE FROM events WHERE expires_at <= (op->'now')::float8;
     RETURN 'true';
 END $$;
 
@@ -382,7 +463,9 @@ BEGIN
     -- All locks are taken first and in one order, so that groups cannot deadlock.
     held := ARRAY(
         SELECT DISTINCT lock FROM jsonb_array_elements(ops) o, LATERAL (
-            SELECT coalesce((o->'thread_hash')::bigint, (SELECT line FROM runs WHERE id = o->>'run'))
+            SELECT coalesce((o->'thread_hash')::bigint, (SELECT line FROM runs WHERE id = coalesce(o->>'run', o->>'to')))
+            UNION ALL SELECT (parent_of(r)).line FROM runs r WHERE o ? 'release' AND id = o->>'run' AND parent IS NOT NULL
+            UNION ALL SELECT hash(E'events\r' || tenant) FROM runs WHERE o ? 'begins_wait' AND id = o->>'run'
             UNION ALL SELECT hash(name) FROM jsonb_array_elements_text(o->'locks') name) locks(lock)
         WHERE lock IS NOT NULL ORDER BY lock);
     PERFORM pg_advisory_xact_lock(lock) FROM unnest(held) lock;
@@ -401,6 +484,8 @@ BEGIN
             WHEN 'claim' THEN claim(op)
             WHEN 'renew' THEN extend(run, op, run.epoch)
             WHEN 'signal' THEN signal(run, op)
+            WHEN 'publish' THEN publish(op)
+            WHEN 'deliver' THEN deliver(op)
             WHEN 'swap' THEN swap(op)
             WHEN 'delete' THEN remove(op)
             WHEN 'forget' THEN forget(op)

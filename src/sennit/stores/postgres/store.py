@@ -2,6 +2,7 @@
 
 import asyncio
 import json
+import time
 from collections.abc import Callable, Collection, Sequence
 from itertools import count
 from typing import Any, get_args
@@ -14,6 +15,8 @@ from sennit.journal.records import Record
 from sennit.journal.store import (
     Backlog,
     Batch,
+    Descendant,
+    EventRow,
     Filter,
     Grouping,
     Lease,
@@ -32,9 +35,19 @@ from sennit.stores.postgres import claims
 from sennit.stores.postgres.blobs import PostgresBlobs
 from sennit.stores.postgres.database import GROUP_SIZE, Database, RequestGroups
 from sennit.stores.postgres.text import escaped_json
-from sennit.stores.rules import family_of, id_used, lease_lost, thread_busy, thread_taken, tombstone
+from sennit.stores.rules import (
+    TenantPlaces,
+    family_of,
+    id_used,
+    lease_lost,
+    thread_busy,
+    thread_taken,
+    tombstone,
+)
 
 POST_INTERVAL = 0.05
+DELIVERY_INTERVAL = 1.0
+"""A worker looks this often, in seconds, for the signals that a publisher left when it died."""
 
 _RECORD = "seq, kind, name, path, at, took, began, value, meta, hash"
 _RUNS = f"""
@@ -49,6 +62,7 @@ _QUESTIONS = (
 _SUBMITTED = (
     *("id", "name", "tenant", "thread", "owner", "priority", "started_at", "has_private_input", "parent"),
     *("forked_from", "first_source", "source_thread_key", "source_owner"),
+    *("status", "wake_at", "root_thread", "continues", "events_after"),
 )
 _OPS = "convert_from(%s, 'UTF8')::jsonb"
 _NUMBER = "(SELECT number FROM runs WHERE id = %s)"
@@ -74,6 +88,7 @@ class PostgresStore:
         self._rows = RequestGroups(self.database, self._read_rows)
         self._inboxes = RequestGroups(self.database, self._read_inboxes)
         self._unposted: dict[Lease, list[str]] = {}
+        self._next_delivery = 0.0
 
     async def open(self) -> None:
         self._origin = uuid4().hex  # processes that were forked from one parent must not share it
@@ -96,14 +111,13 @@ class PostgresStore:
         records = records or [run.first]
         run = run.as_submitted(records)
         family, locks = run.source_thread_key, [f"{run.tenant}\n{run.thread_key}", run.id]
-        op = {name: value for name in _SUBMITTED if (value := getattr(run, name)) is not None}
-        op |= {"do": "submit", "records": records, "tombstone": tombstone(run.tenant, run.id)}
+        op = _new_run(run, records) | {"do": "submit", "tombstone": tombstone(run.tenant, run.id)}
         op |= {"if_idle": if_idle, "if_own": if_own, "id_is_chosen": id_is_chosen}
         op["locks"] = [*locks, _family_lock(run.tenant, family)] if family else locks
         while True:
             reply = await self._write(op)
             if "due" in reply:
-                return run._replace(due=reply["due"])
+                return run._replace(**reply)
             if "used" in reply:
                 raise id_used(run)
             if "exists" not in reply:
@@ -120,15 +134,22 @@ class PostgresStore:
         limit: int,
         only: Collection[str] | None = None,
         most_running: int | None = None,
+        most_per_tenant: int | None = None,
         skip: Collection[str] = (),
     ) -> list[RunRow]:
-        held = await claims.overdue(self.database, skip) if most_running else []
+        await self._deliver_leftovers()
+        is_capped = most_running or most_per_tenant
+        held = await claims.overdue(self.database, skip) if is_capped else []
+        running = await claims.count_running(self.database, held) if is_capped else {}
         if most_running:
-            limit = min(limit, most_running - await claims.count_running(self.database) - len(held))
+            limit = min(limit, most_running - sum(running.values()))
         if limit <= 0 or (only is not None and not only):
             return []
         while True:
-            due = await claims.due_threads(self.database, names, now=now, limit=limit, only=only, skip=held)
+            places = TenantPlaces(most_per_tenant, running)
+            due = await claims.due_threads(
+                self.database, names, now=now, limit=limit, only=only, skip=held, places=places
+            )
             if due.timers:  # they are queued first, since one of them may be next in turn
                 await asyncio.gather(
                     *(
@@ -140,7 +161,13 @@ class PostgresStore:
                 held = list(skip)  # the long list is sent only after a jump of the clock or a stall
             else:
                 return await self.claim_threads(
-                    due.thread_hashes, names, now=now, lease=lease, most_running=most_running, skip=skip
+                    due.thread_hashes,
+                    names,
+                    now=now,
+                    lease=lease,
+                    most_running=most_running,
+                    most_per_tenant=most_per_tenant,
+                    skip=skip,
                 )
 
     async def claim_threads(
@@ -151,12 +178,14 @@ class PostgresStore:
         now: float,
         lease: float,
         most_running: int | None,
+        most_per_tenant: int | None = None,
         skip: Collection[str] = (),
     ) -> list[RunRow]:
         """Do what `claim` does, for the first run of each of these threads."""
         op = {"do": "claim", "names": list(names), "now": now, "lease": lease, "most": most_running}
-        if most_running:
-            op |= {"locks": ["most_running"], "held": await claims.overdue(self.database, skip)}
+        if most_running or most_per_tenant:
+            held = await claims.overdue(self.database, skip)
+            op |= {"locks": ["most_running"], "held": held, "most_per_tenant": most_per_tenant}
 
         async def take(thread_hash: int) -> Any:
             reply = await self._write(op | {"thread_hash": thread_hash})
@@ -199,7 +228,14 @@ class PostgresStore:
         if batch.tallies is not None:
             op["tallies"] = sql.tally_rows(batch.tallies)
         if batch.shared:
-            op["locks"] = [f"{space}\t{key}" for space, key, _ in batch.shared]
+            op["locks"] = [f"{space}\t{key}" for space, key, *_ in batch.shared]
+        if batch.submitted:
+            op["submitted"] = [
+                _new_run(run.as_submitted([run.first]), [run.first]) for run in batch.submitted
+            ]
+        if batch.waits:
+            op["waits"] = list(batch.waits.items())
+            op |= {"begins_wait": True} if any(batch.waits.values()) else {}
         if batch.questions:
             op["asked"] = [row for row in batch.questions.values() if row]
             op["withdrawn"] = [[id] for id, row in batch.questions.items() if not row]
@@ -232,6 +268,27 @@ class PostgresStore:
         unfinished = "" if where.status in (None, "done") else "AND status <> 'done'"  # names the index
         query = f"{_RUNS} {clause} {unfinished} ORDER BY r.number DESC LIMIT %s"
         return [_run(row) for row in await self.database.select(query, *values, where.limit)]
+
+    async def descendants(self, tenant: str, run_id: str) -> list[Descendant]:
+        rows = await self.database.select(sql.descendants_query("%s"), run_id, tenant, tenant)
+        return [Descendant(*row) for row in rows]
+
+    async def publish(self, event: EventRow) -> EventRow | None:
+        op = event._asdict() | {"do": "publish", "locks": [f"events\r{event.tenant}"]}
+        find = f"SELECT {sql.EVENT_COLUMNS} FROM events WHERE tenant = %s AND id = %s"
+        earlier = None
+        while earlier is None and not await self._write(op):  # again, if that one was removed in between
+            earlier = next(iter(await self.database.select(find, event.tenant, event.id)), None)
+        await self._deliver()
+        return earlier and EventRow(*earlier)
+
+    async def next_event(self, tenant: str, name: str, after: int, alive_at: float) -> EventRow | None:
+        rows = await self.database.select(sql.next_event_query("%s"), tenant, name, after, alive_at)
+        return EventRow(*rows[0]) if rows else None
+
+    async def awaited_schemas(self, tenant: str, name: str) -> set[str]:
+        query = "SELECT DISTINCT schema FROM waits WHERE tenant = %s AND name = %s"
+        return {schema for (schema,) in await self.database.select(query, tenant, name)}
 
     async def threads(self, where: Filter) -> list[ThreadRow]:
         query, values = sql.threads_query(where, "%s")
@@ -350,6 +407,7 @@ class PostgresStore:
 
         Each comes as its hash, a stamp for `mark_notified`, its priority, and a key for its tenant's queue.
         """
+        await self._deliver_leftovers()
         thread_hashes = await claims.unnotified(self.database, limit)
         stamps = await asyncio.gather(
             *(
@@ -369,6 +427,16 @@ class PostgresStore:
             {"do": "mark_notified", "thread_hash": thread_hash, "now": now, "stamp": stamp}
         )
         return wait
+
+    async def _deliver(self) -> None:
+        """Signal the runs that wait for the events that have been published."""
+        runs = await self.database.select("SELECT DISTINCT run FROM undelivered")
+        await asyncio.gather(*(self._write({"do": "deliver", "to": run_id}) for (run_id,) in runs))
+
+    async def _deliver_leftovers(self) -> None:
+        if time.monotonic() >= self._next_delivery:
+            self._next_delivery = time.monotonic() + DELIVERY_INTERVAL
+            await self._deliver()
 
     def _post(self, lease: Lease) -> None:
         if texts := self._unposted.pop(lease, None):
@@ -414,6 +482,12 @@ class PostgresStore:
         for run_id, *signal in self.database.read(query, run_ids):
             found[run_id].append(Signal(*signal))
         return [found[run_id] for run_id in run_ids]
+
+
+def _new_run(run: RunRow, records: Sequence[Record]) -> dict[str, Any]:
+    """Return what the function `insert_run` takes."""
+    given = {name: value for name in _SUBMITTED if (value := getattr(run, name)) is not None}
+    return given | {"records": records, "id_is_chosen": False}
 
 
 def _family_lock(tenant: str, family: str) -> str:

@@ -16,7 +16,7 @@ from sennit.stores.sqlite.connection import BUSY_SECONDS
 from sennit.stores.sqlite.seal import seal, sealed_for, unseal
 
 _RUN = f"""number, id, name, tenant, thread, owner, status, epoch, due, wake_at, usage, turn, replied,
-    id_is_chosen, tallied_as, {LATER_COLUMNS}"""
+    id_is_chosen, is_continued, tallied_as, {LATER_COLUMNS}"""
 _RECORD = "kind, name, path, at, took, began, value, meta, hash"
 _COLUMNS = {
     "runs": f"{_RUN}, tell_at",
@@ -29,6 +29,8 @@ _COLUMNS = {
     "tallies": f"run, {TALLY_COLUMNS}",
     "thread_callers": "thread, tenant, caller",
     "tombstones": "hash",
+    "events": "number, tenant, id, name, value, at, expires_at",
+    "waits": "run, tenant, name, schema",
     "blob_chunks": "tenant, sha256, number, data",
     "blob_holds": "tenant, sha256, kind, name, space, until",
     "blob_releases": "tenant, sha256",
@@ -53,6 +55,7 @@ def move_from_sqlite(path: str, target: Database) -> dict[str, int]:
                 source.execute("BEGIN IMMEDIATE")  # nothing is written between the copy and the seal
                 _check_both(source, path, db, target.place)
                 rows = {table: _copy(source, db, table) for table in _COLUMNS}
+                _copy_last_event_number(source, db)
                 if not sealed_for(source):
                     seal(source, target.place)
                 source.execute("COMMIT")
@@ -98,6 +101,12 @@ def _check_both(source: sqlite3.Connection, path: str, db: psycopg.Connection[An
         )
     if not is_empty:
         raise Conflict(f"The store {place} is not empty, so nothing was copied. Give a new database.")
+
+
+def _copy_last_event_number(source: sqlite3.Connection, db: psycopg.Connection[Any]) -> None:
+    """Number new events above the expired ones too, since a run still knows which of those it has had."""
+    for last in source.execute("SELECT seq FROM sqlite_sequence WHERE name = 'events'"):
+        db.execute("SELECT setval(pg_get_serial_sequence('events', 'number'), %s)", last)
 
 
 def _copy(source: sqlite3.Connection, db: psycopg.Connection[Any], table: str) -> int:

@@ -14,6 +14,10 @@ ALTER TABLE runs ADD forked_from TEXT;
 ALTER TABLE runs ADD first_source TEXT;
 ALTER TABLE runs ADD source_thread_key TEXT;
 ALTER TABLE runs ADD source_owner TEXT;
+ALTER TABLE runs ADD root_thread TEXT;
+ALTER TABLE runs ADD continues TEXT;
+ALTER TABLE runs ADD is_continued INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD events_after INTEGER NOT NULL DEFAULT 0;
 DROP INDEX runs_due;
 CREATE INDEX runs_due ON runs (tenant, replied, priority DESC, due, name) WHERE due IS NOT NULL;
 CREATE INDEX runs_running ON runs (due) WHERE status = 'running';
@@ -21,6 +25,8 @@ CREATE INDEX runs_by_owner ON runs (owner, tenant) WHERE owner IS NOT NULL;
 CREATE INDEX runs_by_start ON runs (started_at, tenant);
 CREATE INDEX runs_by_error ON runs (error_type, tenant) WHERE error_type IS NOT NULL;
 CREATE INDEX runs_by_parent ON runs (parent, tenant) WHERE parent IS NOT NULL;
+CREATE INDEX children_by_thread ON runs (root_thread, tenant) WHERE root_thread IS NOT NULL;
+CREATE INDEX runs_by_series ON runs (continues, tenant) WHERE continues IS NOT NULL;
 CREATE INDEX forks_by_source ON runs (forked_from, tenant) WHERE forked_from IS NOT NULL;
 CREATE INDEX forks_by_thread ON runs (source_thread_key, tenant) WHERE source_thread_key IS NOT NULL;
 CREATE INDEX forks_by_owner ON runs (source_owner, tenant) WHERE source_owner IS NOT NULL;
@@ -41,6 +47,14 @@ CREATE TABLE threads (
 -- This lists everyone who has had a run on a thread, and so may go on there.
 CREATE TABLE thread_callers (thread TEXT, tenant TEXT, caller TEXT, PRIMARY KEY (thread, tenant, caller)) WITHOUT ROWID;
 CREATE INDEX threads_by_caller ON thread_callers (caller, tenant);
+CREATE TABLE events (
+    number INTEGER PRIMARY KEY AUTOINCREMENT, tenant TEXT NOT NULL, id TEXT NOT NULL, name TEXT NOT NULL,
+    value TEXT NOT NULL, at REAL NOT NULL, expires_at REAL NOT NULL, UNIQUE (tenant, id));
+CREATE INDEX events_by_name ON events (tenant, name);
+CREATE INDEX events_expiring ON events (expires_at);
+-- This says which runs wait for the events of each name.
+CREATE TABLE waits (run INTEGER, tenant TEXT NOT NULL, name TEXT, schema TEXT NOT NULL, PRIMARY KEY (run, name));
+CREATE INDEX waits_by_name ON waits (tenant, name);
 -- This has a row once `migrate` has sealed the file.
 CREATE TABLE moved (address TEXT NOT NULL);
 

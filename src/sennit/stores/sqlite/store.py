@@ -15,6 +15,8 @@ from sennit.journal.records import Record
 from sennit.journal.store import (
     Backlog,
     Batch,
+    Descendant,
+    EventRow,
     Filter,
     Grouping,
     Lease,
@@ -88,9 +90,18 @@ class SqliteStore:
         limit: int,
         only: Collection[str] | None = None,
         most_running: int | None = None,
+        most_per_tenant: int | None = None,
         skip: Collection[str] = (),
     ) -> list[RunRow]:
-        claim = Claim(names, now=now, limit=limit, only=only, most_running=most_running, skip=skip)
+        claim = Claim(
+            names,
+            now=now,
+            limit=limit,
+            only=only,
+            most_running=most_running,
+            most_per_tenant=most_per_tenant,
+            skip=skip,
+        )
 
         def work(db: Connection) -> list[RunRow] | None:
             if not claim.wake_timers(db):
@@ -139,6 +150,21 @@ class SqliteStore:
         clause, values = sql.where_clause(where, tests, "?")
         clause += " ORDER BY r.number DESC LIMIT ?"
         return await self._file.submit(lambda db: _runs(db, clause, *values, _limit(where.limit)))
+
+    async def descendants(self, tenant: str, run_id: str) -> list[Descendant]:
+        rows = await self._select(sql.descendants_query("?"), run_id, tenant, tenant)
+        return [Descendant(*row) for row in rows]
+
+    async def publish(self, event: EventRow) -> EventRow | None:
+        return await self._file.submit(lambda db: writes.publish(db, event), writes=True)
+
+    async def next_event(self, tenant: str, name: str, after: int, alive_at: float) -> EventRow | None:
+        rows = await self._select(sql.next_event_query("?"), tenant, name, after, alive_at)
+        return EventRow(*rows[0]) if rows else None
+
+    async def awaited_schemas(self, tenant: str, name: str) -> set[str]:
+        query = "SELECT DISTINCT schema FROM waits WHERE tenant = ? AND name = ?"
+        return {schema for (schema,) in await self._select(query, tenant, name)}
 
     async def threads(self, where: Filter) -> list[ThreadRow]:
         query, values = sql.threads_query(where, "?")
@@ -217,8 +243,7 @@ class SqliteStore:
         await self._file.empty_log()
 
     async def forget_expired(self, now: float) -> None:
-        expire = "DELETE FROM shared WHERE expires_at <= ?"
-        await self._file.submit(lambda db: db.execute(expire, (now,)).rowcount, writes=True)
+        await self._file.submit(lambda db: writes.forget_expired(db, now), writes=True)
 
     async def tallies(
         self, by: Grouping, tenant: str | None, since: float | None

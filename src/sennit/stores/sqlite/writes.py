@@ -10,8 +10,10 @@ from sqlite3 import Connection, IntegrityError
 from typing import NamedTuple
 
 from sennit.journal.records import Record
+from sennit.journal.run_ids import qualified_key
 from sennit.journal.store import (
     Batch,
+    EventRow,
     Grouping,
     Lease,
     Release,
@@ -22,7 +24,7 @@ from sennit.journal.store import (
     thread_key_of,
 )
 from sennit.stores.rules import family_of, id_used, lease_lost, thread_busy, thread_taken, tombstone
-from sennit.stores.sql import LATER_COLUMNS, owner_test, owner_values, tally_rows
+from sennit.stores.sql import EVENT_COLUMNS, LATER_COLUMNS, owner_test, owner_values, tally_rows
 
 _PENDING = "FROM runs INDEXED BY runs_in_line WHERE thread = ? AND tenant = ? AND turn IS NOT NULL"
 _TAKEN = """SELECT 1 FROM threads WHERE thread = ?1 AND tenant = ?2
@@ -39,10 +41,12 @@ def check_admission(db: Connection, run: RunRow, *, if_idle: bool, if_own: bool)
 
 
 def insert_run(db: Connection, run: RunRow, journal: Sequence[Record], *, id_is_chosen: bool) -> RunRow:
-    turn, due = _next_turn(db, run.thread, run.tenant)
-    run = run.as_submitted(journal)._replace(due=due)
-    values = (*run[:6], due, turn, id_is_chosen, *run[12:])
-    insert = f"""INSERT INTO runs (id, name, tenant, thread, owner, status, due, turn, id_is_chosen,
+    turn, due = _next_turn(db, run.thread, run.tenant) if run.wake_at is None else (None, None)
+    if (events_after := run.events_after) is None:
+        (events_after,) = db.execute("SELECT coalesce(max(number), 0) FROM events").fetchone()
+    run = run.as_submitted(journal)._replace(due=due, events_after=events_after)
+    values = (*run[:6], due, run.wake_at, turn, id_is_chosen, *run[12:])
+    insert = f"""INSERT INTO runs (id, name, tenant, thread, owner, status, due, wake_at, turn, id_is_chosen,
         {LATER_COLUMNS}) VALUES (?{",?" * (len(values) - 1)})"""
     number = db.execute(insert, values).lastrowid
     assert number is not None
@@ -58,12 +62,12 @@ def insert_run(db: Connection, run: RunRow, journal: Sequence[Record], *, id_is_
 
 
 def commit(db: Connection, lease: Lease, batch: Batch) -> None:
-    run = db.execute("SELECT number, thread, tenant FROM runs WHERE id = ? AND epoch = ?", lease).fetchone()
-    if run is None:
+    find = "SELECT number, thread, tenant, parent, continues FROM runs WHERE id = ? AND epoch = ?"
+    if (run := db.execute(find, lease).fetchone()) is None:
         if batch.release and _is_repeat(db, lease, batch):
             return
         raise lease_lost(lease)
-    number, thread, tenant = run
+    number, thread, tenant, parent, continues = run
     if not batch.records and _is_repeat(db, lease, batch):
         return
     try:
@@ -85,6 +89,10 @@ def commit(db: Connection, lease: Lease, batch: Batch) -> None:
         db.execute("INSERT INTO kept VALUES (NULL,?,?,?,?,?)", (tenant, thread_key, *kept))
     for shared in batch.shared:
         share(db, *shared)
+    for new in batch.submitted:
+        insert_run(db, new, [new.first], id_is_chosen=False)
+    if batch.waits:
+        _set_waits(db, number, tenant, batch.waits)
     if batch.usage:
         spend = "UPDATE runs SET usage = ?, cost = ?, tokens = ? WHERE number = ?"
         db.execute(spend, (batch.usage, *batch.cost_and_tokens(), number))
@@ -99,6 +107,40 @@ def commit(db: Connection, lease: Lease, batch: Batch) -> None:
         if thread is not None and batch.records:
             touch = "UPDATE threads SET active_at = max(active_at, ?) WHERE thread = ? AND tenant = ?"
             db.execute(touch, (batch.records[-1].at / 1e6, thread, tenant))
+        if parent is not None and batch.release.ends_run and not batch.release.successor:
+            _tell_parent(db, tenant, parent, continues or lease.run_id)
+
+
+def _tell_parent(db: Connection, tenant: str, parent: str, child: str) -> None:
+    find = "SELECT id FROM runs WHERE id IN (?, ?) AND tenant = ?"
+    for (key,) in db.execute(find, (parent, qualified_key(tenant, parent), tenant)).fetchall():
+        signal(db, key, Signal("ended", value=child))
+
+
+def _set_waits(db: Connection, number: int, tenant: str, waits: dict[str, str | None]) -> None:
+    for name, schema in waits.items():
+        if schema is None:
+            db.execute("DELETE FROM waits WHERE run = ? AND name = ?", (number, name))
+        else:
+            db.execute("INSERT OR REPLACE INTO waits VALUES (?,?,?,?)", (number, tenant, name, schema))
+
+
+def publish(db: Connection, event: EventRow) -> EventRow | None:
+    find = f"SELECT {EVENT_COLUMNS} FROM events WHERE tenant = ? AND id = ? AND expires_at > ?"
+    if earlier := db.execute(find, (event.tenant, event.id, event.at)).fetchone():
+        return EventRow(*earlier)
+    db.execute(f"INSERT OR REPLACE INTO events ({EVENT_COLUMNS}) VALUES (?,?,?,?,?,?,NULL)", event[:-1])
+    waiting = (
+        "SELECT r.id FROM waits w CROSS JOIN runs r ON r.number = w.run WHERE w.tenant = ? AND w.name = ?"
+    )
+    for (run_id,) in db.execute(waiting, (event.tenant, event.name)).fetchall():
+        signal(db, run_id, Signal("published", value=event.name))
+    return None
+
+
+def forget_expired(db: Connection, now: float) -> None:
+    for table in ("shared", "events"):
+        db.execute(f"DELETE FROM {table} WHERE expires_at <= ?", (now,))
 
 
 def _set_tallies(db: Connection, number: int, tallies: dict[Grouping, list[Tally]]) -> None:
@@ -168,6 +210,7 @@ class _Idle(NamedTuple):
     thread: str | None
     source_thread_key: str | None
     id_is_chosen: bool
+    is_continued: bool
 
 
 def delete(db: Connection, runs: Sequence[Lease], *, if_unneeded: bool) -> list[str]:
@@ -180,7 +223,7 @@ def delete(db: Connection, runs: Sequence[Lease], *, if_unneeded: bool) -> list[
         db.execute(
             "DELETE FROM kept WHERE thread = ? AND tenant = ?", (thread_key_of(run.id, None), run.tenant)
         )
-        for table in ("questions", "inbox", "batches", "tallies"):
+        for table in ("questions", "inbox", "batches", "tallies", "waits"):
             db.execute(f"DELETE FROM {table} WHERE run = ?", (run.number,))
         db.execute("DELETE FROM runs WHERE number = ?", (run.number,))
         if run.id_is_chosen:
@@ -200,7 +243,7 @@ def _unneeded(db: Connection, idle: list[_Idle]) -> list[_Idle]:
     return [
         run
         for run in idle
-        if not has_unfinished("thread", run.thread, run.tenant)
+        if (run.is_continued or not has_unfinished("thread", run.thread, run.tenant))
         and not has_unfinished(
             "source_thread_key", family_of(run.id, run.thread, run.source_thread_key), run.tenant
         )
@@ -257,16 +300,21 @@ def _release(
             f"UPDATE runs SET due = ? WHERE due IS NULL AND number = (SELECT number {_PENDING} ORDER BY turn)"
         )
         db.execute(promote, (time.time(), thread, tenant))
+    if release.successor:
+        db.execute("UPDATE runs SET is_continued = 1 WHERE number = ?", (number,))
+        pass_on = """UPDATE inbox SET run = (SELECT number FROM runs WHERE id = ?)
+            WHERE run = ? AND kind IN ('message', 'cancel', 'resume')"""
+        db.execute(pass_on, (release.successor, number))
     if release.status in ("done", "cancelled"):
         db.execute("DELETE FROM inbox WHERE run = ?", (number,))
+        db.execute("DELETE FROM waits WHERE run = ?", (number,))
         db.execute("UPDATE questions SET state = 'withdrawn' WHERE run = ? AND state = 'open'", (number,))
         return
-    unseen = db.execute(
-        "SELECT kind FROM inbox WHERE run = ? AND number > ?", (number, release.seen)
-    ).fetchall()
+    rows = db.execute("SELECT kind, number FROM inbox WHERE run = ? AND number > ?", (number, release.seen))
+    unseen = list(filter(release.is_requeued_by, (Signal(kind, number=its) for kind, its in rows)))
     if unseen:
         enqueue(db, number, thread, tenant)
-    if any(Signal(kind).is_reply for (kind,) in unseen):
+    if any(waiting.is_reply for waiting in unseen):
         _mark_replied(db, number, thread, tenant)
 
 
