@@ -7,12 +7,12 @@ what those have written. Branch 0 is the whole thread, and branch n is what the 
 
 import json
 from collections.abc import Iterable
-from typing import NamedTuple, Self
+from typing import Any, NamedTuple, Self
 
 from sennit.journal.records import dumps
 from sennit.journal.store import LogEntry, Store
 
-TOPIC = "replacements"
+TOPIC = "branches of the thread"
 
 
 class Replacement(NamedTuple):
@@ -68,3 +68,22 @@ class Branches:
 async def left_behind(store: Store, tenant: str, thread: str) -> set[str]:
     """Return the keys (`RunRow.id`) of a thread's runs that are not on its current branch."""
     return (await Branches.read(store, tenant, thread)).left_behind()
+
+
+class LogView(NamedTuple):
+    """A log view is what a run saw of a log: the first `length` entries that one branch has."""
+
+    length: int
+    branch: int = 0
+
+    def as_data(self) -> Any:
+        """Return it as it is recorded, which on a thread with no replacement is the length alone."""
+        return self._asdict() if self.branch else self.length
+
+    @classmethod
+    def from_data(cls, data: Any) -> Self:
+        return cls(**data) if isinstance(data, dict) else cls(data)
+
+    async def entries(self, store: Store, tenant: str, thread: str, topic: str) -> list[LogEntry]:
+        branches = await Branches.read(store, tenant, thread) if self.branch else Branches()
+        return await store.kept(tenant, thread, topic, self.length, 0, branches.left_behind(self.branch))

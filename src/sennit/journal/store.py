@@ -14,7 +14,7 @@ from typing import Literal, NamedTuple, Protocol, runtime_checkable
 
 from pydantic_core import from_json
 
-from sennit.errors import StoreError
+from sennit.errors import Conflict, StoreError
 from sennit.journal import kinds
 from sennit.journal.blobs import BlobStore
 from sennit.journal.records import Record
@@ -27,6 +27,10 @@ Status = Literal["queued", "running", "waiting", "done", "failed", "cancelled"]
 
 class Unavailable(StoreError):
     """The store's server could not be reached or did not answer. The same request may succeed later."""
+
+
+class ThreadMoved(Conflict):
+    """A `NewBranch` was worked out before the thread's latest run came."""
 
 
 class Lease(NamedTuple):
@@ -138,8 +142,6 @@ class ThreadRow(NamedTuple):
     active_at: float
     """This is the time of the latest record with which one of its runs was submitted or released."""
     title: str | None = None
-    branch: str | None = None
-    """New runs continue this branch of the conversation. None stands for the one that it began with."""
 
 
 class Tags(NamedTuple):
@@ -220,6 +222,17 @@ class LogEntry(NamedTuple):
     topic: str
     value: str
     marks: str
+
+
+class NewBranch(NamedTuple):
+    """A new branch is what a replacing run changes on its thread as it is stored: see `journal.branches`."""
+
+    latest: str
+    """This is the key of the thread's latest run, as it was when the branch was worked out."""
+    entry: LogEntry
+    """This is added to the thread's logs."""
+    cancels: Sequence[str]
+    """These runs of the thread get a cancel from the new run's owner, before the new run is queued."""
 
 
 def joined(changes: Iterable[LogEntry]) -> str:
@@ -374,6 +387,7 @@ class Store(Protocol):
         if_own: bool = False,
         id_is_chosen: bool = False,
         records: Sequence[Record] = (),
+        branch: NewBranch | None = None,
     ) -> RunRow:
         """Queue a run, or return the one that has its id. `if_idle` makes a busy thread a Conflict.
 
@@ -382,6 +396,7 @@ class Store(Protocol):
         is a Conflict.
         Its journal starts as `records`, or else as its first record alone. Its row is `run.as_submitted`.
         A run with a `wake_at` waits for that time before it is queued.
+        A `branch` is stored in the same transaction. If its `latest` is out of date, that is ThreadMoved.
         """
 
     async def claim(
@@ -473,9 +488,18 @@ class Store(Protocol):
         """List open questions, the oldest first, by tenant, thread, owner, run and `to`."""
 
     async def kept(
-        self, tenant: str, thread_key: str, topic: str, count: int | None = None, after: int = 0
+        self,
+        tenant: str,
+        thread_key: str,
+        topic: str,
+        count: int | None = None,
+        after: int = 0,
+        without: Collection[str] = (),
     ) -> list[LogEntry]:
-        """Return `count` entries of a log, or all, in commit order and without the first `after`."""
+        """Return `count` entries of a log, or all, in commit order and without the first `after`.
+
+        The entries that were committed by the runs with the keys in `without` are neither given nor counted.
+        """
 
     async def get(self, space: str, key: str) -> str | None:
         """Read a value that runs share, such as the claim on a `once` key."""

@@ -7,7 +7,7 @@ from typing import NamedTuple, TypeVar
 
 from sennit.errors import Conflict, Forbidden, LeaseLost
 from sennit.journal.run_ids import public_id
-from sennit.journal.store import Lease, RunRow, thread_key_of
+from sennit.journal.store import Lease, RunRow, ThreadMoved, thread_key_of
 
 T = TypeVar("T")
 
@@ -62,6 +62,10 @@ def tombstone(tenant: str, run_id: str) -> bytes:
     It is a hash, because a tombstone outlives erasing and an id may hold a person's name.
     """
     return sha256(f"{tenant}\n{public_id(run_id)}".encode(errors="surrogatepass")).digest()[:16]
+
+
+def thread_moved(run: RunRow) -> ThreadMoved:
+    return ThreadMoved(f"The thread {run.thread!r} keeps getting new runs. Try again when it is quiet.")
 
 
 def lease_lost(lease: Lease) -> LeaseLost:

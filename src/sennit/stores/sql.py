@@ -47,7 +47,7 @@ def threads_query(where: Filter, placeholder: str) -> tuple[str, list[Any]]:
     callers = f"SELECT thread, tenant FROM thread_callers WHERE {owner_test('caller', placeholder)}"
     more = {f"(thread, tenant) IN ({callers})": None if where.owner is None else owner_values(where.owner)}
     clause, values = where_clause(Filter(where.tenant, where.thread), more, placeholder)
-    columns = "tenant, thread, owner, active_at, title, branch"
+    columns = "tenant, thread, owner, active_at, title"
     return f"SELECT {columns} FROM threads {clause} ORDER BY active_at DESC", values
 
 

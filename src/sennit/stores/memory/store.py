@@ -22,6 +22,7 @@ from sennit.journal.store import (
     Filter,
     Lease,
     LogEntry,
+    NewBranch,
     QuestionRow,
     Release,
     RunRow,
@@ -40,6 +41,7 @@ from sennit.stores.rules import (
     id_used,
     lease_lost,
     thread_busy,
+    thread_moved,
     thread_taken,
     tombstone,
 )
@@ -83,7 +85,8 @@ class _Thread:
     runs: list[_Run] = field(default_factory=list)
     pending: list[_Run] = field(default_factory=list)
     """These runs are running or queued, in the order of their turns."""
-    kept: dict[str, list[LogEntry]] = field(default_factory=dict)
+    kept: dict[str, list[tuple[str, LogEntry]]] = field(default_factory=dict)
+    """Each entry comes with the key of the run that wrote it."""
 
 
 class SharedValues:
@@ -154,6 +157,7 @@ class MemoryStore:
         if_own: bool = False,
         id_is_chosen: bool = False,
         records: Sequence[Record] = (),
+        branch: NewBranch | None = None,
     ) -> RunRow:
         if run.id not in self._runs:
             thread = self._threads.get((run.tenant, run.thread_key))
@@ -163,8 +167,18 @@ class MemoryStore:
                 raise thread_taken(run)
             if if_idle and thread and thread.pending:
                 raise thread_busy(run.thread, thread.pending[0].id)
+            if branch:
+                self._begin_branch(run, thread, branch)
             self._insert(run, [*records] or [run.first], id_is_chosen=id_is_chosen)
         return self._row(self._runs[run.id])
+
+    def _begin_branch(self, run: RunRow, thread: _Thread | None, branch: NewBranch) -> None:
+        if not (thread and thread.runs and thread.runs[-1].id == branch.latest):
+            raise thread_moved(run)
+        for key in branch.cancels:
+            if key in self._runs:
+                self._signal(self._runs[key], Signal("cancel", by=run.owner))
+        thread.kept.setdefault(branch.entry.topic, []).append((run.id, branch.entry))
 
     def _insert(self, run: RunRow, journal: list[Record], *, id_is_chosen: bool) -> None:
         if run.events_after is None:
@@ -251,7 +265,7 @@ class MemoryStore:
         for topic in batch.cleared:
             run.thread.kept.pop(topic, None)
         for kept in batch.kept:
-            run.thread.kept.setdefault(kept.topic, []).append(kept)
+            run.thread.kept.setdefault(kept.topic, []).append((run.id, kept))
         for shared in batch.shared:
             self._shared.set(*shared)
         for new in batch.submitted:
@@ -430,9 +444,18 @@ class MemoryStore:
         return list(islice(found, where.limit))
 
     async def kept(
-        self, tenant: str, thread_key: str, topic: str, count: int | None = None, after: int = 0
+        self,
+        tenant: str,
+        thread_key: str,
+        topic: str,
+        count: int | None = None,
+        after: int = 0,
+        without: Collection[str] = (),
     ) -> list[LogEntry]:
-        return self._threads.get((tenant, thread_key), _Thread()).kept.get(topic, [])[after:][:count]
+        log = self._threads.get((tenant, thread_key), _Thread()).kept.get(topic, [])
+        if without:
+            log = [(writer, entry) for writer, entry in log if writer not in without]
+        return [entry for _, entry in log[after:][:count]]
 
     async def get(self, space: str, key: str) -> str | None:
         return self._shared.get(space, key)

@@ -45,7 +45,7 @@ CREATE INDEX tallies_by_run ON tallies (run, grouped_by);
 ALTER TABLE tallies REPLICA IDENTITY FULL;
 CREATE TABLE tombstones (hash bytea PRIMARY KEY);
 CREATE TABLE threads (
-    thread text, tenant text, owner text, active_at float8 NOT NULL, title text, branch text, PRIMARY KEY (thread, tenant));
+    thread text, tenant text, owner text, active_at float8 NOT NULL, title text, PRIMARY KEY (thread, tenant));
 -- This lists everyone who has had a run on a thread, and so may go on there.
 CREATE TABLE thread_callers (thread text, tenant text, caller text COLLATE "C", PRIMARY KEY (thread, tenant, caller));
 CREATE INDEX threads_by_caller ON thread_callers (caller, tenant);
@@ -92,6 +92,20 @@ WHERE number = fork.run;
 -- Format 1 did not say who made an id. These are the shapes of a fork's, a generated one and a schedule's.
 UPDATE runs SET id_is_chosen = true
 WHERE source_thread_key IS NULL AND id !~ '^r_[0-9a-f]{20}$' AND id NOT LIKE '%@____-__-__T__:__:__Z';
+
+-- `writer` is the key of the run that committed an entry. Format 1 wrote a `kept` record with each entry of a
+-- thread's log, so the two are paired in order. That goes from the newest, since older runs may have been pruned.
+ALTER TABLE kept ADD writer text NOT NULL DEFAULT '';
+UPDATE kept SET writer = found.id FROM (
+    SELECT entry.number, record.id FROM (
+        SELECT number, tenant, thread, topic, row_number() OVER (PARTITION BY tenant, thread, topic ORDER BY number DESC) AS place
+        FROM kept) entry
+    JOIN (
+        SELECT r.id, r.tenant, r.thread, j.name AS topic,
+            row_number() OVER (PARTITION BY r.tenant, r.thread, j.name ORDER BY j.at DESC, j.run DESC, j.seq DESC) AS place
+        FROM records j JOIN runs r ON r.number = j.run WHERE j.kind = 'kept' AND r.thread IS NOT NULL) record
+    USING (tenant, thread, topic, place)) found
+WHERE kept.number = found.number;
 
 -- A thread's next run must know of the effects that its runs have left in doubt: see `core/effects/doubts.py`.
 INSERT INTO kept (tenant, thread, topic, value, marks)

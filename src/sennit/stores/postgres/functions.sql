@@ -75,6 +75,16 @@ BEGIN
         RETURN '{"taken": true}';
     ELSIF (op->'if_idle')::bool AND head.id IS NOT NULL THEN
         RETURN jsonb_build_object('busy', head.id);
+    ELSIF op ? 'latest' THEN
+        IF op->>'latest' IS DISTINCT FROM (
+            SELECT id FROM runs WHERE thread = op->>'thread' AND tenant = op->>'tenant' ORDER BY number DESC LIMIT 1)
+        THEN
+            RETURN '{"moved": true}';
+        END IF;
+        PERFORM signal((SELECT r FROM runs r WHERE id = key), op->'cancel')
+        FROM jsonb_array_elements_text(op->'cancels') key WHERE EXISTS (SELECT FROM runs WHERE id = key);
+        INSERT INTO kept (tenant, thread, topic, value, marks, writer)
+        VALUES (op->>'tenant', op->>'thread', op->'entry'->>0, op->'entry'->>1, op->'entry'->>2, op->>'id');
     END IF;
     RETURN insert_run(op, its_thread);
 END $$;
@@ -250,8 +260,8 @@ BEGIN
             DELETE FROM kept WHERE thread = coalesce(run.thread, E'\n' || run.id) AND tenant = run.tenant
                 AND digest(topic) = digest(item->>0);
         END LOOP;
-        INSERT INTO kept (tenant, thread, topic, value, marks)
-        SELECT run.tenant, coalesce(run.thread, E'\n' || run.id), k->>0, k->>1, k->>2
+        INSERT INTO kept (tenant, thread, topic, value, marks, writer)
+        SELECT run.tenant, coalesce(run.thread, E'\n' || run.id), k->>0, k->>1, k->>2, run.id
         FROM jsonb_array_elements(op->'kept') k;
         PERFORM share(s->>0, s->>1, s->>2, s->3) FROM jsonb_array_elements(op->'shared') s;
         PERFORM insert_run(new, CASE WHEN new ? 'thread' THEN run.line END) FROM jsonb_array_elements(op->'submitted') new;

@@ -21,6 +21,7 @@ from sennit.journal.store import (
     Grouping,
     Lease,
     LogEntry,
+    NewBranch,
     QuestionRow,
     RunRow,
     Signal,
@@ -41,6 +42,7 @@ from sennit.stores.rules import (
     id_used,
     lease_lost,
     thread_busy,
+    thread_moved,
     thread_taken,
     tombstone,
 )
@@ -107,12 +109,15 @@ class PostgresStore:
         if_own: bool = False,
         id_is_chosen: bool = False,
         records: Sequence[Record] = (),
+        branch: NewBranch | None = None,
     ) -> RunRow:
         records = records or [run.first]
         run = run.as_submitted(records)
         family, locks = run.source_thread_key, [f"{run.tenant}\n{run.thread_key}", run.id]
         op = _new_run(run, records) | {"do": "submit", "tombstone": tombstone(run.tenant, run.id)}
         op |= {"if_idle": if_idle, "if_own": if_own, "id_is_chosen": id_is_chosen}
+        if branch:
+            op |= branch._asdict() | {"cancel": _signal(Signal("cancel", by=run.owner))}
         op["locks"] = [*locks, _family_lock(run.tenant, family)] if family else locks
         while True:
             reply = await self._write(op)
@@ -120,6 +125,8 @@ class PostgresStore:
                 return run._replace(**reply)
             if "used" in reply:
                 raise id_used(run)
+            if "moved" in reply:
+                raise thread_moved(run)
             if "exists" not in reply:
                 raise thread_busy(run.thread, reply["busy"]) if "busy" in reply else thread_taken(run)
             if row := await self.run(run.id):  # unless it was removed in between
@@ -242,13 +249,7 @@ class PostgresStore:
         return self._write(op, lambda is_stored: None if is_stored else lease_lost(lease))
 
     async def signal(self, run_id: str, signal: Signal) -> bool:
-        op = dict(zip(("kind", "question", "value", "by"), signal[:4], strict=True))
-        wakes = [status for status in get_args(Status) if signal.wakes(status)]
-        return bool(
-            await self._write(
-                {"do": "signal", "run": run_id, "wakes": wakes, "is_reply": signal.is_reply, **op}
-            )
-        )
+        return bool(await self._write({"do": "signal", "run": run_id, **_signal(signal)}))
 
     async def inbox(self, run_id: str, after: int = 0) -> list[Signal]:
         return [signal for signal in await self._inboxes.add(run_id) if signal.number > after]
@@ -326,13 +327,21 @@ class PostgresStore:
         return [QuestionRow(*row) for row in await self.database.select(query, *values, where.limit)]
 
     async def kept(
-        self, tenant: str, thread_key: str, topic: str, count: int | None = None, after: int = 0
+        self,
+        tenant: str,
+        thread_key: str,
+        topic: str,
+        count: int | None = None,
+        after: int = 0,
+        without: Collection[str] = (),
     ) -> list[LogEntry]:
-        query = """SELECT topic, value, marks FROM kept WHERE thread = %s AND tenant = %s
-            AND digest(topic) = digest(%s) ORDER BY number LIMIT %s OFFSET %s"""
+        others = "AND writer <> ALL (%s::text[])" if without else ""
+        query = f"""SELECT topic, value, marks FROM kept WHERE thread = %s AND tenant = %s
+            AND digest(topic) = digest(%s) {others} ORDER BY number LIMIT %s OFFSET %s"""
+        writers = [[*without]] if without else []
         return [
             LogEntry(*row)
-            for row in await self.database.select(query, thread_key, tenant, topic, count, after)
+            for row in await self.database.select(query, thread_key, tenant, topic, *writers, count, after)
         ]
 
     async def get(self, space: str, key: str) -> str | None:
@@ -482,6 +491,12 @@ class PostgresStore:
         for run_id, *signal in self.database.read(query, run_ids):
             found[run_id].append(Signal(*signal))
         return [found[run_id] for run_id in run_ids]
+
+
+def _signal(signal: Signal) -> dict[str, Any]:
+    fields = dict(zip(("kind", "question", "value", "by"), signal[:4], strict=True))
+    wakes = [status for status in get_args(Status) if signal.wakes(status)]
+    return {"wakes": wakes, "is_reply": signal.is_reply, **fields}
 
 
 def _new_run(run: RunRow, records: Sequence[Record]) -> dict[str, Any]:

@@ -42,7 +42,7 @@ CREATE TABLE tallies (
     cost REAL NOT NULL, unpriced_calls INTEGER NOT NULL, durations TEXT, PRIMARY KEY (run, grouped_by, name)) WITHOUT ROWID;
 CREATE TABLE tombstones (hash BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE threads (
-    thread TEXT, tenant TEXT, owner TEXT, active_at REAL NOT NULL, title TEXT, branch TEXT,
+    thread TEXT, tenant TEXT, owner TEXT, active_at REAL NOT NULL, title TEXT,
     PRIMARY KEY (thread, tenant)) WITHOUT ROWID;
 -- This lists everyone who has had a run on a thread, and so may go on there.
 CREATE TABLE thread_callers (thread TEXT, tenant TEXT, caller TEXT, PRIMARY KEY (thread, tenant, caller)) WITHOUT ROWID;
@@ -92,6 +92,20 @@ WHERE number = fork.run;
 UPDATE runs SET id_is_chosen = 1 WHERE source_thread_key IS NULL
     AND NOT (id GLOB 'r_*' AND length(id) = 22 AND substr(id, 3) NOT GLOB '*[^0-9a-f]*')
     AND id NOT GLOB '*@????-??-??T??:??:??Z';
+
+-- `writer` is the key of the run that committed an entry. Format 1 wrote a `kept` record with each entry of a
+-- thread's log, so the two are paired in order. That goes from the newest, since older runs may have been pruned.
+ALTER TABLE kept ADD writer TEXT NOT NULL DEFAULT '';
+UPDATE kept SET writer = found.id FROM (
+    SELECT entry.number, record.id FROM (
+        SELECT number, tenant, thread, topic, row_number() OVER (PARTITION BY tenant, thread, topic ORDER BY number DESC) AS place
+        FROM kept) entry
+    JOIN (
+        SELECT r.id, r.tenant, r.thread, j.name AS topic,
+            row_number() OVER (PARTITION BY r.tenant, r.thread, j.name ORDER BY j.at DESC, j.id DESC) AS place
+        FROM records j JOIN runs r ON r.number = j.id >> 32 WHERE j.kind = 'kept' AND r.thread IS NOT NULL) record
+    USING (tenant, thread, topic, place)) found
+WHERE kept.number = found.number;
 
 -- A thread's next run must know of the effects that its runs have left in doubt: see `core/effects/doubts.py`.
 INSERT INTO kept (tenant, thread, topic, value, marks)

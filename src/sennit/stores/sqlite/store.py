@@ -21,6 +21,7 @@ from sennit.journal.store import (
     Grouping,
     Lease,
     LogEntry,
+    NewBranch,
     QuestionRow,
     RunRow,
     Signal,
@@ -72,11 +73,14 @@ class SqliteStore:
         if_own: bool = False,
         id_is_chosen: bool = False,
         records: Sequence[Record] = (),
+        branch: NewBranch | None = None,
     ) -> RunRow:
         def work(db: Connection) -> RunRow:
             if db.execute("SELECT 1 FROM runs WHERE id = ?", (run.id,)).fetchone():
                 return _runs(db, "WHERE r.id = ?", run.id)[0]
             writes.check_admission(db, run, if_idle=if_idle, if_own=if_own)
+            if branch:
+                writes.begin_branch(db, run, branch)
             return writes.insert_run(db, run, records or [run.first], id_is_chosen=id_is_chosen)
 
         return await self._file.submit(work, writes=True)
@@ -204,11 +208,19 @@ class SqliteStore:
         return [QuestionRow(*row) for row in await self._select(query, *values, _limit(where.limit))]
 
     async def kept(
-        self, tenant: str, thread_key: str, topic: str, count: int | None = None, after: int = 0
+        self,
+        tenant: str,
+        thread_key: str,
+        topic: str,
+        count: int | None = None,
+        after: int = 0,
+        without: Collection[str] = (),
     ) -> list[LogEntry]:
-        query = """SELECT topic, value, marks FROM kept WHERE thread = ? AND tenant = ? AND topic = ?
-            ORDER BY number LIMIT ? OFFSET ?"""
-        rows = await self._select(query, thread_key, tenant, topic, _limit(count), after)
+        others = "AND writer NOT IN (SELECT value FROM json_each(?))" if without else ""
+        query = f"""SELECT topic, value, marks FROM kept WHERE thread = ? AND tenant = ? AND topic = ?
+            {others} ORDER BY number LIMIT ? OFFSET ?"""
+        writers = [json.dumps([*without])] if without else []
+        rows = await self._select(query, thread_key, tenant, topic, *writers, _limit(count), after)
         return [LogEntry(*row) for row in rows]
 
     async def get(self, space: str, key: str) -> str | None:

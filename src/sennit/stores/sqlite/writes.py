@@ -16,6 +16,7 @@ from sennit.journal.store import (
     EventRow,
     Grouping,
     Lease,
+    NewBranch,
     Release,
     RunRow,
     Signal,
@@ -23,12 +24,21 @@ from sennit.journal.store import (
     Tally,
     thread_key_of,
 )
-from sennit.stores.rules import family_of, id_used, lease_lost, thread_busy, thread_taken, tombstone
+from sennit.stores.rules import (
+    family_of,
+    id_used,
+    lease_lost,
+    thread_busy,
+    thread_moved,
+    thread_taken,
+    tombstone,
+)
 from sennit.stores.sql import EVENT_COLUMNS, LATER_COLUMNS, owner_test, owner_values, tally_rows
 
 _PENDING = "FROM runs INDEXED BY runs_in_line WHERE thread = ? AND tenant = ? AND turn IS NOT NULL"
 _TAKEN = """SELECT 1 FROM threads WHERE thread = ?1 AND tenant = ?2
     AND NOT EXISTS (SELECT 1 FROM thread_callers WHERE thread = ?1 AND tenant = ?2 AND caller = ?3)"""
+_KEEP = "INSERT INTO kept VALUES (NULL,?,?,?,?,?,?)"
 
 
 def check_admission(db: Connection, run: RunRow, *, if_idle: bool, if_own: bool) -> None:
@@ -38,6 +48,15 @@ def check_admission(db: Connection, run: RunRow, *, if_idle: bool, if_own: bool)
         raise thread_taken(run)
     if if_idle and (head := db.execute(f"SELECT id {_PENDING}", (run.thread, run.tenant)).fetchone()):
         raise thread_busy(run.thread, head[0])
+
+
+def begin_branch(db: Connection, run: RunRow, branch: NewBranch) -> None:
+    latest = "SELECT id FROM runs WHERE thread = ? AND tenant = ? ORDER BY number DESC LIMIT 1"
+    if db.execute(latest, (run.thread, run.tenant)).fetchone() != (branch.latest,):
+        raise thread_moved(run)
+    for key in branch.cancels:
+        signal(db, key, Signal("cancel", by=run.owner))
+    db.execute(_KEEP, (run.tenant, run.thread, *branch.entry, run.id))
 
 
 def insert_run(db: Connection, run: RunRow, journal: Sequence[Record], *, id_is_chosen: bool) -> RunRow:
@@ -86,7 +105,7 @@ def commit(db: Connection, lease: Lease, batch: Batch) -> None:
             "DELETE FROM kept WHERE tenant = ? AND thread = ? AND topic = ?", (tenant, thread_key, topic)
         )
     for kept in batch.kept:
-        db.execute("INSERT INTO kept VALUES (NULL,?,?,?,?,?)", (tenant, thread_key, *kept))
+        db.execute(_KEEP, (tenant, thread_key, *kept, lease.run_id))
     for shared in batch.shared:
         share(db, *shared)
     for new in batch.submitted:

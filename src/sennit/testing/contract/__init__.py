@@ -2,6 +2,7 @@
 
 from sennit.testing.contract.basics import BasicsContract
 from sennit.testing.contract.blobs import BlobsContract
+from sennit.testing.contract.branches import BranchesContract
 from sennit.testing.contract.claims import ClaimsContract
 from sennit.testing.contract.erasing import ErasingContract
 from sennit.testing.contract.listing import ListingContract
@@ -12,6 +13,7 @@ from sennit.testing.contract.repeats import RepeatsContract
 class StoreContract(
     BasicsContract,
     BlobsContract,
+    BranchesContract,
     ClaimsContract,
     ErasingContract,
     ListingContract,

@@ -25,6 +25,7 @@ class Client:
     ) -> RunRow:
         """Submit a run, as a fork if it has a `source`. `more` holds options and the row's fields."""
         terms = {name: more.pop(name, False) for name in ("if_idle", "if_own", "id_is_chosen")}
+        terms["branch"] = more.pop("branch", None)
         records = [first := following(None, "started", "job", "", more.pop("at", 1), value='"茶"')]
         if source:
             meta = dumps(

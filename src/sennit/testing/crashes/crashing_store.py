@@ -62,7 +62,7 @@ class CrashingStore:
         for frozen in self._frozen:
             self._freeze(frozen)
 
-    async def submit(self, run: RunRow, *, records: Sequence[Record] = (), **terms: bool) -> RunRow:
+    async def submit(self, run: RunRow, *, records: Sequence[Record] = (), **terms: Any) -> RunRow:
         def stored(row: RunRow) -> None:
             self._write_log.records.setdefault(row.id, [*records] or [row.first])
 
