@@ -23,7 +23,7 @@ _MODULES = {
     "core.runnable": "Runnable",
     "core.effects.sagas": "saga",
     "core.settings": "Setting",
-    "core.threads": "Turn history pending receive withdraw",
+    "core.threads": "Turn answer history pending receive withdraw",
     "crew.crew": "Crew",
     "crew.task": "Task",
     "errors": "AlreadyAnswered Diverged LimitReached NotDone SennitError StepFailed",

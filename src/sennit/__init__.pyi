@@ -16,7 +16,7 @@ from sennit.core.recorded_values import now, random, record, uuid
 from sennit.core.run_info import RunInfo, current
 from sennit.core.runnable import Runnable
 from sennit.core.settings import Setting
-from sennit.core.threads import Turn, history, pending, receive, withdraw
+from sennit.core.threads import Turn, answer, history, pending, receive, withdraw
 from sennit.core.timers import sleep, timeout
 from sennit.crew.crew import Crew
 from sennit.crew.task import Task
@@ -43,7 +43,7 @@ __all__ = [
     "Escalation", "Event", "Failure", "Function", "Graph", "Happened", "Keep", "LimitReached", "Limits",
     "NotDone", "Price", "Private", "Question", "ReasoningDelta", "Run", "RunInfo", "Runnable", "Runtime",
     "Send", "SennitError", "Setting", "StepFailed", "Task", "Temporal", "ToolCallStarted", "Turn", "Usage",
-    "Was", "ask", "current", "declassify", "deps", "effect", "flow", "history", "now", "pending", "random",
-    "receive", "record", "saga", "sleep", "step", "timeout", "uuid", "withdraw",
+    "Was", "answer", "ask", "current", "declassify", "deps", "effect", "flow", "history", "now", "pending",
+    "random", "receive", "record", "saga", "sleep", "step", "timeout", "uuid", "withdraw",
 ]
 # fmt: on

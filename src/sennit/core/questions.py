@@ -32,7 +32,7 @@ from sennit.journal.private import Mark, beneath, marks_for, redact
 from sennit.journal.records import dumps
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import QuestionRow, Signal
-from sennit.journal.stored import unpacked
+from sennit.journal.stored import json_and_details, unpacked
 
 T = TypeVar("T", default=str)
 Kind = Literal["ask", "approval", "in_doubt"]
@@ -236,9 +236,13 @@ async def _wait(spec: QuestionSpec) -> Any:
             if spec.is_bound and signal.kind == "answered":
                 _refuse_if_outdated(entry, spec)
             try:
-                return _answer(spec, signal)
+                answer = _answer(spec, signal)
             except InvalidValue as error:
                 await _open(scope, question_id, spec, stage, problem=str(error))
+            else:
+                if follow_up := json_and_details(signal.value)[1].get("follow_up"):
+                    scope.attach({"follow_up": follow_up})
+                return answer
     except asyncio.CancelledError:
         # The code has lost interest, as when the question lost a race. A run that is leaving memory has not.
         if not execution.activity.unwinding and entry.is_open_question:

@@ -3,14 +3,16 @@
 import json
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from sennit.core.caller import label_set
 from sennit.core.calls import call
 from sennit.core.execution import Durable
+from sennit.core.follow_ups import answer_for
 from sennit.core.questions import Question, read_question
 from sennit.core.scope import current, current_scope
-from sennit.errors import Diverged
+from sennit.errors import Diverged, UsageError
 from sennit.journal import kinds
 from sennit.journal.codec import ANY, codec
 from sennit.journal.digest import digest
@@ -116,12 +118,28 @@ async def withdraw(question: Question) -> bool:
     return await call(kinds.VALUE, "withdraw", f"withdraw:{question.id}", close, ANY)  # type: ignore[no-any-return]
 
 
+async def answer(question: Question, value: Any) -> bool:
+    """Answer a question from `pending` in the name of this run's caller. Return False if too late.
+
+    The run that asked goes on once this one has ended or waits. A question with a `to=` role, a doubt and
+    another user's question raise Forbidden. A fork or replay answers nothing.
+    """
+    if not isinstance(question, Question):
+        raise UsageError(
+            f"`answer` is given {question!r:.80}. Give a Question from `await sennit.pending()`."
+        )
+    body = partial(answer_for, question.id, value)
+    return await call(kinds.VALUE, "answer", f"answer:{question.id}", body, ANY)  # type: ignore[no-any-return]
+
+
 async def receive() -> list[Any]:
     """Return the messages that `rt.send` has brought since the last call. It does not wait."""
 
     async def take() -> list[Any]:
         execution = current_scope("receive").execution
         await execution.stored(execution.inbox.refresh())
-        return [json.loads(message.value) for message in execution.inbox.take_messages()]
+        if messages := execution.inbox.take_messages():
+            current_scope("receive").attach({"senders": [message.by for message in messages]})
+        return [json.loads(message.value) for message in messages]
 
     return await call(kinds.VALUE, "receive", "receive", take, ANY)  # type: ignore[no-any-return]

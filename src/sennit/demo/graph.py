@@ -6,8 +6,10 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel
 
+import sennit
 from sennit import END, START, Agent, Command, Graph, Keep, Private, ask, effect, pending, step
 from sennit.demo import advice, policy, replies, triage
+from sennit.demo.keywords import yes_or_no
 from sennit.demo.shop import Claim, Order, Receipt, Refused, shop_of_run, shop_path
 from sennit.errors import Rejected
 from sennit.models import Model, Rules
@@ -27,6 +29,7 @@ class Ticket(BaseModel):
     reply: str = ""
     shop: Annotated[str, Private("staff")] = ""  # Its path, so that any process can carry the run on.
     discussed: Annotated[dict[str, str], operator.or_, Keep] = {}  # The order of each topic so far.
+    thread_of: Annotated[str | None, Keep] = None  # The customer of the thread's first message.
 
 
 @step(attempts=3, timeout=15)
@@ -57,6 +60,50 @@ def exchange(shop: str, claim: Claim, *, idempotency_key: str) -> Receipt:
     return shop_of_run(shop).settle("exchange", claim, idempotency_key)
 
 
+ACTIONS = {"refund": refund, "cancel": cancel, "exchange": exchange}
+
+
+async def admit(t: Ticket) -> Command:
+    """Keep a thread to one customer, and tell a plain yes or no from a new request."""
+    if t.thread_of not in (None, t.customer_id):
+        return Command({"reply": replies.say("stranger", t.message)}, END)
+    is_answer = yes_or_no(t.message) is not None and sennit.current().context.get("may_confirm", True)
+    claimed = {"thread_of": t.customer_id} if t.thread_of is None else {}
+    return Command(claimed, "take_answer" if is_answer else "triage")
+
+
+async def take_answer(t: Ticket) -> Command:
+    """Give a yes or no to the confirmation that was shown last, and never to one that was not shown."""
+    # A claim's warning is for staff, and its class keeps it private from here on.
+    asked = policy.confirmations(t.customer_id, sennit.declassify(await pending("staff")))
+    before = next((turn for turn in await sennit.history(last=1) if isinstance(turn.input, dict)), None)
+    last_reply = getattr(before.output, "reply", "") if before else ""
+    shown = policy.shown_last(asked, before.run_id, last_reply) if before else None
+    if shown and await sennit.answer(shown, is_yes := yes_or_no(t.message)):
+        claim = policy.claim_of(shown)
+        assert claim
+        return Command({"claim": claim, "reply": await outcome(claim, bool(is_yes), shown.prompt)}, "reply")
+    if asked and not shown:
+        return Command({"reply": asked[-1].prompt}, END)
+    if shown or (before and yes_or_no(before.input.get("message", "")) is not None):  # late, or sent twice
+        return Command({"reply": replies.say("nothing", t.message)}, END)
+    return Command(goto="triage")
+
+
+async def outcome(claim: Claim, is_confirmed: bool, prompt: str) -> str:
+    """Say what comes of an answer. The run that asked goes on only after this one, too late for a reply.
+
+    So this run makes the effect, and `once=` gives that run the same receipt. Staff are left to that run.
+    """
+    if not is_confirmed or policy.needs_staff(claim):
+        return replies.say("approving" if is_confirmed else "dropped", prompt, claim)
+    try:
+        receipt = await ACTIONS[claim.action](await shop_path(), claim)
+    except Refused:
+        return replies.say("person", prompt)
+    return replies.say(receipt.action, prompt, receipt)
+
+
 async def find_order(t: Ticket) -> dict[str, Any]:
     earlier = t.discussed.get(t.intent) or t.discussed.get("last", "")
     shop = await shop_path()
@@ -83,9 +130,8 @@ async def confirm(t: Ticket) -> Command:
 
 async def act(t: Ticket) -> Command:
     assert t.claim
-    action = {"refund": refund, "cancel": cancel, "exchange": exchange}[t.claim.action]
     try:
-        receipt = await action(t.shop, t.claim)
+        receipt = await ACTIONS[t.claim.action](t.shop, t.claim)
     except Rejected:
         return Command({"reply": replies.say("rejected", t.message, t.claim)}, "reply")
     except Refused as refusal:
@@ -120,6 +166,8 @@ def build_desk(model: Model | None = None) -> Graph[Ticket]:
 
     about = "Answers a customer's message about an order."
     graph = Graph(Ticket, name="desk", inputs=["customer_id", "message", "order_id"], description=about)
+    graph.add_node(admit, destinations=["triage", "take_answer", END])
+    graph.add_node(take_answer, destinations=["triage", "reply", END])
     graph.add_node("triage", sorter, input=lambda t: t.message, output=dict, on_error="guess")
     graph.add_node("guess", guesser, input=lambda t: t.message, output=lambda g: {"intent": g.intent})
     graph.add_node(find_order, on_error="person")
@@ -129,7 +177,7 @@ def build_desk(model: Model | None = None) -> Graph[Ticket]:
     graph.add_node(act, destinations=["reply", "person"])
     graph.add_node(person)
     graph.add_node(reply, on_error=END)  # The facts then go out as they stand.
-    graph.add_edge(START, "triage")
+    graph.add_edge(START, "admit")
     graph.add_edge(["triage", "guess"], "find_order")
     graph.add_edge("find_order", "decide")
     graph.add_edge("advise", "act")

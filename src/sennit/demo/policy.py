@@ -63,6 +63,22 @@ def open_claims(message: str, questions: Iterable[Question]) -> dict[str, str]:
     }
 
 
+def confirmations(customer_id: str, questions: Iterable[Question]) -> list[Question]:
+    """Return the questions in which this customer is asked to confirm a claim, oldest first."""
+    return [
+        question
+        for question in questions
+        if question.to is None and (claim := claim_of(question)) and claim.customer_id == customer_id
+    ]
+
+
+def shown_last(asked: list[Question], run_id: str, reply: str) -> Question | None:
+    """Return the confirmation that a run has put, or else the last one that its reply repeats."""
+    own = (question for question in asked if question.run_id == run_id)
+    repeated = (question for question in asked if question.prompt in reply)
+    return next(own, None) or max(repeated, key=lambda question: reply.rfind(question.prompt), default=None)
+
+
 def decide(message: str, intent: Intent, sure: bool, order: Order | None, asked: list[Question]) -> Decision:
     waiting = open_claims(message, asked)
 

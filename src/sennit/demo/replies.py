@@ -34,6 +34,11 @@ _TEXTS = {
         "You did not confirm, so we have made no change to order {order_id}.",
         "您没有确认，我们未对订单 {order_id} 做任何改动。",
     ),
+    "nothing": ("Nothing is waiting for your confirmation.", "目前没有需要您确认的事项。"),
+    "stranger": (
+        "This conversation is another customer's. Please start a new one.",
+        "此会话属于其他客户，请开启新的会话。",
+    ),
     "rejected": (
         "We are sorry: we could not approve {request}. We have made no change to the order.",
         "很抱歉，您的申请（{request}）未获批准，订单未做改动。",

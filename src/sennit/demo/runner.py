@@ -68,7 +68,9 @@ async def submit(rt: Runtime, ticket: IncomingTicket) -> Run[Any]:
     customer = Caller(ticket.customer_id or f"guest-{ticket.ticket_id}")
     run: Run[Any] | None
     try:
-        run = await rt.start("desk", content, customer.id, run_id, caller=customer)
+        # Whoever wrote the ticket may never have seen the confirmation that a "yes" in it would answer.
+        context = {"may_confirm": False}
+        run = await rt.start("desk", content, customer.id, run_id, caller=customer, context=context)
     except Conflict:  # The id is another customer's.
         run = None
     if run is None or any(run.input.get(name, "") != value for name, value in content.items()):

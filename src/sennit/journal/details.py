@@ -91,6 +91,11 @@ class Details(_Forked, total=False):
     question: str
     digests: dict[str, str]
     state: str
+    follow_up: str
+    """The id of the run that gave the answer with `sennit.answer`."""
+
+    # Of `receive`.
+    senders: list[str | None]
 
     # Of a model call, and of a setting.
     model: str

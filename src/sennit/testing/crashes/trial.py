@@ -129,6 +129,8 @@ class Trial:
             await asyncio.sleep(0)
             runs = [await rt.wait(run.id) for run in reversed(await rt.runs(limit=10_000))]
             waiting = [run for run in runs if run.status == "waiting"]
+            if [run.questions for run in waiting] != [(await rt.get(run.id)).questions for run in waiting]:
+                continue  # a later run has answered or withdrawn one meanwhile
             for question in (question for run in waiting for question in run.questions):
                 if await self._answer(rt, question):
                     break
