@@ -112,4 +112,4 @@ async def test_a_follow_up_that_crashes_still_knows_that_its_answer_was_taken():
     async def ask(rt):
         await rt.run(chat, {}, thread="t")
 
-    assert (await crash_matrix(chat, True, thread="t", setup=ask)).output == [True]
+    assert (await crash_matrix(chat, True, thread="t", setup=ask)).run.output == [True]
