@@ -142,6 +142,8 @@ class ThreadRow(NamedTuple):
     active_at: float
     """This is the time of the latest record with which one of its runs was submitted or released."""
     title: str | None = None
+    is_hidden: bool = False
+    """Its user has deleted it, so only operators and trusted code see it."""
 
 
 class Tags(NamedTuple):
@@ -364,6 +366,11 @@ class Filter:
     continues: str | None = None
     is_continued: bool | None = None
     """This is true of a run that has a successor."""
+    without_hidden: bool = False
+    """Leave out hidden threads, their runs, and the children of those."""
+    active_since: float | None = None
+    """Leave out the runs that both started and ended before this time."""
+    oldest_first: bool = False
 
 
 class Store(Protocol):
@@ -391,7 +398,7 @@ class Store(Protocol):
     ) -> RunRow:
         """Queue a run, or return the one that has its id. `if_idle` makes a busy thread a Conflict.
 
-        With `if_own`, a thread that exists is Forbidden, unless this run's owner has had a run on it.
+        With `if_own`, a thread is Forbidden if it is hidden, or exists with no run of this owner's so far.
         With `id_is_chosen`, deleting the run leaves a tombstone, and its tenant's next use of its public id
         is a Conflict.
         Its journal starts as `records`, or else as its first record alone. Its row is `run.as_submitted`.
@@ -469,8 +476,18 @@ class Store(Protocol):
     async def awaited_schemas(self, tenant: str, name: str) -> set[str]:
         """Return the schemas with which runs are waiting for the events of a name."""
 
-    async def threads(self, where: Filter) -> list[ThreadRow]:
-        """List threads by tenant and name, the latest active first. `owner` matches anyone who ran there."""
+    async def threads(self, where: Filter, after: ThreadRow | None = None) -> list[ThreadRow]:
+        """List threads by tenant and name, the latest active first. `owner` matches anyone who ran there.
+
+        Equal times go by tenant and name. A page starts behind the time, tenant and name of `after`,
+        wherever that thread stands by now.
+        """
+
+    async def set_title(self, tenant: str, thread: str, title: str | None) -> bool:
+        """Set a thread's title, which is no activity. Return False if there is no such thread."""
+
+    async def hide(self, tenant: str, thread: str) -> bool:
+        """Mark a thread as hidden until it is forgotten. Return False if there is no such thread."""
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, tuple[Status, int]]:
         """Return the status and last `seq` of each run, for following many at once."""

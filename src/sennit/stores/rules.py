@@ -81,7 +81,10 @@ def thread_busy(thread: str | None, run_id: str) -> Conflict:
 
 
 def thread_taken(run: RunRow) -> Forbidden:
-    return Forbidden(f"Thread {run.thread!r} belongs to another caller. Use a thread of {run.owner!r}.")
+    return Forbidden(
+        f"Thread {run.thread!r} belongs to another caller, or has been deleted. "
+        f"Use a thread of {run.owner!r}, or a new id."
+    )
 
 
 def id_used(run: RunRow) -> Conflict:

@@ -6,7 +6,7 @@ from typing import Any
 from pydantic_core import from_json
 
 from sennit.journal.owners import BEHIND_KEY
-from sennit.journal.store import EventRow, Filter, Grouping, RunRow, Tally
+from sennit.journal.store import EventRow, Filter, Grouping, RunRow, Tally, ThreadRow
 
 LATER_COLUMNS = ", ".join(RunRow._fields[RunRow._fields.index("last") + 1 :])
 """These columns of `runs` follow the two records in a RunRow."""
@@ -42,13 +42,22 @@ def owner_values(user: str) -> tuple[str, str, str]:
     return user, user + BEHIND_KEY, user + BEHIND_KEY[:-1] + chr(ord(BEHIND_KEY[-1]) + 1)
 
 
-def threads_query(where: Filter, placeholder: str) -> tuple[str, list[Any]]:
+def threads_query(where: Filter, after: ThreadRow | None, placeholder: str) -> tuple[str, list[Any]]:
     """Build the query behind `Store.threads`, up to its LIMIT."""
-    callers = f"SELECT thread, tenant FROM thread_callers WHERE {owner_test('caller', placeholder)}"
-    more = {f"(thread, tenant) IN ({callers})": None if where.owner is None else owner_values(where.owner)}
-    clause, values = where_clause(Filter(where.tenant, where.thread), more, placeholder)
-    columns = "tenant, thread, owner, active_at, title"
-    return f"SELECT {columns} FROM threads {clause} ORDER BY active_at DESC", values
+    scope = Filter(where.tenant, where.thread)
+    place = after and (after.active_at, after.tenant, after.name)
+    tests: dict[str, Any] = {
+        f"is_hidden = {placeholder}": False if where.without_hidden else None,
+        f"(active_at, tenant, thread) < ({placeholder}, {placeholder}, {placeholder})": place,
+    }
+    if where.owner is not None:
+        # Only the inner query names the tenant, or SQLite would walk through all of that tenant's threads.
+        is_caller = {owner_test("caller", placeholder): owner_values(where.owner)}
+        theirs, values = where_clause(scope, is_caller, placeholder)
+        tests[f"(thread, tenant) IN (SELECT thread, tenant FROM thread_callers {theirs})"] = tuple(values)
+    clause, values = where_clause(scope if where.owner is None else Filter(), tests, placeholder)
+    columns = "tenant, thread, owner, active_at, title, is_hidden"
+    return f"SELECT {columns} FROM threads {clause} ORDER BY active_at DESC, tenant DESC, thread DESC", values
 
 
 def run_tests(where: Filter, placeholder: str) -> dict[str, Any]:
@@ -56,8 +65,26 @@ def run_tests(where: Filter, placeholder: str) -> dict[str, Any]:
     columns: tuple[str, ...] = ("status", "name", "error_type", "parent", "forked_from")
     columns += ("root_thread", "continues", "is_continued")
     tests = {f"r.{column} = {placeholder}": getattr(where, column) for column in columns}
-    after = f"r.number < (SELECT number FROM runs WHERE id = {placeholder})"
-    return tests | {f"started_at >= {placeholder}": where.since, after: where.after}
+    after = (
+        f"r.number {'>' if where.oldest_first else '<'} (SELECT number FROM runs WHERE id = {placeholder})"
+    )
+    active = f"(ended_at IS NULL OR ended_at >= {placeholder} OR started_at >= {placeholder})"
+    not_hidden = f"""NOT EXISTS (SELECT 1 FROM threads t WHERE is_hidden = {placeholder}
+        AND t.thread = coalesce(r.thread, r.root_thread) AND t.tenant = r.tenant)"""
+    return tests | {
+        f"started_at >= {placeholder}": where.since,
+        after: where.after,
+        active: None if where.active_since is None else (where.active_since,) * 2,
+        not_hidden: where.without_hidden or None,
+    }
+
+
+def run_order(where: Filter) -> str:
+    return "ORDER BY r.number" if where.oldest_first else "ORDER BY r.number DESC"
+
+
+def read_thread(row: Sequence[Any]) -> ThreadRow:
+    return ThreadRow._make((*row[:-1], bool(row[-1])))
 
 
 def descendants_query(placeholder: str) -> str:

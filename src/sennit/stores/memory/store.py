@@ -8,6 +8,7 @@ from collections import Counter
 from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from itertools import count, dropwhile, islice
+from operator import attrgetter
 from typing import TypeVar
 
 from sennit.journal.blobs import Holder
@@ -80,6 +81,8 @@ class _Run:
 class _Thread:
     owner: str | None = None
     active_at: float = 0
+    title: str | None = None
+    is_hidden: bool = False
     callers: set[str] = field(default_factory=set)
     """These callers have had a run here."""
     runs: list[_Run] = field(default_factory=list)
@@ -163,7 +166,7 @@ class MemoryStore:
             thread = self._threads.get((run.tenant, run.thread_key))
             if self._tombstones and tombstone(run.tenant, run.id) in self._tombstones:
                 raise id_used(run)
-            if if_own and thread and run.owner not in thread.callers:
+            if if_own and thread and (thread.is_hidden or run.owner not in thread.callers):
                 raise thread_taken(run)
             if if_idle and thread and thread.pending:
                 raise thread_busy(run.thread, thread.pending[0].id)
@@ -380,7 +383,11 @@ class MemoryStore:
         return self._row(self._runs[run_id]) if run_id in self._runs else None
 
     async def runs(self, where: Filter) -> list[RunRow]:
-        found = (run for run in _after(reversed(self._candidates(where)), where) if _matches(run, where))
+        candidates = self._candidates(where)
+        ordered = candidates if where.oldest_first else reversed(candidates)
+        found = (run for run in _after(ordered, where) if _matches(run, where))
+        if where.without_hidden:
+            found = (run for run in found if not self._is_hidden(run.submitted))
         return [self._row(run) for run in islice(found, where.limit)]
 
     async def descendants(self, tenant: str, run_id: str) -> list[Descendant]:
@@ -402,14 +409,30 @@ class MemoryStore:
     async def awaited_schemas(self, tenant: str, name: str) -> set[str]:
         return set(self._events.waits_for(tenant, name).values())
 
-    async def threads(self, where: Filter) -> list[ThreadRow]:
+    async def threads(self, where: Filter, after: ThreadRow | None = None) -> list[ThreadRow]:
+        threads = self._threads
+        if where.tenant is not None and where.thread is not None:
+            threads = {key: threads[key]} if (key := (where.tenant, where.thread)) in threads else {}
         rows = [
-            ThreadRow(tenant, name, thread.owner, thread.active_at)
-            for (tenant, name), thread in self._threads.items()
+            ThreadRow(tenant, name, thread.owner, thread.active_at, thread.title, is_hidden=thread.is_hidden)
+            for (tenant, name), thread in threads.items()
             if where.tenant in (None, tenant) and where.thread in (None, name) and not name.startswith("\n")
             if where.owner is None or any(is_or_acts_for(where.owner, caller) for caller in thread.callers)
+            if not (where.without_hidden and thread.is_hidden)
         ]
-        return sorted(rows, key=lambda row: -row.active_at)[: where.limit]
+        place = attrgetter("active_at", "tenant", "name")
+        later = (row for row in rows if after is None or place(row) < place(after))
+        return sorted(later, key=place, reverse=True)[: where.limit]
+
+    async def set_title(self, tenant: str, thread: str, title: str | None) -> bool:
+        if found := self._threads.get((tenant, thread)):
+            found.title = title
+        return found is not None
+
+    async def hide(self, tenant: str, thread: str) -> bool:
+        if found := self._threads.get((tenant, thread)):
+            found.is_hidden = True
+        return found is not None
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, tuple[Status, int]]:
         return {id: (run.status, len(run.records)) for id in run_ids if (run := self._runs.get(id))}
@@ -546,6 +569,10 @@ class MemoryStore:
             return list(self._runs.values())
         return self._threads.get((where.tenant, where.thread), _Thread()).runs
 
+    def _is_hidden(self, row: RunRow) -> bool:
+        thread = self._threads.get((row.tenant, row.root_thread or row.thread_key))
+        return thread is not None and thread.is_hidden
+
     def _row(self, run: _Run) -> RunRow:
         state = (run.status, run.epoch, self._due.get(run), run.wake_at, run.usage)
         row, outcome = run.submitted, (run.ended_at, run.cost, run.tokens, run.error_type)
@@ -567,6 +594,12 @@ def _matches(run: _Run, where: Filter) -> bool:
         if where.text.lower() not in f"{public_id(row.id)}\n{row.thread or ''}\n{input}".lower():
             return False
     if where.since is not None and row.started_at < where.since:
+        return False
+    if (
+        where.active_since
+        and run.ended_at is not None
+        and max(row.started_at, run.ended_at) < where.active_since
+    ):
         return False
     if where.forks and row.forked_from is None:
         return False

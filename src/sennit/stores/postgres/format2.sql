@@ -45,7 +45,9 @@ CREATE INDEX tallies_by_run ON tallies (run, grouped_by);
 ALTER TABLE tallies REPLICA IDENTITY FULL;
 CREATE TABLE tombstones (hash bytea PRIMARY KEY);
 CREATE TABLE threads (
-    thread text, tenant text, owner text, active_at float8 NOT NULL, title text, PRIMARY KEY (thread, tenant));
+    thread text, tenant text, owner text, active_at float8 NOT NULL, title text,
+    is_hidden bool NOT NULL DEFAULT false, PRIMARY KEY (thread, tenant));
+CREATE INDEX threads_by_activity ON threads (tenant, active_at);
 -- This lists everyone who has had a run on a thread, and so may go on there.
 CREATE TABLE thread_callers (thread text, tenant text, caller text COLLATE "C", PRIMARY KEY (thread, tenant, caller));
 CREATE INDEX threads_by_caller ON thread_callers (caller, tenant);

@@ -68,9 +68,8 @@ BEGIN
     ELSIF EXISTS (SELECT FROM tombstones WHERE hash = decode(op->>'tombstone', 'hex')) THEN
         RETURN '{"used": true}';
     ELSIF (op->'if_own')::bool
-        AND EXISTS (SELECT FROM threads WHERE thread = op->>'thread' AND tenant = op->>'tenant')
-        AND NOT EXISTS (
-            SELECT FROM thread_callers WHERE thread = op->>'thread' AND tenant = op->>'tenant' AND caller = op->>'owner')
+        AND EXISTS (SELECT FROM threads WHERE thread = op->>'thread' AND tenant = op->>'tenant' AND (is_hidden OR NOT EXISTS (
+            SELECT FROM thread_callers WHERE thread = op->>'thread' AND tenant = op->>'tenant' AND caller = op->>'owner')))
     THEN
         RETURN '{"taken": true}';
     ELSIF (op->'if_idle')::bool AND head.id IS NOT NULL THEN
@@ -402,6 +401,15 @@ BEGIN
 END $$;
 
 -- `names` holds the owner, and the range of the people behind the owner's key.
+-- Set those of a thread's `title` and `is_hidden` that are given.
+CREATE OR REPLACE FUNCTION update_thread(op jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
+BEGIN
+    UPDATE threads SET title = CASE WHEN op ? 'title' THEN op->>'title' ELSE title END,
+        is_hidden = coalesce((op->'is_hidden')::bool, is_hidden)
+    WHERE thread = op->>'thread' AND tenant = op->>'tenant';
+    RETURN to_jsonb(FOUND);
+END $$;
+
 CREATE OR REPLACE FUNCTION forget_owner(op jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     names jsonb := op->'names';
@@ -498,6 +506,7 @@ BEGIN
             WHEN 'deliver' THEN deliver(op)
             WHEN 'swap' THEN swap(op)
             WHEN 'delete' THEN remove(op)
+            WHEN 'update_thread' THEN update_thread(op)
             WHEN 'forget' THEN forget(op)
             WHEN 'forget_owner' THEN forget_owner(op)
             WHEN 'forget_expired' THEN forget_expired(op)

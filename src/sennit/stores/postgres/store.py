@@ -267,7 +267,7 @@ class PostgresStore:
         tests = sql.run_tests(where, "%s") | {_HAS_TEXT: where.text, f"{_PUBLIC_ID} = %s": where.public_id}
         clause, values = sql.where_clause(where, tests, "%s")
         unfinished = "" if where.status in (None, "done") else "AND status <> 'done'"  # names the index
-        query = f"{_RUNS} {clause} {unfinished} ORDER BY r.number DESC LIMIT %s"
+        query = f"{_RUNS} {clause} {unfinished} {sql.run_order(where)} LIMIT %s"
         return [_run(row) for row in await self.database.select(query, *values, where.limit)]
 
     async def descendants(self, tenant: str, run_id: str) -> list[Descendant]:
@@ -291,11 +291,21 @@ class PostgresStore:
         query = "SELECT DISTINCT schema FROM waits WHERE tenant = %s AND name = %s"
         return {schema for (schema,) in await self.database.select(query, tenant, name)}
 
-    async def threads(self, where: Filter) -> list[ThreadRow]:
-        query, values = sql.threads_query(where, "%s")
-        return [
-            ThreadRow(*row) for row in await self.database.select(f"{query} LIMIT %s", *values, where.limit)
-        ]
+    async def threads(self, where: Filter, after: ThreadRow | None = None) -> list[ThreadRow]:
+        query, values = sql.threads_query(where, after, "%s")
+        return list(
+            map(sql.read_thread, await self.database.select(f"{query} LIMIT %s", *values, where.limit))
+        )
+
+    async def set_title(self, tenant: str, thread: str, title: str | None) -> bool:
+        return await self._update_thread(tenant, thread, title=title)
+
+    async def hide(self, tenant: str, thread: str) -> bool:
+        return await self._update_thread(tenant, thread, is_hidden=True)
+
+    async def _update_thread(self, tenant: str, thread: str, **columns: Any) -> bool:
+        op = {"do": "update_thread", "tenant": tenant, "thread": thread, "locks": [f"{tenant}\n{thread}"]}
+        return bool(await self._write(op | columns))
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, tuple[Status, int]]:
         query = """SELECT id, status, (SELECT max(seq) FROM records WHERE run = r.number)

@@ -25,7 +25,7 @@ _COLUMNS = {
     "inbox": "number, run, kind, question, value, author",
     "kept": "number, tenant, thread, topic, value, marks, writer",
     "shared": "space, key, value, tenant, owner, thread, expires_at",
-    "threads": "thread, tenant, owner, active_at, title",
+    "threads": "thread, tenant, owner, active_at, title, is_hidden",
     "tallies": f"run, {TALLY_COLUMNS}",
     "thread_callers": "thread, tenant, caller",
     "tombstones": "hash",

@@ -43,7 +43,8 @@ CREATE TABLE tallies (
 CREATE TABLE tombstones (hash BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE threads (
     thread TEXT, tenant TEXT, owner TEXT, active_at REAL NOT NULL, title TEXT,
-    PRIMARY KEY (thread, tenant)) WITHOUT ROWID;
+    is_hidden INTEGER NOT NULL DEFAULT 0, PRIMARY KEY (thread, tenant)) WITHOUT ROWID;
+CREATE INDEX threads_by_activity ON threads (tenant, active_at);
 -- This lists everyone who has had a run on a thread, and so may go on there.
 CREATE TABLE thread_callers (thread TEXT, tenant TEXT, caller TEXT, PRIMARY KEY (thread, tenant, caller)) WITHOUT ROWID;
 CREATE INDEX threads_by_caller ON thread_callers (caller, tenant);

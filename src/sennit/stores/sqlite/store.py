@@ -152,7 +152,7 @@ class SqliteStore:
         if where.public_id is not None:  # the range of keys that `run_ids.SEPARATOR` describes
             tests |= {"r.id >= ?": where.public_id, "r.id < ?": f"{where.public_id} "}
         clause, values = sql.where_clause(where, tests, "?")
-        clause += " ORDER BY r.number DESC LIMIT ?"
+        clause += f" {sql.run_order(where)} LIMIT ?"
         return await self._file.submit(lambda db: _runs(db, clause, *values, _limit(where.limit)))
 
     async def descendants(self, tenant: str, run_id: str) -> list[Descendant]:
@@ -170,11 +170,23 @@ class SqliteStore:
         query = "SELECT DISTINCT schema FROM waits WHERE tenant = ? AND name = ?"
         return {schema for (schema,) in await self._select(query, tenant, name)}
 
-    async def threads(self, where: Filter) -> list[ThreadRow]:
-        query, values = sql.threads_query(where, "?")
-        return [
-            ThreadRow(*row) for row in await self._select(f"{query} LIMIT ?", *values, _limit(where.limit))
-        ]
+    async def threads(self, where: Filter, after: ThreadRow | None = None) -> list[ThreadRow]:
+        query, values = sql.threads_query(where, after, "?")
+        return list(
+            map(sql.read_thread, await self._select(f"{query} LIMIT ?", *values, _limit(where.limit)))
+        )
+
+    async def set_title(self, tenant: str, thread: str, title: str | None) -> bool:
+        return await self._update_thread(tenant, thread, "title", title)
+
+    async def hide(self, tenant: str, thread: str) -> bool:
+        return await self._update_thread(tenant, thread, "is_hidden", True)
+
+    async def _update_thread(self, tenant: str, thread: str, column: str, value: Any) -> bool:
+        update = f"UPDATE threads SET {column} = ? WHERE thread = ? AND tenant = ?"
+        return await self._file.submit(
+            lambda db: bool(db.execute(update, (value, thread, tenant)).rowcount), writes=True
+        )
 
     async def heads(self, run_ids: Collection[str]) -> dict[str, tuple[Status, int]]:
         query = """SELECT id, status,

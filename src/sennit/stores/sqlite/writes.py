@@ -36,8 +36,8 @@ from sennit.stores.rules import (
 from sennit.stores.sql import EVENT_COLUMNS, LATER_COLUMNS, owner_test, owner_values, tally_rows
 
 _PENDING = "FROM runs INDEXED BY runs_in_line WHERE thread = ? AND tenant = ? AND turn IS NOT NULL"
-_TAKEN = """SELECT 1 FROM threads WHERE thread = ?1 AND tenant = ?2
-    AND NOT EXISTS (SELECT 1 FROM thread_callers WHERE thread = ?1 AND tenant = ?2 AND caller = ?3)"""
+_TAKEN = """SELECT 1 FROM threads WHERE thread = ?1 AND tenant = ?2 AND (is_hidden
+    OR NOT EXISTS (SELECT 1 FROM thread_callers WHERE thread = ?1 AND tenant = ?2 AND caller = ?3))"""
 _KEEP = "INSERT INTO kept VALUES (NULL,?,?,?,?,?,?)"
 
 

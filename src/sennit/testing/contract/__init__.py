@@ -8,6 +8,7 @@ from sennit.testing.contract.erasing import ErasingContract
 from sennit.testing.contract.listing import ListingContract
 from sennit.testing.contract.owners import OwnersContract
 from sennit.testing.contract.repeats import RepeatsContract
+from sennit.testing.contract.threads import ThreadsContract
 
 
 class StoreContract(
@@ -19,5 +20,6 @@ class StoreContract(
     ListingContract,
     OwnersContract,
     RepeatsContract,
+    ThreadsContract,
 ):
     """Subclass this in a suite that can run async tests, and give it `make_store`."""
