@@ -157,13 +157,18 @@ class Agent(Runnable[Any, Out]):
         codecs = (self._output.codec, *(tool.arguments for tool in self.tools if not tool.set))
         return self.clearance.union(*(by.storable.labels for by in codecs if not by.plain))
 
-    async def __call__(self, input: Any, *, history: Iterable[Any] = ()) -> Out:
-        """Answer an input. `history` is what was said before: Messages, or `await sennit.history()`."""
-        history = list(history)
+    async def __call__(self, input: Any, *, history: Iterable[Any] | None = None) -> Out:
+        """Answer an input. `history` is what was said before: Messages, or `await sennit.history()`.
+
+        On a thread, the agent is also shown the tool calls that it made in those turns.
+        """
+        remembers = history is not None or _is_conversation(input)
+        history = list(history or ())
         earlier = given_messages(history, self.clearance)
 
         async def body() -> Out:
-            return await self._answer(input, TurnOptions([*earlier, *await effects_note(history, self)]))
+            note = await effects_note(history, self)
+            return await self._answer(input, TurnOptions([*earlier, *note], remembers=remembers))
 
         return await self.recorded(input, body)
 
@@ -177,6 +182,7 @@ class Agent(Runnable[Any, Out]):
         context: str = "",
         stream: bool = True,
         observer: TurnObserver | None = None,
+        remembers: bool = False,
     ) -> Out: ...
 
     @overload
@@ -189,6 +195,7 @@ class Agent(Runnable[Any, Out]):
         context: str = "",
         stream: bool = True,
         observer: TurnObserver | None = None,
+        remembers: bool = False,
         handoffs: Mapping[str, str],
     ) -> Out | Handoff: ...
 
@@ -201,6 +208,7 @@ class Agent(Runnable[Any, Out]):
         context: str = "",
         stream: bool = True,
         observer: TurnObserver | None = None,
+        remembers: bool = False,
         handoffs: Mapping[str, str] | None = None,
     ) -> Any:
         """Take one turn in a style, as a call that a resumed run finds by its `position`.
@@ -212,11 +220,13 @@ class Agent(Runnable[Any, Out]):
             context: Text to add to the instructions.
             stream: Whether listeners get the reply. Turn it off for a verdict that is part of no answer.
             observer: What keeps the turn's effects on the style's thread, and brings news from there.
+            remembers: Whether to keep its tool calls on the thread, and show it those made for `earlier`.
             handoffs: By name, a description of each member that the agent may hand over to. If it does, the
                 result is a Handoff. Pass it at every turn of a position or at none, even if it is empty.
         """
         tools = {name: handoff_tool(name, description) for name, description in (handoffs or {}).items()}
-        body = partial(self._answer, input, TurnOptions(earlier, context, tools, stream, observer))
+        options = TurnOptions(earlier, context, tools, stream, observer, remembers=remembers)
+        body = partial(self._answer, input, options)
         results = self._output if handoffs is None else AnswerOrHandoff(self._output, self.labels)
         return await RunContext.current().call(AGENT, self.name, position, body, results)
 
@@ -235,7 +245,7 @@ class Agent(Runnable[Any, Out]):
         return describe_effects(reports, self)
 
     async def perform(self, input: Any) -> Out:
-        return await self._answer(input, TurnOptions())
+        return await self._answer(input, TurnOptions(remembers=_is_conversation(input)))
 
     async def run_as_root(self, input: Any) -> Encoded:
         thread = None if RunContext.current().thread.name is None else ThreadConversation(self)
@@ -280,6 +290,10 @@ class Agent(Runnable[Any, Out]):
                     f"`{option}` of {self.name!r} holds {item!r:.80}. Give a {cls.__name__} object."
                 )
         return list(items)
+
+
+def _is_conversation(input: Any) -> bool:
+    return isinstance(input, list | tuple) and any(isinstance(item, Message) for item in input)
 
 
 def _listed(given: Any) -> list[Any]:

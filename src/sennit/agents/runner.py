@@ -14,6 +14,7 @@ from sennit.agents.effects import EffectReport
 from sennit.agents.guards import GuardRunner
 from sennit.agents.kinds import CORRECTION, RECALLED, STEERED
 from sennit.agents.options import AgentOptions
+from sennit.agents.own_calls import OwnCalls, with_calls
 from sennit.agents.plugins import Source
 from sennit.agents.prompts import AnyInput, as_data, as_messages, as_text
 from sennit.agents.summary import Summary, summarise
@@ -29,6 +30,7 @@ from sennit.models import (
     ModelCall,
     Reply,
     Request,
+    ToolCall,
     ToolSpec,
     estimate_tokens,
     measure_files,
@@ -56,6 +58,7 @@ class TurnOptions:
     """It gets the input, each reply with calls before they run, each result as it comes, and the answer."""
     is_steerable: bool = False
     """It takes the messages that `rt.send` brings to the run."""
+    remembers: bool = False
 
 
 _GOES_ON = object()
@@ -73,6 +76,8 @@ class AgentRunner:
         self._context = RunContext.current()
         self._is_stored = self._context.is_stored
         self._tools = ToolRunner(agent, self._context)
+        remembers = options.remembers and agent.tools and self._context.thread.name is not None
+        self._own_calls = OwnCalls(agent) if remembers else None
         self._system: tuple[Message, ...] = ()
         self._asked = ""
         self._summary = Summary()
@@ -132,18 +137,29 @@ class AgentRunner:
     async def _begin(self, input: Any) -> None:
         """Make the first prompt: the instructions, what the sources have found, and the input."""
         agent = self.agent
-        if isinstance(input, Message):  # from a chat, which guards what it shows by itself
-            given = [input]
-        else:
-            given = as_messages(input, agent.clearance, self._context.address("input"))
-            given = await self._checked(given, "input") if agent.input_guards else given
+        is_guarded = isinstance(input, Message)  # by a chat, which guards what it shows by itself
+        given = [input] if is_guarded else as_messages(input, agent.clearance, self._context.address("input"))
+        earlier, recalled = len(self.messages), await self._recall_own_calls(given)
+        if agent.input_guards and not is_guarded:
+            given = await self._checked(given, "input")
         self._asked = given[_place_of_question(given)].content
         instructions = await self._instructions(self._asked if isinstance(input, Message | str) else input)
         if instructions := "\n\n".join(filter(None, (instructions, self._options.context))):
             self._system = (Message("system", instructions, source="instructions"),)
         for source in agent.sources:
             await self._consult(source)
+        briefs = len(self.messages) - earlier
         self._add_input("input", given)
+        if recalled:  # what the sources have found now stands between the earlier messages and the input
+            places = {index + briefs * (index > earlier): calls for index, calls in recalled.items()}
+            self.messages = with_calls(self.messages, places)
+
+    async def _recall_own_calls(self, given: list[Message]) -> dict[int, list[Message]]:
+        """Find the calls that the agent made for the questions before this one, by where they belong."""
+        if self._own_calls is None:
+            return {}
+        place = _place_of_question(given)
+        return await self._own_calls.recall([*self.messages, *given[:place]], given[place].content)
 
     def _add_input(self, position: str, given: list[Message]) -> None:
         if self._options.thread:
@@ -315,6 +331,8 @@ class AgentRunner:
             self.messages += [message, *(each.placed(each.source, True) for each in sent)]
             return _GOES_ON
         self._keep(f"turn#{turn}", [message])
+        if self._own_calls:
+            self._own_calls.keep(turn, answer=message.content)
         return answer
 
     def _restream(self, turn: int, text: str) -> None:
@@ -388,12 +406,22 @@ class AgentRunner:
         self._keep(f"turn#{turn}", [message, *results.values()])
         made = await self._tools.run(list(prepared.values()), self._on_tool_result)
         results.update(zip(prepared, made, strict=True))
+        if self._own_calls:
+            self._own_calls.keep(turn, _with_results(message, results, handoff_to) if results else ())
         if handoff_to:
             await self._tools.pass_on(list(prepared.values()), made)
             # Text beside a call has passed no guard.
             return Handoff(handoff_to, "" if self.agent.output_guards else message.content)
         self.messages += [message, *(results[call] for call in calls)]
         return None
+
+
+def _with_results(
+    reply: Message, results: Mapping[ToolCall, Message], handoff_to: str | None
+) -> list[Message]:
+    """Return a reply and a result for each of its calls. A handoff has none of its own, but needs one."""
+    handed = partial(Message, "tool", f"You handed over to {handoff_to}.", source=reply.source)
+    return [reply, *(results.get(call) or handed(call.name, call_id=call.id) for call in reply.calls)]
 
 
 def _place_of_question(given: list[Message]) -> int:

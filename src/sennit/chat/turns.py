@@ -42,6 +42,10 @@ class MemberView:
         # An agent's prompt grows from turn to turn, so that each message is rendered and guarded once.
         self._prompt: list[Message] = []
         self._not_in_prompt: list[ChatMessage | MemberEffect] = []
+        self._request: list[Message] = []
+        """This is the latest message by someone else that is no handoff, as it stands in the prompt."""
+        self._has_replied = False
+        """The member has spoken since that message."""
 
     def show(self, message: ChatMessage, *, is_input: bool = False) -> None:
         """Add a message to the view if it reaches the member."""
@@ -75,6 +79,7 @@ class MemberView:
                 context=self._introduction,
                 observer=observer,
                 handoffs=handoffs,
+                remembers=True,
             )
             if isinstance(result, Handoff):
                 return TurnResult(Contribution(result.said, marks_for(agent.labels)), result.to)
@@ -105,17 +110,37 @@ class MemberView:
                 effects.append(item)
             else:
                 prompt += [effect.for_prompt(agent) for effect in effects]
-                prompt += await self._rendered(item, agent)
+                self._add_to_prompt(item, await self._rendered(item, agent))
                 effects = []
         self._not_in_prompt = [*effects]
         *earlier, last = prompt if prompt and prompt[-1].role == "user" else [*prompt, _GO_ON]
         # The last message is what the agent is asked, so later effects go before it.
         return [*earlier, *(effect.for_prompt(agent) for effect in effects), last]
 
+    def _add_to_prompt(self, message: ChatMessage, parts: list[Message]) -> None:
+        """Add a message. After a handoff to this member, what it is asked is the customer's own words."""
+        self._prompt += parts
+        if message.speaker == self.member.name:
+            self._has_replied = True
+        elif not message.handoff:
+            self._request, self._has_replied = parts, False
+        elif message.handoff == self.member.name:
+            if self._has_replied:
+                note = f"[{message.speaker} has handed the conversation back to you.]"
+                self._prompt.append(Message("user", note, source=_source(message)))
+            else:
+                self._prompt[:] = [m for m in self._prompt if not any(m is part for part in self._request)]
+            self._request, self._has_replied = list(map(replace, self._request)), False
+            self._prompt += self._request
+
     async def _rendered(self, message: ChatMessage, agent: Agent[Any]) -> list[Message]:
         if message.speaker == agent.name:
             return [Message("assistant", _text(message, agent.labels), source=_source(message))]
-        parts = for_prompt(message, agent.clearance, pinned=message.number == self._input_number)
+        if message.handoff and not message.value:
+            return []
+        # Only the words beside another member's handoff are shown, and not the handoff itself.
+        said = replace(message, handoff=None) if message.handoff else message
+        parts = for_prompt(said, agent.clearance, pinned=message.number == self._input_number)
         if not agent.input_guards:
             return parts
         return await self.guards.check(
