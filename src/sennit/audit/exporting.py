@@ -25,6 +25,7 @@ from sennit.audit.reading import Journal, home_thread, lineage, rows
 from sennit.core.caller import Caller
 from sennit.errors import InvalidValue, UsageError
 from sennit.journal.blobs import Blob, save_blobs
+from sennit.journal.branches import Branches, LogView
 from sennit.journal.file_storage import holders_of, run_holder
 from sennit.journal.files import SHA256, LocalContent
 from sennit.journal.folds import final_value
@@ -135,8 +136,11 @@ class Exporter:
         home = journals[-1][0]
         if home.thread is None or not _readings(journals, "history"):
             return []
-        turns = []
+        turns, branches = [], await Branches.read(self._store, home.tenant, home.thread)
+        left = branches.left_behind(branches.last_with(home.id))
         async for row in rows(self._store, Filter(home.tenant, home.thread, after=home.id)):
+            if row.id in left:
+                continue
             input, output = self._value(row.first.value, marked(row.first).marks, row.first), None
             if row.status == "done":
                 output = self._value(*await final_value(self._store, row), row.last)
@@ -153,8 +157,11 @@ class Exporter:
 
     async def _recalled(self, journals: list[Journal]) -> list[dict[str, Any]]:
         row, records = journals[0]
-        count = max((json.loads(record.value) for record in _readings(journals, "recall")), default=0)
-        if not count or (thread := home_thread(row, records)) is None:
+        views = (LogView.from_data(json.loads(record.value)) for record in _readings(journals, "recall"))
+        if (
+            not (view := max(views, default=LogView(0))).length
+            or (thread := home_thread(row, records)) is None
+        ):
             return []
         # The record of a recall has its count, and not its topic.
         graphs = (
@@ -168,7 +175,7 @@ class Exporter:
             f"agent:{row.name}",
             f"chat:{row.name}",
         ):
-            if kept := await self._store.kept(row.tenant, thread, topic, count):
+            if kept := await view.entries(self._store, row.tenant, thread, topic):
                 entries = [self._value(entry.value, json.loads(entry.marks)) for entry in kept]
                 found.append({"shelf": thread, "topic": topic, "entries": entries})
         return found

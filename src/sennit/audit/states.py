@@ -7,9 +7,11 @@ from typing import Any
 from sennit.audit.fields import NEEDS_CODE, Fields
 from sennit.audit.reading import forked, home_thread
 from sennit.core.caller import Caller
+from sennit.core.forks import READ_LOG
 from sennit.errors import NotFound, suggest
 from sennit.graph.records import EDIT, GraphDetails, input_record, merge_order
 from sennit.journal import kinds
+from sennit.journal.branches import LogView
 from sennit.journal.call_tree import CallEntry, CallTree
 from sennit.journal.folds import REPLACE
 from sennit.journal.masks import Reader
@@ -121,7 +123,9 @@ async def _fields(
 ) -> Fields:
     kept = []
     if (recalled := start.details_as(GraphDetails).get("kept")) and (thread := home_thread(row, records)):
-        kept = await store.kept(row.tenant, thread, recalled["topic"], recalled["count"])
+        read = graph.find(READ_LOG)
+        view = LogView.from_data(read.result().data) if read else LogView(recalled["count"])
+        kept = await view.entries(store, row.tenant, thread, recalled["topic"])
     return Fields(graph, start, kept, clearance)
 
 

@@ -45,6 +45,7 @@ class Start:
     limits: Limits | None
     priority: int = 0
     context: dict[str, Any] | None = None
+    replacing: str | None = None
 
     async def __call__(self, ctx: Context, input: Any, run_id: str | None) -> RunRow:
         # With no caller, the run and its thread belong to no user, not even one named like the login.
@@ -54,6 +55,7 @@ class Start:
             self.thread,
             run_id,
             self.limits,
+            replacing=self.replacing,
             priority=self.priority,
             tenant=self.tenant,
             context=self.context,

@@ -84,11 +84,13 @@ class Client:
         id: str | None = None,
         limits: wire.Limits | None = None,
         *,
+        replacing: str | None = None,
         if_busy: Literal["queue", "reject", "cancel"] = "queue",
         context: Mapping[str, Any] | None = None,
     ) -> wire.Run:
         """Start a run, and return it once it is stored. The same `id` twice gives one run.
 
+        `replacing` takes the thread back to just before the run with that id, as for an edit.
         Only an operator may give `limits` or a `context`.
         """
         parts = input if isinstance(input, list | tuple) else [input]
@@ -99,6 +101,7 @@ class Client:
             input = await self._uploaded(lambda: input)
         id = f"r_{uuid4().hex[:20]}" if id is None else id
         body = {"runnable": runnable, "input": input, "thread": thread, "id": id, "if_busy": if_busy}
+        body |= {} if replacing is None else {"replacing": replacing}
         body |= {"pinned": pinned} if pinned else {}
         body |= {} if context is None else {"context": dict(context)}
         failures = 0
@@ -119,11 +122,14 @@ class Client:
         id: str | None = None,
         limits: wire.Limits | None = None,
         *,
+        replacing: str | None = None,
         if_busy: Literal["queue", "reject", "cancel"] = "queue",
         context: Mapping[str, Any] | None = None,
     ) -> wire.Run:
         """Start a run, and return it once it has ended or is waiting."""
-        run = await self.start(runnable, input, thread, id, limits, if_busy=if_busy, context=context)
+        run = await self.start(
+            runnable, input, thread, id, limits, replacing=replacing, if_busy=if_busy, context=context
+        )
         return await self.wait(run.id)
 
     async def wait(self, run_id: str) -> wire.Run:

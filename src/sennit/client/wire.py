@@ -38,6 +38,7 @@ class Start(Body):
     thread: Name | None = None
     # No "~" or "@", which forks and schedules use in theirs.
     id: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$")] | None = None
+    replacing: str | None = Field(None, description="The thread goes back to just before this run.")
     if_busy: Literal["queue", "reject", "cancel"] = "queue"
     limits: Limits | None = Field(None, description="For operators.")
     priority: int = Field(0, ge=-1000, le=1000, description="For operators.")

@@ -24,7 +24,7 @@ ANY_MODEL = "model"
 """In a replay's `replace=`, this name stands for the model of every agent."""
 READ_LOG = "recall"
 """The name of the call that fixes how much of a thread's log a run has read, which a fork reuses too."""
-_KEPT_DETAILS = ("private", "model", "by", "state", "variant", "estimated", "input")
+_KEPT_DETAILS = ("private", "model", "by", "state", "variant", "estimated", "input", "taken_from")
 
 
 class Found(NamedTuple):

@@ -36,14 +36,17 @@ def topic_for(subject: str) -> str:
     return f"snapshot:{subject}"
 
 
-async def read_snapshot(store: Store, row: RunRow, subject: str) -> Snapshot | None:
-    kept = await store.kept(row.tenant, row.thread_key, topic_for(subject))
-    return Snapshot(*from_json(kept[-1].value)) if kept else None
+async def read_snapshot(store: Store, row: RunRow, subject: str, branch: int = 0) -> Snapshot | None:
+    """Return the subject's snapshot, unless it was taken on another branch of the thread."""
+    if not (kept := await store.kept(row.tenant, row.thread_key, topic_for(subject))):
+        return None
+    upto, data, *taken_on = from_json(kept[-1].value)
+    return Snapshot(upto, data) if (taken_on or [0]) == [branch] else None
 
 
-def save_snapshot(execution: Execution, subject: str, snapshot: Snapshot | None) -> None:
+def save_snapshot(execution: Execution, subject: str, snapshot: Snapshot | None, branch: int = 0) -> None:
     """Replace the subject's snapshot at the run's next commit. It is erased with the run or its thread."""
     batch = execution.journal.writer.batch
     batch.cleared += (topic := topic_for(subject),)
     if snapshot:
-        batch.kept += (LogEntry(topic, dumps(snapshot), "[]"),)
+        batch.kept += (LogEntry(topic, dumps([*snapshot, branch]), "[]"),)

@@ -5,10 +5,11 @@ Both kinds only grow, and are written in the run's own commits, so they never di
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Self
+from typing import Any, Self
 
 from pydantic_core import from_json
 
+from sennit.core.branches import branches_of
 from sennit.core.calls import call_at
 from sennit.core.execution import Execution
 from sennit.core.forks import READ_LOG
@@ -16,6 +17,7 @@ from sennit.core.scope import current_scope
 from sennit.core.snapshots import Snapshot, read_snapshot, save_snapshot
 from sennit.errors import UsageError
 from sennit.journal import kinds
+from sennit.journal.branches import LogView
 from sennit.journal.codec import ANY, Encoded, Marked
 from sennit.journal.private import Mark
 from sennit.journal.records import dumps
@@ -50,18 +52,23 @@ def _parsed_marks(text: str) -> list[Mark]:
     return [(path, labels) for path, labels in from_json(text)]
 
 
+class _BranchesRead(dict[str, int]):
+    """For each topic, this is the branch of the thread on which the run has read its log."""
+
+
 @dataclass(frozen=True)
 class ThreadLog:
     """A thread log is what a thread carries from run to run under one topic, such as a conversation.
 
     A run sees the entries that were there when it first read them, however often it is resumed. With no
     thread, the log is empty and stays so. A fork or replay reads its source's log, and adds nothing.
+    A log has no entries of the runs that `replacing=` has left behind.
     """
 
     topic: str
 
     async def read(self, skip: int = 0) -> LogEntries:
-        """Return the entries after the first `skip`, or all of them if the run first saw fewer than that."""
+        """Return the entries after the first `skip`, or all of them if those are not what it first saw."""
         scope = current_scope("A thread's log")
         execution, row = scope.execution, _row_with_thread(scope.execution)
         if row is None or execution.durable is None:
@@ -69,14 +76,17 @@ class ThreadLog:
         # Numbered before any wait, so that parallel reads keep their positions in a resumed run.
         position = READ_LOG if (number := scope.count(READ_LOG)) == 1 else f"{READ_LOG}#{number}"
         store, where = execution.durable.store, (row.tenant, row.thread_key, self.topic)
-        stored = await execution.stored(store.kept(*where, None, skip))
+        branches = await branches_of(execution)
+        stored = await execution.stored(store.kept(*where, None, skip, branches.left_behind()))
 
-        async def length() -> int:
-            return skip + len(stored)
+        async def look() -> Any:
+            return LogView(skip + len(stored), branches.current).as_data()
 
-        if (count := await call_at(kinds.VALUE, READ_LOG, position, length, ANY)) < skip:
-            return LogEntries(0, await execution.stored(store.kept(*where, count)))
-        return LogEntries(skip, stored[: count - skip])
+        view = LogView.from_data(await call_at(kinds.VALUE, READ_LOG, position, look, ANY))
+        execution.locals.of(_BranchesRead)[self.topic] = view.branch
+        if view.length < skip or view.branch != branches.current:
+            return LogEntries(0, await execution.stored(view.entries(store, *where)))
+        return LogEntries(skip, stored[: view.length - skip])
 
     def append(self, position: str, value: Encoded) -> None:
         """Add an entry with the run's next commit, once for each position in the current call."""
@@ -98,12 +108,18 @@ class ThreadLog:
         execution = current_scope("A thread's log").execution
         if (row := _row_with_thread(execution)) is None or execution.durable is None:
             return None
-        return await execution.stored(read_snapshot(execution.durable.store, row, self.topic))
+        branch = (await branches_of(execution)).current
+        return await execution.stored(read_snapshot(execution.durable.store, row, self.topic, branch))
 
     def save_snapshot(self, snapshot: Snapshot) -> None:
         """Replace the summary with the run's next commit."""
         if not (execution := current_scope("A thread's log").execution).fork.is_copy:
-            save_snapshot(execution, self.topic, snapshot)
+            save_snapshot(execution, self.topic, snapshot, branch_read(execution, self.topic))
+
+
+def branch_read(execution: Execution, topic: str) -> int:
+    """Return the branch of the thread on which the run has read a log."""
+    return execution.locals.of(_BranchesRead).get(topic, 0)
 
 
 def _row_with_thread(execution: Execution) -> RunRow | None:

@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from sennit.core.branches import left_before
 from sennit.core.caller import label_set
 from sennit.core.calls import call
 from sennit.core.execution import Durable
@@ -49,7 +50,9 @@ async def history(last: int | None = None) -> list[Turn]:
     if (durable := _threaded()) is None:
         return []
     execution, store, mine = current_scope("history").execution, durable.store, durable.row
-    rows = await execution.stored(store.runs(Filter(mine.tenant, mine.thread, after=mine.id, limit=last)))
+    left = await left_before(execution)
+    where = Filter(mine.tenant, mine.thread, after=mine.id, limit=last and last + len(left))
+    rows = [row for row in await execution.stored(store.runs(where)) if row.id not in left][:last]
 
     turns = {public_id(row.id): row for row in reversed(rows)}
     which = digest(list(turns), "history")

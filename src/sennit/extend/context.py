@@ -14,6 +14,7 @@ from sennit.core.recorded_values import WriteOnly
 from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.scope import Scope, ambient_labels, current_scope, earlier_attempts, private_to
 from sennit.core.shared import Unstored, shared_values
+from sennit.core.thread_logs import branch_read
 from sennit.errors import UsageError
 from sennit.extend.fork import Fork
 from sennit.extend.thread import Thread
@@ -255,6 +256,8 @@ class RunContext:
 
     def derive_output(self, recipe: Recipe) -> None:
         """Have readers add the run's output up from its records, so that it need not be stored whole."""
+        if branch := branch_read(self._scope.execution, recipe.get("topic", "")):
+            recipe = {**recipe, "branch": branch}
         self._scope.attach({"derived": recipe})
 
     @property

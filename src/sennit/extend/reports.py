@@ -57,6 +57,11 @@ class CallReport:
         return self._entry.outcome is not None and self._entry.outcome.kind == kinds.EFFECT.name
 
     @property
+    def taken_from(self) -> str | None:
+        """Return the address of the effect whose result this call got from a run that was left behind."""
+        return self._entry.outcome.details().get("taken_from") if self._entry.outcome else None
+
+    @property
     def may_have_taken_effect(self) -> bool:
         """Tell whether the call, or one inside it, has begun an effect or has a question open."""
         return any(entry.commitment() for entry in (self._entry, *self._entry.beneath(finished=True)))

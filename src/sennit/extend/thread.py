@@ -3,6 +3,7 @@
 from itertools import takewhile
 from typing import NamedTuple
 
+from sennit.core.branches import branches_of, left_before, read_runs
 from sennit.core.caller import DEFAULT_TENANT
 from sennit.core.execution import Execution
 from sennit.core.thread_logs import ThreadCache, ThreadLog
@@ -58,7 +59,22 @@ class Thread:
     async def unfinished_runs(self) -> list[str]:
         """Return the ids of the earlier runs of the same runnable that are not done, oldest first."""
         rows = await self._runs_of_this_runnable(only_earlier=True)
-        return [public_id(row.id) for row in reversed(rows) if row.status != "done"]
+        left = await left_before(self._execution)
+        return [public_id(row.id) for row in reversed(rows) if row.status != "done" and row.id not in left]
+
+    async def replacing_runs(self) -> list[str]:
+        """Return the ids of the runs on this one's branch that have replaced others, oldest first."""
+        branches, row = await branches_of(self._execution), self._execution.original
+        return list(map(public_id, branches.replacing_runs(branches.last_with(row.id)))) if row else []
+
+    async def replaced_by(self, run_id: str) -> list[OtherRun]:
+        """Read the runs that one of `replacing_runs` has left behind, oldest first. Their effects hold."""
+        execution, branches = self._execution, await branches_of(self._execution)
+        key = next((each.by for each in branches.replacements if public_id(each.by) == run_id), None)
+        if execution.durable is None or key is None:
+            return []
+        runs = await execution.stored(read_runs(execution.durable.store, branches.replaced_by(key)))
+        return [OtherRun(public_id(row.id), row.status, calls.root) for row, calls in runs]
 
     async def later_runs(self) -> list[OtherRun]:
         """Read the runs of the same runnable that came while this one waited, oldest first."""

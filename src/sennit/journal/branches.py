@@ -22,6 +22,8 @@ class Replacement(NamedTuple):
     """This run was started with `replacing=`."""
     runs: list[str]
     """These runs were on the branch before, and are not on this one. The oldest comes first."""
+    spared: list[str]
+    """These runs came after the replaced one, and stay because they continue a run from before it."""
 
     def as_entry(self) -> LogEntry:
         return LogEntry(TOPIC, dumps(self._asdict()), "[]")
@@ -43,8 +45,9 @@ class Branches:
         return len(self.replacements)
 
     def last_with(self, key: str) -> int:
-        """Return the number of the last branch that has this run, which is the current one for most."""
-        return next((n for n, each in enumerate(self.replacements) if key in each.runs), self.current)
+        """Return the last branch that has this run and all its earlier turns. For most it is the current."""
+        cut = (n for n, each in enumerate(self.replacements) if key in each.runs or key in each.spared)
+        return next(cut, self.current)
 
     def left_behind(self, branch: int | None = None) -> set[str]:
         """Return the keys of the runs that a branch has left behind. The default is the current branch."""

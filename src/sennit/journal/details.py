@@ -40,6 +40,8 @@ class Recipe(TypedDict):
     """How many entries of the thread's log come before those records. Each is a list of changes."""
     thread: NotRequired[str]
     topic: NotRequired[str]
+    branch: NotRequired[int]
+    """The entries are those of this branch of the thread. `RunContext.derive_output` fills it in."""
     renamed: NotRequired[dict[str, str]]
     """The present name of each field that older changes know by another."""
 
@@ -86,6 +88,8 @@ class Details(_Forked, total=False):
     function: str
     once: str
     same_as: int
+    taken_from: str
+    """The call was not made, and has the result of the one at this address, in a run that was left behind."""
 
     # Of a question.
     question: str
@@ -112,6 +116,8 @@ class Details(_Forked, total=False):
     roles: list[str]
     """The roles of the caller who started it."""
     context: dict[str, Any]
+    replacing: str
+    """The id of the run that this one was started in place of."""
     deaths: int
     deaths_alone: int
     alone: bool

@@ -11,6 +11,7 @@ from functools import reduce
 from itertools import chain
 from typing import Any
 
+from sennit.journal.branches import LogView
 from sennit.journal.details import Fold, Recipe
 from sennit.journal.private import Mark
 from sennit.journal.records import dumps
@@ -63,7 +64,8 @@ async def final_value(store: Store, run: RunRow) -> tuple[str, list[Mark]]:
 async def _changes(store: Store, run: RunRow, recipe: Recipe) -> Iterator[dict[str, Any]]:
     kept = []
     if recipe["kept"]:
-        kept = await store.kept(run.tenant, recipe["thread"], recipe["topic"], recipe["kept"])
+        view = LogView(recipe["kept"], recipe.get("branch", 0))
+        kept = await view.entries(store, run.tenant, recipe["thread"], recipe["topic"])
     records = await store.records(run.id)
     recorded = (json.loads(records[seq - 1].value)["changes"] for seq in recipe["sources"])
     return chain.from_iterable(chain(json.loads(joined(kept)), recorded))

@@ -19,12 +19,14 @@ from sennit.journal.exact import notes_on
 from sennit.journal.file_storage import Files, InlineFiles, holders_of, run_holder
 from sennit.journal.private import redact
 from sennit.journal.records import dumps
-from sennit.journal.store import Filter, RunRow, Signal, Store
+from sennit.journal.run_ids import public_id
+from sennit.journal.store import Filter, RunRow, Signal, Store, ThreadMoved
 from sennit.runtime import access
 from sennit.runtime.ending import cancel_idle
 from sennit.runtime.files import uploads_of, with_uploads
 from sennit.runtime.forks import Effects, ForkBuilder
 from sennit.runtime.notifications import Observer, notify_observers
+from sennit.runtime.replacing import plan_branch
 from sennit.runtime.services import BackgroundServices
 from sennit.runtime.submission import new_run
 
@@ -61,12 +63,14 @@ class RunCommands:
         if_busy: IfBusy,
         priority: int,
         context: Mapping[str, Any] | None,
+        replacing: str | None,
     ) -> RunRow:
         """Queue a new run and return its row, or return the run that has this id already."""
         caller, now = self._caller, self._clock.now()
         check_choice("if_busy", if_busy, IfBusy)
         run_id = f"r_{uuid4().hex[:20]}" if id is None else check_name(id, "A run's id")
         thread = None if thread is None else check_name(thread, "A thread")
+        replacing = None if replacing is None else check_name(replacing, "`replacing`")
         with Files(self._store, (), self._clock.now).in_use() as files:
             encoded = target.input_codec.encode(input, f"the input of {target.name!r}")
         if not isinstance(priority, int) or isinstance(priority, bool) or abs(priority) > 1000:
@@ -89,14 +93,13 @@ class RunCommands:
             bounds,
             priority,
             exact,
-            details_of_start(caller, context),
+            details_of_start(caller, context) | ({"replacing": replacing} if replacing else {}),
         )
         if_own = thread is not None and caller is not None and not caller.is_operator
         if files.unsaved and await self._store.run(key) is None:
             await files.save(run_holder(new))
-        row = await self._store.submit(
-            new, if_idle=if_busy == "reject", if_own=if_own, id_is_chosen=id is not None
-        )
+        terms = {"if_idle": if_busy == "reject", "if_own": if_own, "id_is_chosen": id is not None}
+        row = await self._submit(new, replacing, terms)
         if row.name not in (target.name, target.was) or not access.controls(caller, row):
             raise Conflict(f"The id {run_id!r} belongs to a run of something else. Choose another.")
         if if_busy == "cancel" and row.status == "queued":
@@ -159,6 +162,24 @@ class RunCommands:
             builder.replay(with_uploads(replace), label_set(rerun))
         return await self._submit_fork(source, builder, files)
 
+    async def _submit(self, new: RunRow, replacing: str | None, terms: dict[str, Any]) -> RunRow:
+        """Store a run. If it replaces another, the same transaction takes the thread back."""
+        if replacing is None:
+            return await self._store.submit(new, **terms)
+        if replacing == public_id(new.id):
+            raise UsageError(f"`id` and `replacing` are both {replacing!r}. Give the new run its own id.")
+        while (row := await self._store.run(new.id)) is None:
+            plan = await plan_branch(self._store, new, replacing, self._caller)
+            try:
+                row = await self._store.submit(new, branch=plan.branch, **terms)
+            except ThreadMoved:
+                continue
+            # They have a cancel in their inboxes, but most can end without waiting for a worker.
+            for left in plan.unfinished if row.first == new.first else ():
+                await self._end_if_idle(left)
+            break
+        return row
+
     async def _find_to_change(self, run_id: str) -> RunRow:
         return await access.find_run(self._store, run_id, self._caller, tenant=self._tenant, to_change=True)
 
@@ -202,8 +223,10 @@ class RunCommands:
                     await self._cancel(earlier)
 
     async def _cancel(self, row: RunRow) -> None:
-        by = access.author(self._caller)
-        if record := await cancel_idle(self._store, row, by, self._clock.now()):
+        await self._end_if_idle(row)
+        await self._signal(row.id, Signal("cancel", by=access.author(self._caller)))
+
+    async def _end_if_idle(self, row: RunRow) -> None:
+        if record := await cancel_idle(self._store, row, access.author(self._caller), self._clock.now()):
             notify_observers(self._observers, row, [record])
             self._services.notifier.released(row.id)
-        await self._signal(row.id, Signal("cancel", by=by))

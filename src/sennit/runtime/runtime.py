@@ -154,6 +154,7 @@ class Runtime:
         limits: Limits | None = None,
         caller: Caller | None = None,
         *,
+        replacing: str | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -169,6 +170,7 @@ class Runtime:
         limits: Limits | None = None,
         caller: Caller | None = None,
         *,
+        replacing: str | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -183,6 +185,7 @@ class Runtime:
         limits: Limits | None = None,
         caller: Caller | None = None,
         *,
+        replacing: str | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -193,10 +196,13 @@ class Runtime:
         Runs on one `thread` take turns. `if_busy` says what happens if an earlier one is queued or running:
         this run queues behind it, is rejected, or cancels it. Of due runs, the highest `priority` goes first.
         `context` is JSON data that the run's code reads from `sennit.current()`. No model or user sees it.
+
+        `replacing` is the id of a run of the thread, which goes back to just before that run. Those left
+        behind are cancelled, and a call that equals one of their effects gets its result.
         """
         target = self.runnables.resolve(runnable)
         row = await self._commands(caller, tenant).start(
-            target, input, thread, id, limits, if_busy, priority, context
+            target, input, thread, id, limits, if_busy, priority, context, replacing
         )
         return await self._view(row, caller)
 
@@ -210,6 +216,7 @@ class Runtime:
         limits: Limits | None = None,
         caller: Caller | None = None,
         *,
+        replacing: str | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -225,6 +232,7 @@ class Runtime:
         limits: Limits | None = None,
         caller: Caller | None = None,
         *,
+        replacing: str | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -239,6 +247,7 @@ class Runtime:
         limits: Limits | None = None,
         caller: Caller | None = None,
         *,
+        replacing: str | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -252,6 +261,7 @@ class Runtime:
             id,
             limits,
             caller,
+            replacing=replacing,
             if_busy=if_busy,
             priority=priority,
             tenant=tenant,

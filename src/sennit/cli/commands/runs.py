@@ -41,6 +41,9 @@ def run(
         str | None, typer.Option("--id", metavar="ID", help="The same id twice is one run.")
     ] = None,
     thread: opt.Thread = None,
+    replacing: Annotated[
+        str | None, typer.Option(metavar="RUN", help="Take the thread back to just before this run first.")
+    ] = None,
     tenant: opt.Tenant = None,
     priority: Annotated[
         int,
@@ -75,11 +78,13 @@ def run(
     """Run one input, or each row of a file."""
     if each is not None and (input is not None or id is not None or file):
         raise UsageError("--each takes its inputs and ids from the rows. Leave out INPUT, --file and --id.")
+    if replacing is not None and (each is not None or thread is None):
+        raise UsageError("--replacing puts one run in another's place. Give --thread, and leave out --each.")
     if each is None and (column or decimal or retry_failed or new_rows):
         raise UsageError("--column, --decimal, --new-rows and --retry-failed go with --each FILE.")
     code = load(source)
     given = None if context is None else values.context_of(context, encoding)
-    start = batch.Start(code.pick(runnable), thread, tenant, limits, priority, given)
+    start = batch.Start(code.pick(runnable), thread, tenant, limits, priority, given, replacing)
     ctx = Context(store, json, code, roles=role, creates=True, temporal=temporal)
     if each is not None:
         jobs = batch.read_jobs(start, each, column, encoding, decimal)

@@ -15,8 +15,10 @@ from sennit.core.causes import is_recorded
 from sennit.core.effects.approvals import Approvals
 from sennit.core.effects.claims import Claim
 from sennit.core.effects.definition import EffectDefinition
+from sennit.core.effects.doubts import Doubts
 from sennit.core.effects.escapes import refuse_if_escaped
 from sennit.core.effects.repeats import RepeatGuard
+from sennit.core.effects.replaced import ReplacedEffects
 from sennit.core.effects.sagas import UNDO, is_undoing, join_sagas, open_sagas, stop_if_undone
 from sennit.core.effects.verdicts import DoubtQuestions, note_thread
 from sennit.core.interruptions import wait_to_be_interrupted
@@ -72,7 +74,7 @@ class EffectAttempt:
             await wait_to_be_interrupted(scope)
         await stop_if_undone(scope)
         self._requested, given = self._digest(by_value=True), self._digest()
-        if done := self._done_in_earlier_attempt(given):
+        if done := self._done_in_earlier_attempt(given) or await self._done_in_replaced_run(given):
             return done.result
         once = await self.claim()
         if effect.approve and not await self._is_past_approving(once):
@@ -92,7 +94,7 @@ class EffectAttempt:
             passage = await pass_through(effect.breaker, scope, waits=True)
             known = await guard.clear_the_way() or await self._fire(guard.claim, passage)
         if guard.settle(known.result) and self._is_undoable() and not scope.entry.last_note(kinds.INTENT):
-            self._write_intent()  # it has taken over an earlier call, which its saga must now undo
+            self._write_intent(guard.key, guard.claim)  # its saga must now undo the call that it took over
         scope.execution.replay.forget(scope.entry)
         return known.result
 
@@ -123,10 +125,46 @@ class EffectAttempt:
                 return Happened(read_record(self.effect.output_codec, record, "an earlier result"))
         return None
 
+    async def _done_in_replaced_run(self, given: str) -> Happened[Any] | None:
+        """Take over an equal effect of a run that this one has replaced, which needs no second approval."""
+        effect, scope, execution = self.effect, self.scope, self.scope.execution
+        if execution.fork.is_copy:
+            return await self._taken_over_by_source(given)
+        # A `once` key has a claim that says all this, and an undo belongs to the call that it takes back.
+        if effect.once or scope.entry.children or scope.entry.last_note(kinds.INTENT):
+            return None
+        if (replaced := await ReplacedEffects.of(scope)) is None or is_undoing(scope.entry):
+            return None
+        doubts = await execution.stored(Doubts.of(execution))
+        made = await replaced.take(scope, (given, self._requested), partial(self._is_equal, given=given))
+        if made is None:
+            return None
+        result = read_record(effect.output_codec, made.outcome, "the result of a replaced run's effect")
+        doubts.hand_over_result(made.entry)
+        scope.digest = given
+        scope.attach({"taken_from": made.address})
+        if self._is_undoable():
+            self._write_intent(made.key)
+        return Happened(result)
+
+    async def _taken_over_by_source(self, given: str) -> Happened[Any] | None:
+        """In a replay of a replacing run, reuse a result for which the source has no approval to reuse."""
+        scope, fork = self.scope, self.scope.execution.fork
+        details = record.details() if (record := fork.outcome_at(scope.entry.path)) else {}
+        if "taken_from" not in details or details.get("digest") != given:
+            return None
+        scope.digest = given
+        reused = await fork.reuse_effect(scope, self.effect.output_codec, lambda *_: None)
+        return Happened(reused.value) if reused else None
+
     def _is_equal(self, entry: CallEntry, given: str) -> bool:
         """Tell whether a call made this effect with these arguments, or asked for that before an edit."""
         record, intent = entry.outcome, entry.last_note(kinds.INTENT)
-        if not record or (record.kind, record.name) != (kinds.EFFECT, self.effect.name):
+        if (
+            not record
+            or record.kind != kinds.EFFECT
+            or record.name not in (self.effect.name, self.effect.was)
+        ):
             return False
         made_with = record.details().get("digest")
         requested = intent.details().get("requested", made_with) if intent else made_with
@@ -198,7 +236,7 @@ class EffectAttempt:
                 await scope.hand_over()  # so that the source's journal is read again
             async with nullcontext() if effect.signature.is_async else thread_place():
                 scope.effect.delays_cancel = bool(open_sagas.get()) or is_undoing(scope.entry)
-                self._write_intent()
+                self._write_intent(guard.key, guard.claim)
                 has_intent = True
                 await scope.commit()
                 if await guard.is_claimed_by_a_copy():
@@ -241,12 +279,12 @@ class EffectAttempt:
             return not is_recorded(error) and not any(entry.commitment() for entry in inside)
         return isinstance(error, self.effect.fails)
 
-    def _write_intent(self) -> None:
+    def _write_intent(self, key: str, claim: Claim | None = None) -> None:
         arguments, marks = self._shown(for_undo=self._is_undoable())
-        details: Details = {"key": self._guard.key, "private": marks}
+        details: Details = {"key": key, "private": marks}
         if subject := self.effect.signature.subject:
             details["subject"] = subject
-        if claim := self._guard.claim:
+        if claim:
             details.update({"claims": True} if claim.is_once else {"shared": claim.key})
         if self._requested != self.scope.digest:
             details["requested"] = self._requested

@@ -1,0 +1,141 @@
+"""Gives a replacing run the results of the effects that were made by the runs which it has left behind.
+
+An edit takes the thread back, and not the world. So each effect that was made there, and not undone, gives
+its result to one equal call. That call's record names the effect, which therefore still counts once when the
+replacing run is itself replaced.
+"""
+
+import asyncio
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Iterator
+from dataclasses import dataclass, field
+
+from sennit.core.branches import ReplacedRun, replaced_runs
+from sennit.core.effects.sagas import UNDO, left_open
+from sennit.core.scope import Scope
+from sennit.core.shared import shared_values
+from sennit.journal import kinds
+from sennit.journal.call_tree import CallEntry
+from sennit.journal.records import Record, dumps
+from sennit.journal.run_ids import public_id
+from sennit.journal.shared import Space
+
+TAKERS = Space("replaced effects", str)
+"""For each replacing run and effect, the address of the call that has its result.
+
+These are shared values because the calls may be in several children of the run.
+"""
+
+
+@dataclass(eq=False)
+class MadeEffect:
+    """A made effect is one change to the world, which an earlier call has brought about."""
+
+    address: str
+    """This is the id of the run that made it, with the path of the call."""
+    entry: CallEntry
+    outcome: Record
+    inside: list["MadeEffect"] = field(default_factory=list)
+    """It has made these effects in turn."""
+    is_undone: bool = False
+
+    @property
+    def key(self) -> str:
+        """Return the idempotency key under which it was made, or else another name for it."""
+        intent = self.entry.last_note(kinds.INTENT)
+        return intent.details()["key"] if intent else self.outcome.hash.hex()[:32]
+
+
+class ReplacedEffects:
+    """These are the effects of the runs that one run has left behind."""
+
+    def __init__(self, replacing: str, runs: Iterable[ReplacedRun]) -> None:
+        self._replacing = replacing
+        self._by_address: dict[str, MadeEffect] = {}
+        self._by_digest: defaultdict[str, list[MadeEffect]] = defaultdict(list)
+        for row, calls in runs:
+            # The cancel of a run that has not ended yet is still to undo these.
+            doomed = left_open(calls) if row.status in ("queued", "running", "waiting") else []
+            self._add_all(public_id(row.id), calls.root, {member.entry for member in doomed})
+
+    @classmethod
+    async def of(cls, scope: Scope) -> "ReplacedEffects | None":
+        """Return the effects that a call may take over, or None if its run has replaced no other."""
+        if (replaced := await replaced_runs(scope.execution)) is None:
+            return None
+        return replaced.locals.get(cls) or replaced.locals.add(cls(replaced.by, replaced.runs))
+
+    async def take(
+        self, scope: Scope, digests: Collection[str], is_equal: Callable[[CallEntry], bool]
+    ) -> MadeEffect | None:
+        """Return the equal effect that this call has taken before, or else the first that no other has."""
+        alike = dict.fromkeys(made for digest in digests for made in self._by_digest.get(digest, ()))
+        for made in (made for made in alike if not made.is_undone and is_equal(made.entry)):
+            await scope.execution.replay.hold_until_matched(scope)
+            taking = asyncio.ensure_future(self._take(scope, made))
+            try:
+                if await asyncio.shield(taking):
+                    return made
+            except asyncio.CancelledError:
+                if await taking:  # nobody has had the result, so it is for the next equal call
+                    await self._give_back(scope, made)
+                raise
+        return None
+
+    async def _take(self, scope: Scope, made: MadeEffect) -> bool:
+        takers = shared_values(scope.execution, TAKERS, personal=True)
+        mine = f"{scope.execution.run_id}{scope.entry.path}"
+        keys = self._keys_of(made)
+        if await takers.update(keys[0], lambda taker: taker or mine) != mine:
+            return False
+        for inner in keys[1:]:
+            await takers.add(inner, mine)
+        return True
+
+    async def _give_back(self, scope: Scope, made: MadeEffect) -> None:
+        takers = shared_values(scope.execution, TAKERS)
+        mine = f"{scope.execution.run_id}{scope.entry.path}"
+        for key in self._keys_of(made):
+            await takers.update(key, lambda taker: None if taker == mine else taker)
+
+    def _keys_of(self, made: MadeEffect) -> list[str]:
+        return [dumps([self._replacing, each.address]) for each in (made, *made.inside)]
+
+    def _add_all(self, run_id: str, call: CallEntry, doomed: Collection[CallEntry]) -> list[MadeEffect]:
+        """Note the effects inside a call, and return them."""
+        found: list[MadeEffect] = []
+        for key, entry in (call.children or {}).items():
+            if key == UNDO:
+                continue
+            made = self._add(run_id, entry)
+            inside = self._add_all(run_id, entry, doomed)
+            if made:
+                made.inside += inside
+                if entry in doomed or _is_undone(entry):
+                    for each in (made, *made.inside):
+                        each.is_undone = True
+            found += [made, *inside] if made else inside
+        return found
+
+    def _add(self, run_id: str, entry: CallEntry) -> MadeEffect | None:
+        outcome = entry.outcome
+        if outcome is None or outcome.kind != kinds.EFFECT or "same_as" in outcome.details():
+            return None
+        address = outcome.details().get("taken_from", f"{run_id}{entry.path}")
+        if address not in self._by_address:
+            self._by_address[address] = made = MadeEffect(address, entry, outcome)
+            for digest in set(_digests_of(entry, outcome)):
+                self._by_digest[digest].append(made)
+        return self._by_address[address]
+
+
+def _is_undone(effect: CallEntry) -> bool:
+    undo = effect.find(UNDO)
+    return bool(undo and undo.outcome and undo.outcome.kind != kinds.ERROR)
+
+
+def _digests_of(effect: CallEntry, outcome: Record) -> Iterator[str]:
+    """Yield the digests of the arguments as they went in, and as they were before an approver's edit."""
+    yield outcome.details().get("digest", "")
+    if (intent := effect.last_note(kinds.INTENT)) and (requested := intent.details().get("requested")):
+        yield requested
