@@ -116,6 +116,8 @@ def _note(event: Event, width: int | None) -> str:
             return f"cut off after {one_line(value, width)}"
         case kinds.HELD:
             return f"held, as the breaker {one_line(value, width)} is open"
+        case kinds.THROTTLED if isinstance(value, dict):
+            return f"waits for its turn, until about {moment(datetime.fromtimestamp(value['due']))}"
         case kinds.DETAIL:
             return f"the reason: {one_line(value, width)}"
         case kinds.UNDOING if isinstance(value, dict):

@@ -5,7 +5,7 @@ opens, blocks and closes. Only this module changes the counts, and `idle` draws 
 """
 
 import asyncio
-from collections.abc import Callable, Collection, Iterator
+from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
 from functools import cached_property, partial
 from typing import Any, Literal, NoReturn, Self
@@ -109,6 +109,12 @@ class Activity:
 
 class Attempt:
     """One attempt at one call, from when it opens until it closes. Attempts form a tree."""
+
+    turn: object = None
+    """If the call has a rate, this is its `Turn`."""
+    awaits_turn = False
+    before_going_on: Callable[[], Awaitable[None]] | None = None
+    """A blocked call awaits this when it is woken, to take back the places that were given up for it."""
 
     def __init__(
         self,
@@ -255,6 +261,9 @@ class Attempt:
             if cancel_timer:
                 cancel_timer()
                 del activity.timers[self]
+            prepare, self.before_going_on = self.before_going_on, None
+        if prepare:
+            await prepare()
 
     async def wait_for_the_world(
         self, woken: "asyncio.Future[None] | None" = None, until: float | None = None

@@ -12,6 +12,7 @@ from sennit.core.effects.doubts import Doubts
 from sennit.core.fork_policy import Reused
 from sennit.core.interruptions import record_interruption, wait_to_be_interrupted
 from sennit.core.leftovers import fail_if_it_drops_an_effect, finish_effects, too_late
+from sennit.core.rates.turns import turn_at
 from sennit.core.retry import (
     ANY_FAILURE,
     NO_RETRY,
@@ -178,11 +179,14 @@ class RecordedCall:
         return result
 
     async def _work(self, reused: Reused | None = None) -> Any:
-        """Pass the limits, count the attempt against them, and run the body."""
+        """Pass the limits, wait for a turn, count the attempt against the limits, and run the body."""
         scope, is_step = self.scope, self.kind.counts_as_step
         for budget in (budgets := scope.budgets()):
             if limit := budget.refuses(is_step, scope.started):
                 await scope.refuse(budget, limit)
+        if self.policy.rate and not (reused or scope.turn):
+            async with turn_at(self.policy.rate, scope):
+                return await self._work()  # the limits are checked again, since time has passed
         if is_step:
             self.steps = 1
             for budget in budgets:

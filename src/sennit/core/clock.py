@@ -25,6 +25,9 @@ def seconds(duration: Duration, place: str) -> float:
 class Clock:
     """A clock gives a Runtime the real time. `sennit.testing.FakeClock` takes its place in tests."""
 
+    is_real = True
+    """It moves by itself, so whoever waits for a time will see it come."""
+
     def now(self) -> float:
         """Return the seconds since the epoch."""
         return time.time()

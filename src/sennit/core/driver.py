@@ -30,6 +30,8 @@ class Stop(NamedTuple):
     """The code's task, if it came to an end by itself."""
     wake_at: float | None = None
     """The earliest time that a blocked call waits for."""
+    awaits_turn: bool = False
+    """One of the blocked calls waits for its turn under a rate."""
 
 
 async def drive(execution: Execution, name: str, body: Body, kind: RecordKind = kinds.RUNNABLE) -> Stop:
@@ -41,7 +43,8 @@ async def drive(execution: Execution, name: str, body: Body, kind: RecordKind = 
         await IdleDetector(root).wait()
         if activity.interrupted == "cancel":
             await _let_sagas_catch_up(root)
-        stop = Stop(task if task.done() else None, min(activity.timers.values(), default=None))
+        wake_at = min(activity.timers.values(), default=None)
+        stop = Stop(task if task.done() else None, wake_at, any(call.awaits_turn for call in activity.timers))
         dropped = dropped_effect(root, activity.branches)
     finally:
         await _unwind(activity, task)
@@ -57,7 +60,7 @@ async def run_alone(body: Body) -> Any:
     execution = Execution(Clock())
     try:
         with Files(None, ()).in_use():
-            task, _ = await drive(execution, "", body)
+            task = (await drive(execution, "", body)).task
     finally:
         execution.close()
     if execution.activity.halted:

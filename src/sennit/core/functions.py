@@ -323,6 +323,8 @@ def step(
     timeout: Duration | None = None,
     backoff: Duration = 0.1,
     breaker: Breaker | None = None,
+    per_minute: int | None = None,
+    concurrency: int | None = None,
     fallback: Callable[..., Any] | None = None,
 ) -> Decorator: ...
 def step(
@@ -336,16 +338,27 @@ def step(
     timeout: Duration | None = None,
     backoff: Duration = 0.1,
     breaker: Breaker | None = None,
+    per_minute: int | None = None,
+    concurrency: int | None = None,
     fallback: Callable[..., Any] | None = None,
 ) -> Any:
     """Mark a function that is safe to run again. Once its result is committed, it never is.
 
     `fallback` is called with the same arguments when all attempts have failed, or the `breaker` is open.
-    `was` is the name that waiting runs know it by.
+    `per_minute` and `concurrency` limit its attempts across all runs and workers. `was` is the name that
+    waiting runs know it by.
     """
 
     def decorate(function: Any) -> Any:
-        policy = RetryPolicy.of(name or name_of(function), attempts, timeout, backoff, breaker)
+        policy = RetryPolicy.of(
+            name or name_of(function),
+            attempts,
+            timeout,
+            backoff,
+            breaker,
+            per_minute=per_minute,
+            concurrency=concurrency,
+        )
         made: Function[..., Any] = Function("step", function, name, key, policy, was)
         return WithFallback(made, fallback) if fallback else made
 

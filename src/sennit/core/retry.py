@@ -2,11 +2,12 @@
 
 import random
 from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypeVar
 
 from sennit.core.breakers import Breaker, pass_through
 from sennit.core.clock import Duration, TimeLimit, seconds
+from sennit.core.rates.state import Rate
 from sennit.core.scope import Scope
 from sennit.errors import BreakerOpen, Final, whole_number
 from sennit.journal import kinds
@@ -32,6 +33,7 @@ class RetryPolicy:
     """Something else will be tried if this call fails, so it does not wait for an open breaker."""
     reports_success: bool = True
     """Without this, a success does not reset the breaker's count of failures, unless it was the probe."""
+    rate: Rate | None = None
 
     @classmethod
     def of(
@@ -41,11 +43,19 @@ class RetryPolicy:
         timeout: Duration | None,
         backoff: Duration,
         breaker: Breaker | None = None,
+        *,
+        per_minute: int | None = None,
+        concurrency: int | None = None,
     ) -> "RetryPolicy":
         """Check the options that a user gave for the call `name`."""
         whole_number(attempts, f"`attempts` of {name!r}")
         limit = None if timeout is None else seconds(timeout, f"`timeout` of {name!r}")
-        return cls(attempts, limit, seconds(backoff, f"`backoff` of {name!r}"), breaker)
+        rate = Rate.of(name, per_minute, concurrency)
+        return cls(attempts, limit, seconds(backoff, f"`backoff` of {name!r}"), breaker, rate=rate)
+
+    def with_rate_named(self, name: str) -> "RetryPolicy":
+        """Return the policy with another name for its rate, which decides what calls count together."""
+        return replace(self, rate=replace(self.rate, name=name)) if self.rate else self
 
     def delay(self, failures: int) -> float:
         """Return a pause that doubles with each failure. Jitter keeps runs from all retrying together."""

@@ -67,13 +67,15 @@ class Graph(Runnable[S | Mapping[str, Any], S]):
         writes: Collection[str] | None = None,
         destinations: Targets = (),
         concurrency: int = 256,
+        per_minute: int | None = None,
     ) -> Self:
         """Add a function that returns a dict of changes, or any runnable.
 
         `input` picks what it gets from the state, and `output` names the field for its result, or makes
         changes of it. `on_error` names the node to go to when all attempts have failed. `destinations` are
         the nodes that its Command may jump to, and default to those in its `-> Command[Literal[...]]`.
-        `concurrency` caps the Sends that run at once. `was` is the name that waiting runs know it by.
+        `concurrency` caps the Sends that run at once, and `per_minute` the visits that start, across all
+        runs and workers. `was` is the name that waiting runs know it by.
         """
         if not isinstance(name, str):
             action = name
@@ -87,7 +89,8 @@ class Graph(Runnable[S | Mapping[str, Any], S]):
         Option(concurrency, f"`concurrency` of {name!r}").whole_number()
         allowed = None if writes is None else label_set(writes)
         inner = action._compile if isinstance(action, Graph) and output is None else None
-        policy = RetryPolicy.of(name, attempts, timeout, backoff)
+        policy = RetryPolicy.of(name, attempts, timeout, backoff, per_minute=per_minute)
+        policy = policy.with_rate_named(f"{self.name}.{name}")
         jumps = _by_label(destinations or declared_jumps(output if callable(output) else action, name))
         self._nodes[name] = Node(
             name, action, policy, input, output, on_error, allowed, jumps, concurrency, was, inner

@@ -49,7 +49,7 @@ class RecordKind(str):
     """The run leaves its worker with this note, and can be taken up again."""
     ends_run = False
     begins_wait = False
-    """With this note, a call begins to wait for a person, a timer or a breaker."""
+    """With this note, a call begins to wait for a person, a timer, a breaker or its turn."""
     drops_call = False
     """With this note, a call is left for good without an outcome."""
     of_call = ""
@@ -164,6 +164,7 @@ DECLINED = _note("declined")
 ASKED = _note("asked", waits=True, of_call="answer")
 TIMER = _note("timer", waits=True, of_call="sleep")
 HELD = _note("held", waits=True)
+THROTTLED = _note("throttled", waits=True)
 WITHDRAWN = _note("withdrawn", drops_call=True)
 ABANDONED = _note("abandoned", drops_call=True)
 RETRY = _note("retry")

@@ -1,18 +1,15 @@
 """Defines what a model is: one method that makes a request. Retries, limits and records are in `call`."""
 
-import asyncio
 import copy
 import math
 from abc import ABC, abstractmethod
-from collections.abc import AsyncIterator, Callable, Sequence
-from contextlib import AbstractAsyncContextManager, asynccontextmanager, nullcontext
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Self
-from weakref import WeakKeyDictionary
 
 from sennit.core.breakers import Breaker
-from sennit.core.clock import Clock
+from sennit.core.rates.state import Rate
 from sennit.errors import UsageError
 from sennit.models.messages import Reply, Request
 
@@ -43,43 +40,11 @@ class Price:
 FREE = Price(0, 0)
 
 
-class RateLimiter:
-    """A rate limiter keeps all of a process's calls to one model within its rate and concurrency."""
+@dataclass
+class Pause:
+    """A pause holds a process's calls to one model back until a time that the provider has asked for."""
 
-    def __init__(self, per_minute: float | None, concurrency: int | None) -> None:
-        self._interval = 60 / per_minute if per_minute else 0.0
-        self._concurrency = concurrency
-        self._semaphores: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Semaphore] = (
-            WeakKeyDictionary()
-        )
-        self._next_start = 0.0
-        self._paused_until = 0.0
-
-    def pause(self, until: float) -> None:
-        """Hold every caller back until a time that the provider has asked for."""
-        self._paused_until = max(self._paused_until, until)
-
-    def acquire(self, clock: Clock) -> AbstractAsyncContextManager[None]:
-        """Wait until a request may start, and count it as under way inside the block."""
-        is_free = not (self._concurrency or self._interval) and self._paused_until <= clock.now()
-        return nullcontext() if is_free else self._queue(clock)
-
-    @asynccontextmanager
-    async def _queue(self, clock: Clock) -> AsyncIterator[None]:
-        semaphore = None
-        if self._concurrency:
-            semaphore = self._semaphores.setdefault(
-                asyncio.get_running_loop(), asyncio.Semaphore(self._concurrency)
-            )
-        async with semaphore or nullcontext():
-            seen = None
-            while seen != self._paused_until:  # a pause may be asked for while this call waits
-                seen, now = self._paused_until, clock.now()
-                start = max(now, self._next_start, seen)
-                self._next_start = start + self._interval if self._interval else 0.0
-                if start > now:
-                    await clock.back_off(start - now)
-            yield
+    until: float = 0.0
 
 
 class ReplyStream:
@@ -134,8 +99,18 @@ class ModelBase(ABC):
     """While its provider is throttled or overloaded, a call may make this many attempts, if that is more."""
 
     @cached_property
-    def _rate_limiter(self) -> RateLimiter:
-        return RateLimiter(self.per_minute, self.concurrency)
+    def _pause(self) -> Pause:
+        return Pause()
+
+    @cached_property
+    def _rate(self) -> Rate | None:
+        if not (self.per_minute or self.concurrency):
+            return None
+        return Rate(f"model {self._rate_name()}", self.per_minute or None, self.concurrency or None)
+
+    def _rate_name(self) -> str:
+        """Return what another process knows this model by, so that both count their requests together."""
+        return self.name
 
     @abstractmethod
     async def complete(self, request: Request, emit: Callable[[str], None]) -> Reply:
@@ -162,9 +137,10 @@ class ModelBase(ABC):
     def copy(self, *, per_minute: float | None = None) -> Self:
         """Return a copy whose options can be changed. It shares this model's rate, or has a lower one."""
         model = copy.copy(self)
-        model._rate_limiter = self._rate_limiter
+        model._pause, model._rate = self._pause, self._rate
         if per_minute and per_minute < (self.per_minute or math.inf):
-            model.per_minute, model._rate_limiter = per_minute, RateLimiter(per_minute, self.concurrency)
+            name = f"model {self._rate_name()}, {per_minute:g} a minute"
+            model.per_minute, model._rate = per_minute, Rate(name, per_minute, self.concurrency)
         return model
 
     def candidates(self) -> Sequence["ModelBase"]:

@@ -3,7 +3,7 @@
 import copy
 import random
 from collections.abc import Callable, Coroutine
-from contextlib import suppress
+from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
 from functools import partial
 from operator import attrgetter
@@ -11,6 +11,7 @@ from typing import Any
 
 from sennit.core.calls import call, call_at
 from sennit.core.metering import Quote, can_afford, has_spending_limit, reserve
+from sennit.core.rates.turns import turn_at
 from sennit.core.retry import FailedAttempt, RetryPolicy, behind_breaker, with_retries
 from sennit.core.scope import Scope, ambient_labels, current_scope
 from sennit.core.settings import Setting
@@ -219,7 +220,7 @@ class ModelCall:
             else:
                 failures += not scope.failed_as_probe
             if (may_pass := bool(_is_outage(error)) and pause <= MAX_RETRY_AFTER) and pause:
-                model._rate_limiter.pause(clock.now() + pause)
+                model._pause.until = max(model._pause.until, clock.now() + pause)
             return FailedAttempt(scope, scope.details or {}, failures, may_pass)
 
         attempt = partial(behind_breaker, scope, policy, request, _is_outage) if model.breaker else request
@@ -231,11 +232,24 @@ class ModelCall:
         prompt = window.fit(self.request, model)
         while True:
             try:
-                async with model._rate_limiter.acquire(scope.execution.clock):
-                    return await self._metered(scope, model, prompt)
+                if model._rate or model._pause.until:
+                    return await self._in_turn(scope, model, prompt)
+                return await self._metered(scope, model, prompt)
             except ContextOverflow as overflow:
                 prompt = window.fit_smaller(self.request, model, prompt, overflow)
                 await _note_failure(scope, overflow)
+
+    async def _in_turn(self, scope: Scope, model: ModelBase, prompt: FittedPrompt) -> Reply:
+        """Wait for any pause that the provider has asked for, and for a turn. Nothing is reserved so far."""
+        clock, pause = scope.execution.clock, model._pause
+        while True:
+            if (until := pause.until) > clock.now():
+                await clock.back_off(until - clock.now())
+            # A run that left memory would forget which models and attempts this call has used up.
+            is_first = scope.entry.last_note(kinds.RETRY) is None
+            async with turn_at(model._rate, scope, may_leave=is_first) if model._rate else nullcontext():
+                if pause.until == until:  # or else another pause was asked for while this call waited
+                    return await self._metered(scope, model, prompt)
 
     async def _metered(self, scope: Scope, model: ModelBase, prompt: FittedPrompt) -> Reply:
         """Make one request, between its reservation and its bill."""

@@ -8,6 +8,7 @@ from copy import copy, deepcopy
 from datetime import timedelta
 from enum import Enum
 from functools import cached_property, partial
+from hashlib import sha256
 from typing import TYPE_CHECKING, Any, Literal, Self, get_args
 
 from sennit.core.breakers import Breaker
@@ -161,6 +162,17 @@ class LLM(Model):
     async def _load(self) -> None:
         await asyncio.to_thread(lambda: (self._caps, self._listed_window))
         self._is_loaded = True
+
+    def _rate_name(self) -> str:
+        if self._object is not None:
+            url = self._endpoint().url
+        else:
+            try:
+                url = find_url(self.name, self._provider, self._base_url)
+            except UsageError:  # the call itself will report that
+                url = ""
+        # An address may hold a password, so only its hash is stored.
+        return f"{self.name} at {sha256(url.encode()).hexdigest()[:8]}"
 
     def _highest_cost(self, input_tokens: int, output_tokens: int) -> float | None:
         cost = super()._highest_cost(input_tokens, output_tokens)

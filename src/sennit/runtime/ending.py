@@ -41,7 +41,8 @@ def write_ending(execution: Execution, stop: Stop) -> Release:
         return Release(_fail(execution, error))
     if task is None:
         wake_at = min(filter(None, (stop.wake_at, execution.budget.bounds.get("deadline"))), default=None)
-        note(execution, kinds.WAITING, dumps({"wake_at": wake_at}))
+        why = {"awaits_turn": True} if stop.awaits_turn else {}
+        note(execution, kinds.WAITING, dumps({"wake_at": wake_at, **why}))
         return Release("waiting", wake_at)
     if cancel := cancelling(execution):
         note(execution, kinds.CANCELLED, _left_in_doubt(execution), cancel.details())

@@ -160,7 +160,7 @@ class Measures:
         elif kind not in NOTES:
             call.kind, call.name, call.failed = details.get("call", kind), record.name, kind == kinds.ERROR
         if kind in _WAITS:
-            self._waiting_since[record.path] = now if kind == kinds.HELD else start
+            self._waiting_since[record.path] = now if kind in (kinds.HELD, kinds.THROTTLED) else start
         elif kind in self._roles.graph_starts:
             self._graphs[record.path.rpartition("/")[0]] = record.name
         elif kind == kinds.SETTING:

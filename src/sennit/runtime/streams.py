@@ -7,6 +7,7 @@ from typing import NamedTuple
 from sennit.core.clock import Clock
 from sennit.core.deltas import LiveItem
 from sennit.errors import StoreError
+from sennit.journal import kinds
 from sennit.journal.masks import Reader
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import RunRow, Store
@@ -26,7 +27,7 @@ class RunFollower(NamedTuple):
     """This makes this process's worker look at the store."""
 
     async def settled(self, run_id: str) -> RunRow:
-        """Return the run's row once it has ended, or waits for something that is not yet due."""
+        """Return the run's row once it has ended, or waits for a person or a timer that is not yet due."""
         try:
             with self.notifier.listen(run_id) as listener:
                 while not self._is_settled(row := await access.row_at(self.store, run_id)):
@@ -77,4 +78,9 @@ class RunFollower(NamedTuple):
         is_due = row.wake_at is not None and row.wake_at <= self.clock.now()
         if is_due or row.status == "queued":
             self.poke()
-        return not is_due and row.status not in ("queued", "running")
+        return not is_due and row.status not in ("queued", "running") and not self._awaits_turn(row)
+
+    def _awaits_turn(self, row: RunRow) -> bool:
+        """Tell whether the run only queues under a rate, and so will go on with nobody's help."""
+        is_waiting = self.clock.is_real and row.status == "waiting" and row.last.kind == kinds.WAITING
+        return is_waiting and "awaits_turn" in row.last.value

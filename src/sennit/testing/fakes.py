@@ -65,6 +65,8 @@ class FakeClock(Clock):
     and skipped. Leases, and the `timeout=` of steps and models, keep real time.
     """
 
+    is_real = False
+
     def __init__(self, start: datetime = datetime(2030, 1, 1, tzinfo=UTC)) -> None:
         self.backoffs: list[float] = []
         self._now = start.timestamp()

@@ -18,6 +18,7 @@ from sennit.core.effects.keyed_types import Takes0, Takes1, Takes2, TakesMore
 from sennit.core.effects.sagas import note_undoable
 from sennit.core.effects.undo import Undo
 from sennit.core.functions import Function
+from sennit.core.rates.turns import end_turn
 from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.scope import current_scope
 from sennit.core.signature import name_of
@@ -68,7 +69,11 @@ class Effect(EffectDefinition[P, R], Generic[R, P]):
             note_undoable(self.name, self._undo)
         scope = current_scope("An effect")
         undo_takes = self._undo.recorded_names if self._undo else None
-        return await EffectAttempt(self, scope, args, kwargs, undo_takes=undo_takes).make()
+        try:
+            return await EffectAttempt(self, scope, args, kwargs, undo_takes=undo_takes).make()
+        finally:
+            if scope.turn:
+                await end_turn(scope)
 
 
 class KeyedEffect(Effect[R], Generic[R, A, B, C]):
@@ -147,6 +152,8 @@ def effect(
     timeout: Duration | None = None,
     backoff: Duration = 0.1,
     breaker: Breaker | None = None,
+    per_minute: int | None = None,
+    concurrency: int | None = None,
 ) -> Decorator: ...
 def effect(
     function: Any = None,
@@ -163,16 +170,27 @@ def effect(
     timeout: Duration | None = None,
     backoff: Duration = 0.1,
     breaker: Breaker | None = None,
+    per_minute: int | None = None,
+    concurrency: int | None = None,
 ) -> Any:
     """Mark a function that changes the world. A parameter named `idempotency_key` is filled in.
 
     `once` maps the arguments to a key for which it happens once across a tenant's runs. `approve` asks
     first: True, a role, an Escalation, or a function of the arguments that returns one of those. `fails`
     lists the exceptions which mean that it did not happen. `undo` takes it back if its `saga` fails.
+    `per_minute` and `concurrency` limit its calls across all runs and workers.
     """
 
     def decorate(function: Any) -> Any:
-        policy = RetryPolicy.of(name or name_of(function), attempts, timeout, backoff, breaker)
+        policy = RetryPolicy.of(
+            name or name_of(function),
+            attempts,
+            timeout,
+            backoff,
+            breaker,
+            per_minute=per_minute,
+            concurrency=concurrency,
+        )
         return Effect(function, name, key, policy, was, once=once, approve=approve, fails=fails, undo=undo)
 
     return decorate if function is None else decorate(function)

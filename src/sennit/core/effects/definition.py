@@ -42,8 +42,9 @@ class EffectDefinition(Function[P, R]):
         approve: Approve = False,
         fails: Fails = (),
     ) -> None:
-        # The timeout and the breaker are for the call alone, and not for an approval or another run's claim.
-        super().__init__(kinds.EFFECT, function, name, key, replace(policy, timeout=None, breaker=None), was)
+        # The timeout, breaker and rate are for the call alone, and not for an approval or another's claim.
+        around = replace(policy, timeout=None, breaker=None, rate=None)
+        super().__init__(kinds.EFFECT, function, name, key, around, was)
         if once is not None and not callable(once):
             raise UsageError(
                 f"`once` of {self.name!r} is {once!r}. Give a function such as `lambda o: o.id`."
@@ -54,6 +55,7 @@ class EffectDefinition(Function[P, R]):
         self._named_after = None if name else self._place
         self.timeout = policy.timeout
         self.breaker = policy.breaker
+        self.rate = policy.rate
         self.once = once
         self.approve = approve
         self.fails = fails if isinstance(fails, type) else tuple(fails)

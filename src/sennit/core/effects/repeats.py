@@ -16,6 +16,7 @@ from sennit.core.effects.doubts import KEY_LIFETIME, RESTORE_MARKS, Doubt, Doubt
 from sennit.core.effects.fork_claims import shared_claim
 from sennit.core.effects.verdicts import DoubtQuestions, key_asked_about
 from sennit.core.execution import Execution
+from sennit.core.rates.turns import end_turn, take_turn
 from sennit.core.shared import shared_values
 from sennit.errors import Final
 from sennit.journal import kinds
@@ -32,7 +33,7 @@ class RepeatGuard:
         self.claim = once
         self._questions, self._requested, self._doubts = questions, requested, doubts
         self._effect, self._scope = questions.effect, questions.scope
-        self._holds_claim = self._claim_was_in_doubt = self._has_taken_over = False
+        self._holds_claim = self._claim_was_in_doubt = self._has_taken_over = self._has_called = False
         self._subject = self._effect.name, self._scope.digest
         doubts.calling[self._subject].add(self._scope)
         self._scope.on_close(self._on_close)
@@ -50,6 +51,8 @@ class RepeatGuard:
 
     async def clear_the_way(self) -> Happened[Any] | None:
         """Return the result if the effect has happened already. Otherwise it may be called under `key`."""
+        if self._scope.turn:  # that of a call which has timed out
+            await end_turn(self._scope)
         known = None if self._is_once else await self._settle_doubt()
         if self.claim and not known:
             return await self._take(self.claim)
@@ -70,7 +73,7 @@ class RepeatGuard:
     async def failed(self) -> None:
         """Leave a doubt, because the call has raised, timed out or been cut off."""
         self._doubts.begin(self._scope.entry)
-        self._claim_was_in_doubt = True
+        self._claim_was_in_doubt = self._has_called = True
         await self.give_claim_back()
 
     async def declined(self) -> None:
@@ -190,6 +193,7 @@ class RepeatGuard:
             self._claim_was_in_doubt = stands
             if await self._take_or_give_back(claim, since):
                 return None
+            await end_turn(self._scope)
 
     async def _take_or_give_back(self, claim: Claim, since: float) -> bool:
         """Take the claim, and give it back on a cancellation, since no call would ever settle it."""
@@ -225,7 +229,7 @@ class RepeatGuard:
         )
 
     async def _last_checks(self) -> Happened[Any] | None:
-        """Nothing that this store knows of stands in the way, but the store or the worker still may."""
+        """Nothing that this store knows of stands in the way, but the store, a rate or the worker may."""
         scope, execution = self._scope, self._scope.execution
         if await _is_restored(execution):
             why = "may have been called after the backup that this store was restored from."
@@ -234,6 +238,10 @@ class RepeatGuard:
                 return known
         if not scope.entry.last_note(kinds.INTENT):
             await execution.replay.hold_until_matched(scope)
+        # The turn comes before the claim and the intent, so a crash during the wait leaves no doubt.
+        if self._effect.rate:
+            # A run that left memory would forget how often this attempt has timed out.
+            await take_turn(self._effect.rate, scope, may_leave=not self._has_called)
         # To hold back an effect inside another would leave the outer one half done.
         if not execution.activity.begins_effects and all(
             outer.kind != kinds.EFFECT for outer in scope.ancestors()

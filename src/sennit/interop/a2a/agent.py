@@ -49,11 +49,15 @@ class RemoteAgent(Runnable[Any, Out]):
         timeout: Duration | None = 600,
         backoff: Duration = 1,
         breaker: Breaker | None = None,
+        per_minute: int | None = None,
+        concurrency: int | None = None,
     ) -> None:
         super().__init__(name)
         self.description = description
         self.output_type = output
-        self._policy = RetryPolicy.of(name, attempts, timeout, backoff, breaker)
+        self._policy = RetryPolicy.of(
+            name, attempts, timeout, backoff, breaker, per_minute=per_minute, concurrency=concurrency
+        )
         self._input_type, self._to = input, to
         self._link = Link(name, url, key, key_header, allow_origins)
         self._card = step(name=f"{name}: card")(self._read_card)

@@ -53,6 +53,8 @@ class MCP(ToolSet):
         timeout: Duration | None = 60,
         attempts: int = 1,
         breaker: Breaker | None = None,
+        per_minute: int | None = None,
+        concurrency: int | None = None,
         keep_open: bool = False,
     ) -> None:
         self.name = Option(name, "The name of an MCP server").name()
@@ -70,7 +72,15 @@ class MCP(ToolSet):
         self._included, self._excluded = entry.included, entry.excluded
         self._approvals = dict(approve) if isinstance(approve, Mapping) else {}
         self._approve = False if isinstance(approve, Mapping) else approve
-        self._policy = RetryPolicy.of(name, attempts, timeout, RetryPolicy.backoff, breaker)
+        self._policy = RetryPolicy.of(
+            name,
+            attempts,
+            timeout,
+            RetryPolicy.backoff,
+            breaker,
+            per_minute=per_minute,
+            concurrency=concurrency,
+        )
         self._address = Address(
             self._place,
             replace(
