@@ -167,7 +167,7 @@ class Agent(Runnable[Any, Out]):
         earlier = given_messages(history, self.clearance)
 
         async def body() -> Out:
-            note = await effects_note(history, self)
+            note = await effects_note(history, self) if remembers else []
             return await self._answer(input, TurnOptions([*earlier, *note], remembers=remembers))
 
         return await self.recorded(input, body)
@@ -245,7 +245,9 @@ class Agent(Runnable[Any, Out]):
         return describe_effects(reports, self)
 
     async def perform(self, input: Any) -> Out:
-        return await self._answer(input, TurnOptions(remembers=_is_conversation(input)))
+        remembers = _is_conversation(input)
+        note = await effects_note((), self) if remembers else []
+        return await self._answer(input, TurnOptions(note, remembers=remembers))
 
     async def run_as_root(self, input: Any) -> Encoded:
         thread = None if RunContext.current().thread.name is None else ThreadConversation(self)

@@ -12,7 +12,14 @@ from itertools import chain
 from typing import Any
 
 from sennit import Turn
-from sennit.agents.effects import EffectReport, describe_effects, reports_as_data, tool_position
+from sennit.agents.effects import (
+    EffectReport,
+    describe_effects,
+    replaced_effects,
+    reports_as_data,
+    reports_on,
+    tool_position,
+)
 from sennit.agents.options import AgentOptions
 from sennit.agents.prompts import as_messages, as_text
 from sennit.errors import UsageError
@@ -34,6 +41,8 @@ from sennit.models import Message, ToolCall
 _PLACE = "this thread's conversation"
 _ENDED = "ended"
 """This ends the source of the message that closes a run with no answer, which is then not read again."""
+_REPLACED = "replaced"
+"""This ends the source of the message on the effects of the runs that a run has replaced."""
 _MESSAGES = TypeCodec.unchecked(list[Message])
 _UNKNOWN = "{} has no result on record. Its outcome is not known, and it may have taken effect."
 
@@ -57,6 +66,8 @@ class _Conversation:
     def __init__(self) -> None:
         self.unanswered: dict[str, dict[int, _Exchange]] = {}
         """Each run that has neither answered nor ended has here, by turn, its replies that call tools."""
+        self.told_of_replaced: set[str] = set()
+        """The conversation tells already what these runs have left behind."""
         self._order: dict[_Exchange, None] = {}
 
     def add(self, entry: Sequence[Message], *, is_final: bool = True) -> None:
@@ -71,9 +82,11 @@ class _Conversation:
                     self._add_result(run_id, key, message, is_final)
                 continue
             exchange = _Exchange(message)
-            if message.content or key != _ENDED:
+            if message.content or key not in (_ENDED, _REPLACED):
                 self._order[exchange] = None
-            if key.partition("#")[0] == "input":
+            if key == _REPLACED:
+                self.told_of_replaced.add(run_id)
+            elif key.partition("#")[0] == "input":
                 self.unanswered.setdefault(run_id, {})
             elif message.calls:
                 self.unanswered.setdefault(run_id, {})[CallKey.parse(key).numbers[-1]] = exchange
@@ -105,16 +118,20 @@ async def recall_messages(agent: AgentOptions) -> list[Message]:
             list(map(_hidden, entry)) if marks and Marked(None, marks).visible_to(agent.labels) else entry
         )
 
+    thread = RunContext.current().thread
+    untold = [id for id in await thread.replacing_runs() if id not in conversation.told_of_replaced]
+
     async def look() -> Marked:
         found = []
         for run_id, turns in conversation.unanswered.items():
-            if entry := _account_of(run_id, await RunContext.current().thread.run(run_id), turns, agent):
+            if entry := _account_of(run_id, await thread.run(run_id), turns, agent):
                 found.append(entry)
+        found += [[await _note_on_replaced(run_id, agent)] for run_id in untold]
         return Marked(Marked.of(found, _PLACE).data, marks_for(agent.labels))
 
-    if conversation.unanswered:
+    if conversation.unanswered or untold:
         for number, entry in enumerate(entries.decode(dumps(await _look_back(look)), _PLACE), 1):
-            if is_final := entry[-1].source.endswith(f"/{_ENDED}"):
+            if is_final := entry[-1].source.endswith((f"/{_ENDED}", f"/{_REPLACED}")):
                 ThreadConversation(agent).keep(f"{_ENDED}#{number}", entry)
             conversation.add(entry, is_final=is_final)
     return conversation.messages()
@@ -142,7 +159,7 @@ class ThreadConversation:
 
     async def find_news(self) -> Marked:
         """Report on the effects of the runs that came while this one waited."""
-        return reports_as_data(await RunContext.current().thread.later_runs())
+        return reports_as_data(reports_on(await RunContext.current().thread.later_runs()))
 
     def news_messages(self, found: list[Any]) -> list[Message]:
         """Put what `find_news` found in one message."""
@@ -222,6 +239,12 @@ def _note_on(reports: Sequence[EffectReport], agent: AgentOptions) -> str:
     return f"{heading}\n{describe_effects(reports, agent)}" if reports else ""
 
 
+async def _note_on_replaced(run_id: str, agent: AgentOptions) -> Message:
+    heading = "[The effects of requests that have been taken back. Taking them back has undone nothing:]"
+    lines = describe_effects(await replaced_effects(run_id), agent)
+    return Message("user", lines and f"{heading}\n{lines}", source=f"{run_id}/{_REPLACED}")
+
+
 async def _look_back(look: Callable[[], Awaitable[Marked]]) -> list[Any]:
     """Return what `look` finds in other runs as the current call begins, and the same after a resume."""
     context = RunContext.current()
@@ -232,18 +255,25 @@ async def _look_back(look: Callable[[], Awaitable[Marked]]) -> list[Any]:
 
 
 async def unfinished_effects(history: Iterable[Any]) -> list[EffectReport]:
-    """Report on the effects of the Turns in `history` that are not done. Call it before any other call."""
-    run_ids = [turn.run_id for turn in history if isinstance(turn, Turn) and turn.status != "done"]
+    """Report on the effects that `history` does not show. Call it before any other call.
+
+    These are the effects of its Turns that are not done, and of the runs that they or this run have replaced.
+    """
+    thread, turns = RunContext.current().thread, [turn for turn in history if isinstance(turn, Turn)]
+    run_ids = [turn.run_id for turn in turns if turn.status != "done"]
+    shown = {thread.own_run, *(turn.run_id for turn in turns)}
+    replacing = [run_id for run_id in await thread.replacing_runs() if run_id in shown]
 
     async def look() -> Marked:
-        thread = RunContext.current().thread
-        return reports_as_data([run for run_id in run_ids if (run := await thread.run(run_id))])
+        reports = [report for run_id in replacing for report in await replaced_effects(run_id)]
+        reports += reports_on([run for run_id in run_ids if (run := await thread.run(run_id))])
+        return reports_as_data(list({report.address: report for report in reports}.values()))
 
-    return [EffectReport(**data) for data in await _look_back(look)] if run_ids else []
+    return [EffectReport(**data) for data in await _look_back(look)] if run_ids or replacing else []
 
 
 async def effects_note(history: Iterable[Any], agent: AgentOptions) -> list[Message]:
-    """Return a message on the effects of the unfinished Turns in `history`, if they have any."""
+    """Return a message on the effects that `history` does not show, if there are any."""
     note = _note_on(await unfinished_effects(history), agent)
     return [Message("user", note, source="effects")] if note else []
 

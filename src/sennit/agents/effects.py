@@ -9,7 +9,7 @@ from typing import Any
 from sennit.agents.kinds import PASSED_ON
 from sennit.agents.options import AgentOptions
 from sennit.agents.prompts import as_text
-from sennit.extend import CallEntry, CallKey, CallReport, EffectState, Marked, OtherRun
+from sennit.extend import CallEntry, CallKey, CallReport, EffectState, Marked, OtherRun, RunContext
 from sennit.extend.labels import Mark, beneath, marks_for
 
 _WORDING: dict[EffectState, str] = {
@@ -45,14 +45,29 @@ class EffectReport:
         """Report on the effects of another run of the thread. `keys` is as for `of_call`."""
         return list(_reports(run.id, run.root, keys, frozenset(), is_cancelled=run.status == "cancelled"))
 
+    @property
+    def was_called(self) -> bool:
+        """Tell whether the effect has reached the world, or may have."""
+        return self.state in ("done", "undone", "in_doubt")
+
     def without_values(self) -> "EffectReport":
         """Return the report for a reader who may know only what became of the effect."""
         return replace(self, values={}, marks=[])
 
 
-def reports_as_data(runs: Iterable[OtherRun]) -> Marked:
-    """Report on the effects of these runs, as JSON data that can be recorded."""
-    reports = [report for run in runs for report in EffectReport.of_run(run)]
+def reports_on(runs: Iterable[OtherRun]) -> list[EffectReport]:
+    """Report on each effect of these runs once, even if a replacing run has taken it over from another."""
+    return list({report.address: report for run in runs for report in EffectReport.of_run(run)}.values())
+
+
+async def replaced_effects(run_id: str) -> list[EffectReport]:
+    """Report on what the runs that this one has replaced did to the world, which has not gone back."""
+    runs = await RunContext.current().thread.replaced_by(run_id)
+    return [report for report in reports_on(runs) if report.was_called]
+
+
+def reports_as_data(reports: Sequence[EffectReport]) -> Marked:
+    """Return reports as JSON data that can be recorded."""
     return Marked(list(map(asdict, reports)), [mark for report in reports for mark in report.marks])
 
 
@@ -86,7 +101,8 @@ def _reports(
         if state := inner.effect_state(is_cancelled=is_cancelled):
             values = _values_of(inner, arguments)
             marks = [*values.marks, *marks_for(inner_labels)]
-            yield EffectReport(f"{run_id}{entry.path}", inner.name, state, values.data, marks)
+            address = inner.taken_from or f"{run_id}{entry.path}"
+            yield EffectReport(address, inner.name, state, values.data, marks)
         elif entry.outcome and entry.outcome.kind == PASSED_ON.name:
             unread = inner.value()
             values = unread.part("values")

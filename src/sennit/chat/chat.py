@@ -7,7 +7,7 @@ from typing import Any, Literal
 from sennit import Runnable, Turn
 from sennit.chat.checkpoint import read_messages, restore_state
 from sennit.chat.config import ChatConfig
-from sennit.chat.history import ChatLog, given_history
+from sennit.chat.history import ChatLog, History, given_history
 from sennit.chat.kinds import CHAT
 from sennit.chat.members import Member
 from sennit.chat.messages import ChatInputCodec, ChatMessage, ChatResult
@@ -73,12 +73,15 @@ class Chat(Runnable[Any, ChatResult]):
         config = self._config
         return [each for name in config.output_from for each in config.members[name].value_codecs()]
 
-    async def __call__(self, input: Any, *, history: Iterable[ChatMessage | Turn] = ()) -> ChatResult:
+    async def __call__(
+        self, input: Any, *, history: Iterable[ChatMessage | Turn] | None = None
+    ) -> ChatResult:
         """Run the chat after `history`, which is a result's messages or `await sennit.history()`."""
         return await self.recorded(input, partial(self.perform, input, history))
 
-    async def perform(self, input: Any, history: Iterable[ChatMessage | Turn] = ()) -> ChatResult:
-        state = ChatState(self._config, await given_history(self._config, list(history)))
+    async def perform(self, input: Any, history: Iterable[ChatMessage | Turn] | None = None) -> ChatResult:
+        before = History([], []) if history is None else await given_history(self._config, list(history))
+        state = ChatState(self._config, before)
         return await ChatRunner(state, self._selector).start(input)
 
     async def run_as_root(self, input: Any) -> Encoded:

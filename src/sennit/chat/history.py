@@ -15,14 +15,17 @@ from sennit.chat.members import ChatParticipant
 from sennit.chat.messages import USER, ChatMessage, ChatResult
 from sennit.errors import UsageError
 from sennit.extend import Contribution, Encoded, Marked, RunContext
-from sennit.extend.labels import Mark, beneath
+from sennit.extend.labels import beneath
 from sennit.extend.values import dumps
 from sennit.models import Message
 
 Item = dict[str, Any]
-"""An item of the log is a message, an effect, or the news that a run has ended. Its `kind` says which."""
+"""An item of the log is a message, an effect, or the news that some runs need not be read again.
 
-_MESSAGE, _EFFECT, _RUN_ENDED = "message", "effect", "run ended"
+Its `kind` says which. That news is of a run that has ended, or of those that a run has replaced.
+"""
+
+_MESSAGE, _EFFECT, _RUN_ENDED, _REPLACED = "message", "effect", "run ended", "replaced"
 
 
 class History(NamedTuple):
@@ -65,7 +68,7 @@ class ChatLog:
     async def read(self) -> History:
         """Return what the thread has kept, and the effects of its runs that had no chance to keep them."""
         items = list(chain.from_iterable(from_json((await self._log.read()).as_json())))
-        if items and self.keeps_effects:
+        if self.keeps_effects and (items or await self._run.thread.replacing_runs()):
             items += await self._news_of_unfinished_runs(items)
         messages: list[Item] = []
         effects: dict[str, PlacedEffect] = {}
@@ -97,7 +100,7 @@ class ChatLog:
             "unfinished", "unfinished", lambda: self._look_back(items), is_past=has_begun
         )
         for number, news in enumerate(found, 1):
-            if _kind_of(news[-1]) == _RUN_ENDED:  # it will not change any more, and its journal may be pruned
+            if _kind_of(news[-1]) in (_RUN_ENDED, _REPLACED):  # it is final, and the journal may be pruned
                 self._append(f"ended#{number}", news)
         return list(chain.from_iterable(found))
 
@@ -108,8 +111,8 @@ class ChatLog:
             item["report"]["address"]: item["report"]["state"] for item in items if _kind_of(item) == _EFFECT
         }
         thread = self._run.thread
-        found: list[list[Item]] = []
-        marks: list[Mark] = []
+        found = await self._news_of_replaced_runs(items)
+        marks = [mark for news in found for item in news[:-1] for mark in item["report"]["marks"]]
         for run_id in await thread.unfinished_runs():
             if run_id in ended or (run := await thread.run(run_id)) is None:
                 continue
@@ -122,6 +125,16 @@ class ChatLog:
             if news:
                 found.append(news)
         return Marked(found, marks)
+
+    async def _news_of_replaced_runs(self, items: Sequence[Item]) -> list[list[Item]]:
+        """Return a list of items for each replacing run of which `items` do not tell yet."""
+        thread, told = self._run.thread, {item["run"] for item in items if _kind_of(item) == _REPLACED}
+        found = []
+        for run_id in [run_id for run_id in await thread.replacing_runs() if run_id not in told]:
+            runs, members = await thread.replaced_by(run_id), self._config.members
+            effects = [each for run in runs for each in effects_in(run, members) if each.report.was_called]
+            found.append([*map(_as_item, effects), {"kind": _REPLACED, "run": run_id}])
+        return found
 
     def _append(self, position: str, items: list[Item]) -> None:
         marks = [

@@ -36,6 +36,8 @@ class Thread:
         self.name = row.thread if row else None
         """It is None if the run has no thread."""
         self.tenant = row.tenant if row else DEFAULT_TENANT
+        self.own_run = public_id(row.id) if row else None
+        """The id under which the thread knows this run. A fork or replay has its first source's."""
         self.caller_id = row.owner if row else None
         """The id of the caller who started the run."""
 
