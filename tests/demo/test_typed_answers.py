@@ -73,3 +73,11 @@ async def test_a_thread_belongs_to_its_first_customer(desk, message):
     asking = await send(desk, "refund 5001")
     assert "another customer's" in (await send(desk, message, customer="2")).output.reply
     assert await desk.rt.questions("t") == (await desk.rt.get(asking.id)).questions and not desk.settled
+
+
+async def test_the_transcript_gives_the_receipt_once(desk):
+    asking = await send(desk, "refund 5001")
+    await send(desk, "yes")
+    await desk.rt.wait(asking.id)
+    items = await desk.rt.transcript("t", caller=Caller("app"))
+    assert [item.role for item in items] == ["user", "question", "user", "assistant", "answer"]

@@ -10,7 +10,9 @@ from sennit.client.wire import (
     ReasoningDelta,
     Run,
     RunSummary,
+    ThreadSummary,
     ToolCallStarted,
+    TranscriptItem,
     Usage,
 )
 
@@ -25,6 +27,8 @@ __all__ = [
     "Run",
     "RunSummary",
     "ServerError",
+    "ThreadSummary",
     "ToolCallStarted",
+    "TranscriptItem",
     "Usage",
 ]

@@ -160,6 +160,31 @@ class Client:
         page = await self._get("runs", status=status, thread=thread, after=after, limit=limit)
         return [wire.RunSummary(**item) for item in page["items"]]
 
+    async def threads(
+        self, *, after: wire.ThreadSummary | str | None = None, limit: int = 100
+    ) -> list[wire.ThreadSummary]:
+        """List threads, the latest active first. For the next page, pass the last one as `after`."""
+        cursor = after.cursor() if isinstance(after, wire.ThreadSummary) else after
+        page = await self._get("threads", after=cursor, limit=limit)
+        return [wire.ThreadSummary(**item) for item in page["items"]]
+
+    async def transcript(
+        self, thread: str, *, after: wire.TranscriptItem | str | None = None, limit: int = 100
+    ) -> list[wire.TranscriptItem]:
+        """List what was said on a thread, oldest first. For the next page, pass the last item as `after`."""
+        cursor = after.id if isinstance(after, wire.TranscriptItem) else after
+        page = await self._get(f"{_thread_path(thread)}/transcript", after=cursor, limit=limit)
+        return [wire.TranscriptItem(**item) for item in page["items"]]
+
+    async def set_title(self, thread: str, title: str | None) -> wire.ThreadSummary:
+        """Give a thread a title of one line, or remove its title with None."""
+        path = f"{_thread_path(thread)}/title"
+        return wire.ThreadSummary(**await self._json("PUT", path, json={"title": title}))
+
+    async def delete_thread(self, thread: str) -> None:
+        """Hide a thread and its runs from its user for good. Operators still see it."""
+        await self._json("DELETE", _thread_path(thread))
+
     async def questions(
         self, thread: str | None = None, to: str | None = None, *, after: str | None = None, limit: int = 100
     ) -> list[wire.Question]:
@@ -374,6 +399,10 @@ def _limits_set(limits: wire.Limits | None) -> dict[str, Any] | None:
 
 def _run_path(run_id: str) -> str:
     return f"runs/{_segment(run_id)}"
+
+
+def _thread_path(thread: str) -> str:
+    return "threads/" + quote(thread, safe="").replace(".", "%2E")
 
 
 def _segment(id: str) -> str:

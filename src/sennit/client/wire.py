@@ -1,5 +1,6 @@
 """Defines the bodies of the HTTP API's requests and responses, which the server and the client share."""
 
+import json
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
@@ -47,6 +48,10 @@ class Start(Body):
 
 class Answer(Body):
     value: Any
+
+
+class Title(Body):
+    title: Name | None
 
 
 class Resume(Body):
@@ -146,6 +151,34 @@ class RunSummary(BaseModel):
     usage: Usage
     created_at: datetime
     updated_at: datetime
+
+
+class ThreadSummary(BaseModel):
+    """A summary is one conversation as a list shows it."""
+
+    id: str
+    title: str | None
+    updated_at: datetime
+    status: Status = Field(description="That of its latest run.")
+    tenant: str
+    owner: str | None
+    deleted: bool = Field(description="Its user has deleted it, so only operators see it.")
+
+    def cursor(self) -> str:
+        """Return its place in the list, which stays where it is if the thread has new activity."""
+        return json.dumps([self.updated_at.timestamp(), self.tenant, self.id], ensure_ascii=False)
+
+
+class TranscriptItem(BaseModel):
+    """A transcript item is a message, a reply, a tool call, a question or an answer."""
+
+    id: str
+    role: Literal["user", "assistant", "tool", "question", "answer"]
+    text: str
+    run_id: str
+    at: datetime
+    name: str | None
+    data: Any
 
 
 class Event(BaseModel):

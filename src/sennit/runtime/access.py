@@ -49,6 +49,14 @@ def controls(caller: Caller | None, run: RunRow) -> bool:
     return caller.tenant == run.tenant and (caller.is_operator or is_or_acts_for(caller.id, run.owner))
 
 
+async def is_deleted_for(store: Store, caller: Caller | None, run: RunRow) -> bool:
+    """Tell whether the run is a user's own, on a thread that has been deleted. Then it is gone for them."""
+    thread = run.thread or run.root_thread
+    if thread is None or caller is None or caller.is_operator or not controls(caller, run):
+        return False
+    return any(row.is_hidden for row in await store.threads(Filter(run.tenant, thread)))
+
+
 def role_asked(question: QuestionRow) -> str | None:
     """Return the role that may answer, or None if the run's own caller may.
 
@@ -82,7 +90,7 @@ async def key_for(store: Store, tenant: str, run_id: str) -> str:
 
 async def runs_with_id(store: Store, run_id: str) -> list[RunRow]:
     """Return the run of each tenant that has this id."""
-    if not _is_name(run_id):
+    if not is_name(run_id):
         return []
     return await store.runs(Filter(public_id=run_id))
 
@@ -90,7 +98,7 @@ async def runs_with_id(store: Store, run_id: str) -> list[RunRow]:
 async def run_named(store: Store, run_id: str, tenant: str | None) -> RunRow | None:
     """Find a run by its public id. With no tenant, only one tenant may have that id."""
     if tenant is not None:
-        return await run_of_tenant(store, tenant, run_id) if _is_name(run_id) and _is_name(tenant) else None
+        return await run_of_tenant(store, tenant, run_id) if is_name(run_id) and is_name(tenant) else None
     rows = await runs_with_id(store, run_id)
     if len(rows) > 1:
         raise several_tenants("run", run_id, [row.tenant for row in rows])
@@ -112,6 +120,8 @@ async def find_run(
     A run is open to its own caller, to operators, and for reading to those whom it is asking.
     """
     run = await run_named(store, run_id, tenant_in_scope(caller, tenant))
+    if run and await is_deleted_for(store, caller, run):
+        raise _no_run(run_id)
     if run and controls(caller, run):
         return run
     if run and any(may_answer(caller, asked, run) for asked in await store.questions(Filter(run_id=run.id))):
@@ -122,7 +132,7 @@ async def find_run(
     raise _no_run(run_id)
 
 
-def _is_name(text: Any) -> bool:
+def is_name(text: Any) -> bool:
     """Tell whether text could be an id. Other text may not even be fit to send to the store."""
     return isinstance(text, str) and not _UNFIT.search(text)
 
@@ -137,7 +147,8 @@ async def find_question(
     """Find a question that the caller may answer. An operator may also read what became of a closed one."""
     question = await store.question(question_id) if isinstance(question_id, str) else None
     run = await store.run(question.run_id) if question else None
-    if question is None or run is None or (caller and caller.tenant != run.tenant):
+    is_gone = run is not None and await is_deleted_for(store, caller, run)
+    if question is None or run is None or is_gone or (caller and caller.tenant != run.tenant):
         raise NotFound(
             f"There is no question {question_id!r:.100} in this store. "
             "Give a question's `id`, or list the open ones."

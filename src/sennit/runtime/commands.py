@@ -29,6 +29,7 @@ from sennit.runtime.notifications import Observer, notify_observers
 from sennit.runtime.replacing import plan_branch
 from sennit.runtime.services import BackgroundServices
 from sennit.runtime.submission import new_run
+from sennit.runtime.threads import Threads
 
 IfBusy = Literal["queue", "reject", "cancel"]
 
@@ -102,6 +103,8 @@ class RunCommands:
         row = await self._submit(new, replacing, terms)
         if row.name not in (target.name, target.was) or not access.controls(caller, row):
             raise Conflict(f"The id {run_id!r} belongs to a run of something else. Choose another.")
+        if row.first.hash != new.first.hash and await access.is_deleted_for(self._store, caller, row):
+            raise Conflict(f"The id {run_id!r} belongs to a run on a deleted thread. Choose another.")
         if if_busy == "cancel" and row.status == "queued":
             await self._cancel_ahead_of(row)
         self._services.poke()
@@ -137,6 +140,10 @@ class RunCommands:
         """End an idle run, or ask its worker to, and return the row as it was before."""
         await self._cancel(row := await self._find_to_change(run_id))
         return row
+
+    async def delete_thread(self, thread: str) -> None:
+        """Hide a thread from its user, and cancel its runs that wait for that user."""
+        await Threads(self._store, self._caller, self._tenant).delete(thread, self._cancel)
 
     async def send(self, run_id: str, message: Any) -> None:
         """Leave a message in the run's inbox, without its private fields."""

@@ -14,7 +14,7 @@ from sennit.core.runnable import Runnable
 from sennit.errors import UsageError
 from sennit.journal.masks import Reader
 from sennit.journal.records import Record
-from sennit.journal.store import Filter, RunRow, Status, Store
+from sennit.journal.store import Filter, QuestionRow, RunRow, Status, Store
 from sennit.models.messages import Request
 from sennit.runtime import access
 from sennit.runtime.views import Event, Run, event_view, prompt_view, question_view, run_view
@@ -50,7 +50,9 @@ class RunQueries:
     async def own(self, run_id: str, tenant: str | None = None) -> RunRow | None:
         """Return a run only if the caller controls it. Give `tenant` if you know whose run the id means."""
         row = await access.run_named(self._store, run_id, self.tenant if tenant is None else tenant)
-        return row if row and access.controls(self._caller, row) else None
+        if row is None or await access.is_deleted_for(self._store, self._caller, row):
+            return None
+        return row if access.controls(self._caller, row) else None
 
     async def runs(
         self,
@@ -64,7 +66,8 @@ class RunQueries:
     ) -> list[RunRow]:
         """Return a page of the runs that the caller controls, newest first."""
         owner = None if self._is_operator else access.author(self._caller)
-        where = Filter(self.tenant, thread, owner, status, name=name, text=text, limit=_page_size(limit))
+        where = Filter(self.tenant, thread, owner, status, name=name, text=text, limit=page_size(limit))
+        where = replace(where, without_hidden=not self._is_operator)
         return await self._store.runs(replace(where, after=after.id) if after else where)
 
     async def view(self, row: RunRow, runnable: Runnable[Any, Any] | None = None) -> Run[Any]:
@@ -92,7 +95,7 @@ class RunQueries:
         self, thread: str | None = None, to: str | None = None, *, after: str | None = None, limit: int
     ) -> list[Question]:
         """Return a page of open questions, oldest first. A user gets only those that they may answer."""
-        where = Filter(self.tenant, thread, to=to, after=after, limit=_page_size(limit))
+        where = Filter(self.tenant, thread, to=to, after=after, limit=page_size(limit))
         # Paging after another tenant's question would tell that it exists.
         if after is not None and not await self.has_question(after):
             return []
@@ -101,10 +104,14 @@ class RunQueries:
             for row in rows:
                 if self.tenant is not None and self._is_operator:
                     found.append(question_view(row, self.tenant, self.clearance))
-                elif (run := await self._store.run(row.run_id)) and access.may_answer(self._caller, row, run):
+                elif (run := await self._store.run(row.run_id)) and await self._is_put_to_caller(row, run):
                     found.append(question_view(row, run.tenant, self.clearance))
             where = replace(where, after=rows[-1].id)
         return found[:limit]
+
+    async def _is_put_to_caller(self, question: QuestionRow, run: RunRow) -> bool:
+        may_answer = access.may_answer(self._caller, question, run)
+        return may_answer and not await access.is_deleted_for(self._store, self._caller, run)
 
     async def has_question(self, question_id: str) -> bool:
         """Tell whether the caller's tenant has this question, open or closed."""
@@ -124,7 +131,7 @@ class RunQueries:
         return [question_view(asked, row.tenant, self.clearance) for asked in theirs]
 
 
-def _page_size(limit: int) -> int:
-    if not 1 <= limit <= MAX_PAGE:
+def page_size(limit: int) -> int:
+    if not isinstance(limit, int) or not 1 <= limit <= MAX_PAGE:
         raise UsageError(f"`limit` is {limit!r}. Ask for 1 to {MAX_PAGE:,} at a time, and page with `after`.")
     return limit

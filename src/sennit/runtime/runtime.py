@@ -31,6 +31,9 @@ from sennit.runtime.startable import BlockingStart, In, Out, TakesOne
 from sennit.runtime.streams import RunFollower
 from sennit.runtime.submission import Catalog
 from sennit.runtime.temporal import Temporal, temporal_at
+from sennit.runtime.threads import Threads, ThreadSummary
+from sennit.runtime.transcript.items import TranscriptItem
+from sennit.runtime.transcript.pages import read_transcript
 from sennit.runtime.views import Event, Run
 from sennit.runtime.worker import WorkerOptions
 from sennit.stores import MemoryStore, store_at
@@ -312,6 +315,44 @@ class Runtime:
             for row in await queries.runs(status, thread, after=last, limit=limit)
         ]
 
+    async def threads(
+        self,
+        *,
+        after: ThreadSummary | str | None = None,
+        limit: int = PAGE,
+        caller: Caller | None = None,
+        tenant: str | None = None,
+    ) -> list[ThreadSummary]:
+        """List the caller's threads, the latest active first. For the next page, pass the last as `after`."""
+        return await Threads(self.store, caller, tenant).page(after, limit)
+
+    async def transcript(
+        self,
+        thread: str,
+        *,
+        after: TranscriptItem | str | None = None,
+        limit: int = PAGE,
+        caller: Caller | None = None,
+        tenant: str | None = None,
+    ) -> list[TranscriptItem]:
+        """List what was said on a thread, oldest first. For the next page, pass the last item as `after`."""
+        return await read_transcript(self.store, thread, after, limit, caller, tenant)
+
+    async def set_title(
+        self, thread: str, title: str | None, *, caller: Caller | None = None, tenant: str | None = None
+    ) -> ThreadSummary:
+        """Give a thread a title of one line, or remove its title with None."""
+        return await Threads(self.store, caller, tenant).set_title(thread, title)
+
+    async def delete_thread(
+        self, thread: str, *, caller: Caller | None = None, tenant: str | None = None
+    ) -> None:
+        """Hide a thread and its runs from its user for good, and cancel those that wait for their answer.
+
+        Operators still see it, until `audit.erase` removes it.
+        """
+        await self._commands(caller, tenant).delete_thread(thread)
+
     async def questions(
         self,
         thread: str | None = None,
@@ -514,6 +555,10 @@ class BlockingRuntime:
     wait = _waiting(Runtime.wait)
     get = _waiting(Runtime.get)
     runs = _waiting(Runtime.runs)
+    threads = _waiting(Runtime.threads)
+    transcript = _waiting(Runtime.transcript)
+    set_title = _waiting(Runtime.set_title)
+    delete_thread = _waiting(Runtime.delete_thread)
     questions = _waiting(Runtime.questions)
     question = _waiting(Runtime.question)
     answer = _waiting(Runtime.answer)

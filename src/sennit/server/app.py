@@ -22,7 +22,17 @@ from sennit.server.context import Authenticated, Service
 from sennit.server.errors import DOCUMENTED, handle_errors
 from sennit.server.logs import RequestLog
 from sennit.server.middleware import LOOPBACK, Bounds, RequestChecks
-from sennit.server.routes import access, chat, files, inspection, operating, protocols, questions, runs
+from sennit.server.routes import (
+    access,
+    chat,
+    files,
+    inspection,
+    operating,
+    protocols,
+    questions,
+    runs,
+    threads,
+)
 from sennit.telemetry import Metrics
 
 
@@ -74,7 +84,7 @@ def create_app(
     app.state.service = Service(
         rt, {runnable.name: runnable for runnable in exposed}, authenticator, bounds, limits, context
     )
-    for module in (runs, questions, files, inspection, operating, chat, protocols, access):
+    for module in (runs, threads, questions, files, inspection, operating, chat, protocols, access):
         app.include_router(module.router, prefix="/v1", responses=DOCUMENTED)
 
     @app.get("/healthz", tags=["access"])

@@ -16,13 +16,13 @@ from sennit.interop.admission import input_type_for
 from sennit.journal.codec import codec, shown
 from sennit.journal.records import dumps
 from sennit.models.messages import File
+from sennit.runtime.transcript.texts import REPLY_FIELDS
 from sennit.server.context import RequestContext
 from sennit.server.errors import Refusal
 
 GRACE = 3
 """Once the server is stopping, a reply is waited for this many more seconds."""
 WAITING = "This is waiting, and will go on later."
-_REPLY_FIELDS = ("reply", "answer", "response", "output")
 
 
 def run_id_for(ctx: RequestContext, protocol: str, *request: Any) -> str:
@@ -92,7 +92,7 @@ def reply_in(runnable: Runnable[Any, Any], output: Any) -> Any:
     if not isinstance(output, dict) or runnable.kind == AGENT:
         return output
     return output.get(
-        runnable.main_field or next((name for name in _REPLY_FIELDS if name in output), ""), output
+        runnable.main_field or next((name for name in REPLY_FIELDS if name in output), ""), output
     )
 
 

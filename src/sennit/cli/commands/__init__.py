@@ -8,6 +8,8 @@ COMMANDS = {
     "run": ("runs", "Run one input, or each row of a file."),
     "runs": ("runs", "List runs, newest first."),
     "show": ("inspection", "Print a run's timeline: who wrote what, time and cost."),
+    "threads": ("threads", "List conversations, set a title, or delete one."),
+    "transcript": ("threads", "Print what was said on a thread."),
     "questions": ("questions", "List open questions, oldest first."),
     "answer": ("questions", "Answer a question."),
     "send": ("runs", "Send a message to a run's agent or chat, or to `receive()`."),

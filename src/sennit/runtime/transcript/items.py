@@ -1,0 +1,254 @@
+"""Turns one run's journal into the items of a transcript, as one reader may see them."""
+
+import json
+import re
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, Literal, NamedTuple, Self
+
+from sennit.core.caller import Caller
+from sennit.journal import kinds
+from sennit.journal.details import all_marks
+from sennit.journal.folds import REPLACE, final_value
+from sennit.journal.owners import is_or_acts_for
+from sennit.journal.paths import CallKey, CallPath
+from sennit.journal.private import HIDDEN, redact
+from sennit.journal.records import Record
+from sennit.journal.run_ids import public_id, run_of_tenant
+from sennit.journal.store import QuestionRow, RunRow, Store
+from sennit.runtime import access
+from sennit.runtime.transcript.texts import (
+    REPLY_FIELDS,
+    as_text,
+    latest_words,
+    message_text,
+    without_envelope,
+)
+
+Role = Literal["user", "assistant", "tool", "question", "answer"]
+
+_PLACE = re.compile(r"(\d{1,17})-(\d{1,10})-(\d{1,10})-(.+)")
+_PERSON = "person"
+"""A member of a chat who is a person takes a turn as a call of this kind, with a question inside."""
+
+
+@dataclass(frozen=True)
+class TranscriptItem:
+    """A transcript item is a message, a reply, a tool call, a question or an answer."""
+
+    id: str = field(repr=False)
+    role: Role
+    text: str
+    """For a tool call, this is the tool's name."""
+    run_id: str
+    at: datetime = field(repr=False)
+    name: str | None = field(repr=False)
+    """This names whoever replied or called the tool. Operators also get who sent or answered."""
+    data: Any = field(repr=False)
+    """This is the JSON data behind the text, such as a whole input, or a question's `id` and `about`."""
+
+
+class Place(NamedTuple):
+    """A place is where an item stands in its thread, and is written out as the item's id."""
+
+    at: int
+    seq: int
+    number: int
+    """One record may give several items."""
+    run_id: str
+
+    def __str__(self) -> str:
+        return "-".join(map(str, self))
+
+    @classmethod
+    def parse(cls, text: Any) -> Self | None:
+        found = _PLACE.fullmatch(text) if isinstance(text, str) else None
+        return cls(int(found[1]), int(found[2]), int(found[3]), found[4]) if found else None
+
+
+class _Said(NamedTuple):
+    role: Role
+    text: str
+    name: str | None
+    data: Any
+
+
+class TranscriptReader:
+    """A user reads what they sent and what was said to them. An operator also reads what staff were asked."""
+
+    def __init__(self, store: Store, caller: Caller | None, roles: Collection[str] | None) -> None:
+        self._store, self._caller = store, caller
+        self._clearance = access.clearance(caller) if roles is None else roles
+
+    async def items_of(self, row: RunRow) -> list[tuple[Place, TranscriptItem]]:
+        """Return a run's items in order."""
+        # The journal is read only as far as the row, so a message that moves there is never shown twice.
+        has_inbox = row.status not in ("done", "cancelled")
+        unread = await self._store.inbox(row.id) if has_inbox else []
+        records = await self._store.records(row.id, 0, row.last.seq)
+        journal = _Journal(row, records, self._caller, self._clearance)
+        said = [(record, list(journal.said_in(record))) for record in records]
+        if said and (reply := await self._new_reply(row, journal)):
+            said[-1][1].append(reply)
+        for signal in unread if said else ():
+            if signal.kind == "message":
+                said[-1][1].extend(journal.message(json.loads(signal.value), signal.by))
+        return list(_placed(row, said))
+
+    async def _new_reply(self, row: RunRow, journal: "_Journal") -> _Said | None:
+        """Return the run's reply, unless a speaker has just given it, or the follow-up that it waited for."""
+        reply = await self._reply(row, journal)
+        if reply in (None, "", HIDDEN) or reply in journal.spoken:
+            return None
+        if journal.follow_up and (other := await run_of_tenant(self._store, row.tenant, journal.follow_up)):
+            theirs = _Journal(other, await self._store.records(other.id), self._caller, self._clearance)
+            if access.controls(self._caller, other) and await self._reply(other, theirs) == reply:
+                return None
+        return _Said("assistant", as_text(reply), row.name, reply)
+
+    async def _reply(self, row: RunRow, journal: "_Journal") -> Any:
+        """Return the part of a run's output that is its reply. The rest may be the talk of other agents."""
+        if row.status != "done":
+            return None
+        details, output = row.last.details(), json.loads(row.last.value)
+        folded = recipe["folds"] if (recipe := details.get("derived")) else {}
+        fields = {*output, *folded} if isinstance(output, dict) else ()
+        name = next((name for name in REPLY_FIELDS if name in fields), None)
+        if name is None and journal.has_state:
+            return None if journal.spoken else journal.last_words()
+        if name in folded:  # adding a state up reads all that its thread has kept
+            output = json.loads((await final_value(self._store, row))[0])
+        if name is None:
+            return redact(output, all_marks(details), self._clearance)
+        marks = [(path[1:], labels) for path, labels in all_marks(details) if path[:1] in ([], [name])]
+        return redact(output.get(name), marks, self._clearance)
+
+
+def _placed(row: RunRow, said: list[tuple[Record, list[_Said]]]) -> Iterator[tuple[Place, TranscriptItem]]:
+    run_id, at = public_id(row.id), row.first.at
+    for record, parts in said:
+        # The clocks of a run's workers may disagree, and its items must keep their order all the same.
+        at = max(at, min(record.at, row.last.at))
+        for number, (role, text, name, data) in enumerate(parts):
+            place, moment = Place(at, record.seq, number, run_id), datetime.fromtimestamp(at / 1e6, UTC)
+            yield place, TranscriptItem(str(place), role, text, run_id, moment, name, data)
+
+
+class _Journal:
+    """This goes through one run's records in order, and remembers what its reader has been shown."""
+
+    def __init__(
+        self, row: RunRow, records: list[Record], caller: Caller | None, clearance: Collection[str] | None
+    ) -> None:
+        self._row, self._records, self._caller, self._clearance = row, records, caller, clearance
+        self._user = None if caller is None or caller.is_operator else caller.id
+        self._outcomes = {record.path: record for record in records if record.kind not in kinds.NOTES}
+        self._shown_questions: set[str] = set()
+        self.spoken: list[Any] = []
+        """These are the answers of the run's speakers."""
+        self.follow_up: str | None = None
+        """This run gave the latest answer, with `sennit.answer`."""
+
+    @property
+    def has_state(self) -> bool:
+        """Tell whether the run is a graph, whose output is its whole state."""
+        return any("fields" in record.details() for record in self._own_outcomes())
+
+    def last_words(self) -> Any:
+        """Return the last text that a graph's nodes wrote to its state."""
+        for record in reversed(self._own_outcomes()):
+            value = None if "fields" in record.details() else self._value(record)
+            for change in reversed(value.get("changes", ()) if isinstance(value, dict) else ()):
+                fields = change.items() if isinstance(change, dict) else ()
+                shown = {name.removeprefix(REPLACE): part for name, part in fields if part != HIDDEN}
+                if words := latest_words(shown):
+                    return words
+        return None
+
+    def said_in(self, record: Record) -> Iterator[_Said]:
+        if record.seq == 1:
+            if self._row.continues is None and (input := without_envelope(self._value(record))) is not None:
+                yield from self.message(input, self._row.owner)
+        elif record.kind == kinds.ASKED:
+            yield from self._question(record)
+        elif record.kind == kinds.ANSWER:
+            yield from self._answer(record)
+        else:
+            for value, by in self._sent_in(record):
+                yield from self.message(value, by)
+            yield from self._speech(record)
+
+    def message(self, value: Any, by: str | None) -> Iterator[_Said]:
+        """Yield a person's message. What an operator has sent to a user's run was not said to that user."""
+        if self._user is None or by is None or is_or_acts_for(self._user, by):
+            yield _Said("user", message_text(value), None if self._user else by, value)
+
+    def _sent_in(self, record: Record) -> list[tuple[Any, str | None]]:
+        """Return the messages from `rt.send` that a record holds, each with its sender."""
+        if record.kind == kinds.UNREAD:
+            return [(self._value(record), record.details().get("by"))]
+        kind = kinds.kind_named(record.kind)
+        is_receive = (record.kind, record.name) == (kinds.VALUE, "receive")
+        if not is_receive and (kind.is_the_engines or not kind.is_bookkeeping):
+            return []
+        # A message has no private parts. Any labels here are those of the code that happened to take it.
+        if not isinstance(sent := json.loads(record.value), list):
+            return []
+        if is_receive:
+            return list(zip(sent, record.details().get("senders") or [None] * len(sent), strict=True))
+        return [(m["value"], m["by"]) for m in sent if isinstance(m, dict) and m.keys() == {"by", "value"}]
+
+    def _question(self, record: Record) -> Iterator[_Said]:
+        asked, id = json.loads(record.value), record.details()["question"]
+        question = QuestionRow(id, self._row.id, asked.get("to"), None, record.value)
+        self._shown_questions.discard(record.path)  # it may have gone on to another role
+        if self._user is None or access.may_answer(self._caller, question, self._row):
+            self._shown_questions.add(record.path)
+            shown = redact(asked, record.details().get("private", ()), self._clearance)
+            shown = shown if isinstance(shown, dict) else dict.fromkeys(("prompt", "about"), HIDDEN)
+            data = {
+                "id": id,
+                "kind": asked["kind"],
+                "to": access.role_asked(question),
+                "about": shown["about"],
+            }
+            yield _Said("question", shown["prompt"], None, data)
+
+    def _answer(self, record: Record) -> Iterator[_Said]:
+        details = record.details()
+        self.follow_up = details.get("follow_up")
+        if record.path not in self._shown_questions or details.get("state") != "answered":
+            return
+        value, by = self._value(record), None if self._user else details.get("by")
+        turn = self._outcomes.get(str(CallPath.parse(record.path).parent))
+        if turn and turn.kind == _PERSON:
+            yield _Said("user", message_text(value), by, value)
+        else:
+            yield _Said(
+                "answer", ("no", "yes")[value] if isinstance(value, bool) else as_text(value), by, value
+            )
+
+    def _speech(self, record: Record) -> Iterator[_Said]:
+        """Yield the tool calls of the agent that is the run itself."""
+        if record.kind == kinds.MODEL and record.path.count("/") == 1 and record.path.startswith("/model#"):
+            yield from self._tool_calls(record)
+
+    def _tool_calls(self, record: Record) -> Iterator[_Said]:
+        """Yield the calls in a model's reply. A user gets only the names of their tools."""
+        reply, path = self._value(record), CallPath.parse(record.path)
+        message = reply["message"] if isinstance(reply, dict) else None
+        for place, call in enumerate(message.get("calls", ()) if isinstance(message, dict) else (), 1):
+            key = f"{CallKey.escape(call['name'])}#{path.last.numbers[0]}.{place}"
+            outcome = self._outcomes.get(f"{path.parent}/{key}")
+            data: dict[str, Any] = {"ended": outcome is not None}
+            if self._user is None:
+                data["arguments"] = call.get("arguments")
+                data["result"] = self._value(outcome) if outcome and outcome.kind != kinds.ERROR else None
+            yield _Said("tool", call["name"], record.name, data)
+
+    def _own_outcomes(self) -> list[Record]:
+        return [record for path, record in self._outcomes.items() if path.count("/") == 1]
+
+    def _value(self, record: Record) -> Any:
+        return redact(json.loads(record.value), all_marks(record.details()), self._clearance)

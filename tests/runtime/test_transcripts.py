@@ -1,0 +1,207 @@
+"""What a transcript holds, for whom, and in which order."""
+
+import operator
+from typing import Annotated
+
+import pytest
+from pydantic import BaseModel
+
+import sennit
+from sennit import END, START, Agent, Caller, Chat, Graph, Keep, Private, Runtime, effect, flow
+from sennit.chat import MaxTurns, Person
+from sennit.errors import UsageError
+from sennit.models import File, Message, ToolCall
+from sennit.testing import FakeClock, Script
+from tests.kit import Counting
+
+ANN, STAFF = Caller("ann"), Caller("sam", roles=["staff"])
+OPERATOR = Caller("olga", roles=["operator"])
+
+
+@flow
+async def talk(message: str) -> str:
+    if message == "refund":
+        return "Refunded." if await sennit.ask("Sure?", bool) else "Kept."
+    return message.upper()
+
+
+async def said(rt, caller=ANN, **options):
+    return [(item.role, item.text) for item in await rt.transcript("t", caller=caller, **options)]
+
+
+async def read_without_code(store, caller=ANN):
+    async with Runtime(store, worker=False) as rt:
+        return await said(rt, caller)
+
+
+async def test_an_answer_and_its_result_stand_after_a_later_follow_up(store):
+    async with Runtime(store, [talk]) as rt:
+        asking = await rt.run(talk, "refund", "t", caller=ANN)
+        await rt.run(talk, "hi", "t", caller=ANN)
+        await rt.answer(asking.questions[0].id, True, by=ANN)
+        await rt.wait(asking.id)
+    assert await read_without_code(store) == [
+        ("user", "refund"),
+        ("question", "Sure?"),
+        ("user", "hi"),
+        ("assistant", "HI"),
+        ("answer", "yes"),
+        ("assistant", "Refunded."),
+    ]
+
+
+@pytest.mark.parametrize("limit", [1, 3])
+@pytest.mark.parametrize("is_frozen", [False, True])
+async def test_pages_add_up_to_the_whole(store, limit, is_frozen):
+    async with Runtime(store, [talk], clock=FakeClock() if is_frozen else None) as rt:
+        runs = [await rt.run(talk, text, "t", caller=ANN) for text in ("refund", "a", "refund", "b")]
+        for run in (runs[2], runs[0]):
+            await rt.answer(run.questions[0].id, True)
+            await rt.wait(run.id)
+        paged = []
+        while page := await rt.transcript("t", after=paged[-1].id if paged else None, limit=limit):
+            paged += page
+        assert len(paged) == 12 and paged == await rt.transcript("t")
+        with pytest.raises(UsageError, match="`after`"):
+            await rt.transcript("t", after=runs[0].id)
+
+
+async def test_a_page_reads_only_the_journals_that_it_needs():
+    async with Runtime(store := Counting(":memory:"), [talk]) as rt:
+        for number in range(30):
+            await rt.run(talk, f"m{number}", "t", caller=ANN)
+        middle = (await rt.transcript("t"))[29]
+        store.reads.clear()
+        assert await said(rt, after=middle, limit=2) == [("user", "m15"), ("assistant", "M15")]
+        assert len(store.reads["records"]) == 2
+
+
+async def test_an_agents_tool_calls_and_sent_messages_are_items(store):
+    @effect(approve="staff")
+    async def refund(order: str) -> str:
+        return "SECRET receipt"
+
+    agent = Agent(
+        "desk", model=Script([ToolCall("refund", '{"order": "SECRET 1"}'), "Done."]), tools=[refund]
+    )
+    async with Runtime(store, [agent]) as rt:
+        run = await rt.run(agent, "refund it", "t", caller=ANN)
+        await rt.send(run.id, "to my card", caller=ANN)
+        await rt.send(run.id, "SECRET hint", caller=OPERATOR)
+        await rt.wait(run.id)
+        assert (await said(rt))[-1] == ("user", "to my card")
+        await rt.answer(run.questions[0].id, True, by=STAFF)
+        await rt.wait(run.id)
+        assert "SECRET" not in str([vars(item) for item in await rt.transcript("t", caller=ANN)])
+        whole = await rt.transcript("t", caller=OPERATOR)
+    assert await read_without_code(store) == [
+        ("user", "refund it"),
+        ("tool", "refund"),
+        ("user", "to my card"),
+        ("assistant", "Done."),
+    ]
+    assert [item.role for item in whole] == [
+        "user",
+        "tool",
+        "question",
+        "answer",
+        "user",
+        "user",
+        "assistant",
+    ]
+    assert whole[1].data["result"] == "SECRET receipt"
+
+
+async def test_a_flow_that_receives_shows_a_user_only_their_own_messages():
+    @flow
+    async def listen() -> int:
+        await sennit.ask("Ready?", to="staff")
+        return len(await sennit.receive())
+
+    async with Runtime(":memory:") as rt:
+        run = await rt.run(listen, thread="t", caller=ANN)
+        await rt.send(run.id, "mine", caller=ANN)
+        await rt.send(run.id, "theirs", caller=OPERATOR)
+        await rt.answer(run.questions[0].id, "go")
+        await rt.wait(run.id)
+        assert await said(rt) == [("user", "mine"), ("assistant", "2")]
+
+
+async def test_a_chat_shows_its_people_and_its_output_but_not_its_members_talk(store):
+    members = [
+        Agent("critic", model=Script(["Inner talk."])),
+        Person("ann"),
+        Agent("writer", model=Script(["Final."])),
+    ]
+    chat = Chat(members, until=MaxTurns(2))
+    async with Runtime(store, [chat]) as rt:
+        run = await rt.run(chat, "write", "t", caller=ANN)
+        await rt.answer(run.questions[0].id, "shorter", by=ANN)
+        await rt.wait(run.id)
+    assert await read_without_code(store) == [
+        ("user", "write"),
+        ("question", "What does ann say?"),
+        ("user", "shorter"),
+        ("assistant", "Final."),
+    ]
+
+
+class State(BaseModel):
+    message: str
+    note: Annotated[str, Private("staff")] = ""
+    reply: str = ""
+    seen: Annotated[list[str], operator.add, Keep] = []
+
+
+class Talk(BaseModel):
+    messages: Annotated[list[Message], operator.add, Keep] = []
+
+
+def graph_of(state, node):
+    graph = Graph(state, name="graph")
+    graph.add_node("node", node)
+    graph.add_edge(START, "node")
+    graph.add_edge("node", END)
+    return graph
+
+
+@pytest.mark.parametrize("size", [1, 5000])
+async def test_a_graph_shows_its_message_and_its_reply(store, size):
+    graph = graph_of(
+        State, lambda s: {"note": "SECRET", "reply": s.message * size, "seen": [s.message * size]}
+    )
+    async with Runtime(store, [graph]) as rt:
+        for text in "ab":
+            await rt.run(graph, {"message": text, "note": "SECRET"}, "t", caller=ANN)
+        assert "SECRET" not in str([vars(item) for item in await rt.transcript("t", caller=ANN)])
+    assert [text for _, text in await read_without_code(store)] == ["a", "a" * size, "b", "b" * size]
+
+
+async def test_a_graph_that_keeps_messages_shows_each_once(store):
+    graph = graph_of(Talk, lambda s: {"messages": [Message("assistant", s.messages[-1].content.upper())]})
+    async with Runtime(store, [graph]) as rt:
+        for text in "ab":
+            await rt.run(graph, {"messages": [Message("user", text)]}, "t", caller=ANN)
+    assert [text for _, text in await read_without_code(store)] == ["a", "A", "b", "B"]
+
+
+async def test_a_cleared_agents_reply_is_only_for_those_with_its_labels():
+    agent = Agent("desk", model=Script(["SECRET"]), clearance=["staff"])
+    async with Runtime(":memory:") as rt:
+        await rt.run(agent, ["look", File("image/png", b"1", name="a.png")], "t", caller=ANN)
+        assert await said(rt) == [("user", "look\n\n[a.png]")]
+        assert (await said(rt, Caller("ann", roles=["staff"])))[-1] == ("assistant", "SECRET")
+
+
+async def test_a_user_does_not_see_what_others_ran_on_their_thread():
+    async with Runtime(":memory:") as rt:
+        for text, caller in (("hi", ANN), ("note", OPERATOR), ("job", None)):
+            await rt.run(talk, text, "t", caller=caller)
+        assert (len(await said(rt)), len(await said(rt, OPERATOR))) == (2, 6)
+
+
+async def test_only_the_current_branch_is_shown(store):
+    async with Runtime(store, [talk]) as rt:
+        runs = [await rt.run(talk, text, "t", caller=ANN) for text in "abc"]
+        await rt.run(talk, "d", "t", caller=ANN, replacing=runs[1].id)
+        assert [text for _, text in await said(rt)] == ["a", "A", "d", "D"]
