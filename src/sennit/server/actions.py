@@ -130,11 +130,15 @@ async def run_of_first_try(
     raise Refusal(409, "Conflict", why, {"x-should-retry": "false"})
 
 
+def stored_input(runnable: Runnable[Any, Any], given: Any) -> str:
+    """Return the JSON that the first record of a run would have for a request's input."""
+    return runnable.input_codec.encode(_read_input(runnable, given), f"the input of {runnable.name!r}").json
+
+
 async def _latest_equal_run(
     ctx: RequestContext, runnable: Runnable[Any, Any], input: Any, thread: str | None
 ) -> RunRow | None:
-    codec, place = runnable.input_codec, f"the input of {runnable.name!r}"
-    stored = codec.encode(_read_input(runnable, input), place).json
+    stored = stored_input(runnable, input)
     tenant, owner = ctx.tenant or DEFAULT_TENANT, access.author(ctx.who.caller)
     since, after = ctx.rt.clock.now() - RETRY_WINDOW, None
     while rows := await ctx.rt.store.runs(

@@ -2,6 +2,7 @@
 
 from collections.abc import AsyncGenerator
 from contextlib import suppress
+from functools import partial
 from typing import Any
 
 from ag_ui import core as ui
@@ -11,6 +12,7 @@ from starlette.responses import Response
 
 from sennit.client import wire
 from sennit.core.answers import fitting
+from sennit.core.caller import check_name
 from sennit.core.questions import Question
 from sennit.core.runnable import Runnable
 from sennit.errors import AlreadyAnswered, InvalidValue, NotFound, UsageError
@@ -18,9 +20,10 @@ from sennit.journal import kinds
 from sennit.journal.codec import problems
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import RunRow
-from sennit.models.messages import File
 from sennit.server import conversation
 from sennit.server.actions import answer, start
+from sennit.server.agui.content import content_of
+from sennit.server.agui.edits import MessageRuns
 from sennit.server.agui.events import EventTranslator, error_event
 from sennit.server.context import RequestContext
 from sennit.server.streams import event_stream
@@ -47,21 +50,25 @@ async def serve(ctx: RequestContext, runnable: Runnable[Any, Any], body: dict[st
 async def _start(
     ctx: RequestContext, runnable: Runnable[Any, Any], given: ui.RunAgentInput
 ) -> EventTranslator:
-    """Start a run from the user's last message alone, since the thread has the history."""
-    asked = [index for index, message in enumerate(given.messages) if message.role == "user"]
-    if isinstance(props := given.forwarded_props, dict) and "input" in props:
-        input, before = props["input"], given.messages
+    """Start a run from the user's last message alone. The history only tells what that replaces."""
+    props = given.forwarded_props if isinstance(given.forwarded_props, dict) else {}
+    begin = partial(wire.Start.model_construct, runnable=runnable.name, thread=given.thread_id)
+    if (replacing := props.get("replacing")) is not None:
+        check_name(replacing, "`forwardedProps.replacing`")
+    if "input" in props:
+        input = props["input"]
         id = conversation.run_id_for(ctx, "agui", runnable.name, given.thread_id, given.run_id, input)
-    elif asked:
-        before = given.messages[: asked[-1] + 1]
-        input = conversation.input_of(ctx, runnable, _content(before[-1]))
-        id = _id_of(ctx, runnable, given, before[-1])
-    else:
+        row = await start(ctx, begin(input=input, id=id, replacing=replacing))
+        return EventTranslator(ctx, runnable, row, given, given.messages)
+    places = [index for index, message in enumerate(given.messages) if message.role == "user"]
+    if not places:
         raise UsageError("There is no message from the user. Send one, or give `forwardedProps.input`.")
-    row = await start(
-        ctx, wire.Start.model_construct(runnable=runnable.name, input=input, thread=given.thread_id, id=id)
-    )
-    return EventTranslator(ctx, runnable, row, given, before)
+    asked = [given.messages[index] for index in places]
+    input = conversation.input_of(ctx, runnable, content_of(asked[-1]))
+    ctx.who.require("user")
+    async with MessageRuns(ctx, runnable, given).meaning(asked, replacing) as meant:
+        row = await start(ctx, begin(input=input, id=meant.id, replacing=meant.replacing))
+    return EventTranslator(ctx, runnable, row, given, given.messages[: places[-1] + 1])
 
 
 async def _resume(
@@ -87,7 +94,7 @@ async def _resume(
         not answers
         and last
         and last.role == "user"
-        and _id_of(ctx, runnable, given, last) != public_id(row.id)
+        and not MessageRuns(ctx, runnable, given).is_run_of(row, last)
     ):
         return await _start(ctx, runnable, given)  # the user has said something else instead
     return EventTranslator(
@@ -123,25 +130,3 @@ async def _shown_until(ctx: RequestContext, row: RunRow, found: list[tuple[Quest
         elif record.kind == kinds.WAITING and is_asked:
             seen, is_asked = record.seq, False
     return seen
-
-
-def _id_of(
-    ctx: RequestContext, runnable: Runnable[Any, Any], given: ui.RunAgentInput, said: ui.Message
-) -> str:
-    """Return the id of a message's run. It does not depend on `runId`, which is new for each click."""
-    return conversation.run_id_for(ctx, "agui", runnable.name, given.thread_id, said.id, _content(said))
-
-
-def _content(message: ui.Message) -> str | list[Any]:
-    assert isinstance(message, ui.UserMessage)
-    if isinstance(message.content, str):
-        return message.content
-    parts: list[str | File] = []
-    for part in message.content:
-        if part.type == "text":
-            parts.append(part.text)
-        elif part.source.type == "data":
-            parts.append(conversation.file_of(part.source.mime_type, part.source.value))
-        else:  # the model's server would fetch whatever a caller names
-            raise UsageError("A file is given by its address. Send its bytes, in a source of type `data`.")
-    return conversation.content_of(parts)

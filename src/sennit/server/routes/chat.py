@@ -26,6 +26,7 @@ from sennit.runtime.views import Event
 from sennit.server import conversation, front_end_tasks
 from sennit.server.actions import run_of_first_try, start
 from sennit.server.context import Authenticated, RequestContext
+from sennit.server.edits import dropped_turn, is_under_way
 from sennit.server.errors import Refusal
 from sennit.server.streams import event_stream, frame, is_answer, may_see, recorded_reasoning
 
@@ -85,6 +86,7 @@ class Metadata(BaseModel):
     """These are the keys of `metadata` that are read."""
 
     thread: str | None = Field(default=None, description="The thread that has the history.")
+    replacing: str | None = Field(default=None, description="The id of the completion that this replaces.")
     task: Any = Field(default=None, description="Open WebUI's name for a request of its own, as for a title.")
 
 
@@ -120,7 +122,7 @@ async def complete(
     retries: Annotated[int, Header(alias="x-stainless-retry-count", include_in_schema=False)] = 0,
     named_task: Annotated[str | None, Header(alias=front_end_tasks.HEADER)] = None,
 ) -> Any:
-    """Start a run and reply with its output. With `metadata.thread`, only the last message is read."""
+    """Start a run and reply with its output. With `metadata.thread`, the last message is its input."""
     if person := body.user or body.safety_identifier:
         ctx = replace(ctx, who=ctx.who.acting_for(person))
     ctx.who.require("user")
@@ -134,10 +136,12 @@ async def complete(
         thread = None
     input = _input(ctx, runnable, messages, on_thread=bool(thread))
     id = conversation.run_id_for(ctx, "chat", idempotency_key) if idempotency_key else None
-    row = await run_of_first_try(ctx, runnable, input, thread) if retries and id is None else None
-    row = row or await start(
-        ctx, wire.Start.model_construct(runnable=body.model, input=input, thread=thread, id=id)
+    replacing = None if task else metadata.replacing or None
+    asked = wire.Start.model_construct(
+        runnable=body.model, input=input, thread=thread, id=id, replacing=replacing
     )
+    said = [content for role, content in messages if role == "user"]
+    row = await _run_for(ctx, runnable, asked, said, is_retry=retries > 0)
     run_id = public_id(row.id)
     response = _Response(body, run_id)
     if body.stream:
@@ -148,6 +152,21 @@ async def complete(
     if reasoning := await _whole_reasoning(ctx, runnable, row):
         message["reasoning_content"] = reasoning
     return response.whole(message, run.usage, run.status)
+
+
+async def _run_for(
+    ctx: RequestContext, runnable: Runnable[Any, Any], asked: wire.Start, said: list[Any], *, is_retry: bool
+) -> RunRow:
+    """Find the run of a request that is sent again, or start one in place of what its history has dropped."""
+    thread, has_key = asked.thread, asked.id is not None
+    if is_retry and not has_key and (row := await run_of_first_try(ctx, runnable, asked.input, thread)):
+        return row
+    if thread and not asked.replacing and (dropped := await dropped_turn(ctx, runnable, thread, said)):
+        is_repeat = dropped.is_same_message and (is_retry or is_under_way(dropped.row))
+        if public_id(dropped.row.id) == asked.id if has_key else is_repeat:
+            return dropped.row
+        asked.replacing = public_id(dropped.row.id)
+    return await start(ctx, asked)
 
 
 class _Response:
