@@ -157,25 +157,11 @@ class Exporter:
 
     async def _recalled(self, journals: list[Journal]) -> list[dict[str, Any]]:
         row, records = journals[0]
-        views = (LogView.from_data(json.loads(record.value)) for record in _readings(journals, "recall"))
-        if (
-            not (view := max(views, default=LogView(0))).length
-            or (thread := home_thread(row, records)) is None
-        ):
+        if (thread := home_thread(row, records)) is None:
             return []
-        # The record of a recall has its count, and not its topic.
-        graphs = (
-            r.details_as(dict[str, Any]).get("kept")
-            for _, records in journals
-            for r in records
-            if r.kind == "input"
-        )
         found = []
-        for topic in sorted({kept["topic"] for kept in graphs if kept}) or (
-            f"agent:{row.name}",
-            f"chat:{row.name}",
-        ):
-            if kept := await view.entries(self._store, row.tenant, thread, topic):
+        for topic, view in sorted(_logs_read(journals).items()):
+            if view.length and (kept := await view.entries(self._store, row.tenant, thread, topic)):
                 entries = [self._value(entry.value, json.loads(entry.marks)) for entry in kept]
                 found.append({"shelf": thread, "topic": topic, "entries": entries})
         return found
@@ -243,6 +229,24 @@ def _redacted(
 
 def _masked_text(text: str, masks: Masks) -> str:
     return masks.apply(masks.apply(text, DIGEST_IN_TEXT), QUESTION_ID)
+
+
+def _logs_read(journals: list[Journal]) -> dict[str, LogView]:
+    """Return the most that these runs have seen of each of their thread's logs, by its topic."""
+    # Format 1 did not record the topic of a read. Only the runnable that was the run had a log then.
+    starts = (r.details_as(dict[str, Any]) for _, records in journals for r in records if r.kind == "input")
+    name = journals[0][0].name
+    own = {start["kept"]["topic"] for start in starts if start.get("kept")} or {
+        f"agent:{name}",
+        f"chat:{name}",
+    }
+    views: dict[str, LogView] = {}
+    for record in _readings(journals, "recall"):
+        details, view = record.details_as(dict[str, Any]), LogView.from_data(json.loads(record.value))
+        if "reused" not in details:  # or else its source has the same read
+            for topic in [details["topic"]] if "topic" in details else own:
+                views[topic] = max(view, views.get(topic, view))
+    return views
 
 
 def _readings(journals: list[Journal], name: str) -> list[Record]:
