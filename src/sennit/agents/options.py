@@ -28,6 +28,7 @@ class AgentOptions(GuardedAgent, Protocol):
     max_turns: int
     max_corrections: int
     max_result_chars: int
+    output_type: Any
 
     @property
     def output_codec(self) -> Output: ...

@@ -16,6 +16,7 @@ from sennit.agents.kinds import CORRECTION, RECALLED, STEERED
 from sennit.agents.options import AgentOptions
 from sennit.agents.own_calls import OwnCalls, with_calls
 from sennit.agents.plugins import Source
+from sennit.agents.progress import AgentSpeaker
 from sennit.agents.prompts import AnyInput, as_data, as_messages, as_text
 from sennit.agents.summary import Summary, summarise
 from sennit.agents.tool_calls import ToolRunner
@@ -93,6 +94,11 @@ class AgentRunner:
         self._private_blocks = ExitStack()
         self._allowances = 1 + self._context.failures(AgentError)
         """It may use up `max_turns` and `max_corrections` this often: once more after each giving up."""
+        # Which tools a cleared agent calls may tell what it has read.
+        self._speaker = AgentSpeaker(
+            self._context, agent.clearance | self._context.labels, writes_text=agent.output_type is str
+        )
+        self._context.speak(agent.name, self._speaker if options.stream else None)
 
     async def answer(self, input: Any) -> Any:
         """Return the agent's answer, or a Handoff."""
@@ -265,9 +271,11 @@ class AgentRunner:
 
         async def send(request: Request) -> Reply:
             position = f"model#{turn}" if (number := next(calls)) == 1 else f"model#{turn}.{number}"
+            self._speaker.offer(request.tools)
             reply = await ModelCall(
                 agent.name, agent.model, request, agent.labels, self._streams, agent.pinned, agent.clearance
             ).at(position)
+            self._speaker.expect(turn, reply.calls)
             self._streamed = reply.message.content if self._streams else ""
             return reply
 

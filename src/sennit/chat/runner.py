@@ -28,6 +28,9 @@ class ChatRunner:
         self._state, self._config, self._selector, self._log = state, state.config, selector, log
         self._effect_log = log if log and log.keeps_effects else None
         self._run = RunContext.current()
+        # The members of any other chat talk to each other, unless the chat was itself declared as a voice.
+        if self._config.selection == "handoff" or not self._run.is_root:
+            self._run.pass_voice(self._config.name, self._config.members)
 
     async def start(self, input: Any) -> ChatResult:
         self._state.post(USER, await self._addressed(Contribution.of(input), "input", 1), is_input=True)

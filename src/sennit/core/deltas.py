@@ -1,8 +1,10 @@
 """What listeners see of a model's reply while it arrives. None of it has a place in the journal."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any, Literal
+
+from sennit.core.speakers import Speaker
 
 
 @dataclass(frozen=True, slots=True)
@@ -15,6 +17,8 @@ class Delta:
     reset: bool = False
     kind: Literal["delta"] = "delta"
     seq: None = None
+    voice: bool = field(default=False, compare=False, repr=False)
+    """It comes from whoever is speaking to the run's end user."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -26,6 +30,8 @@ class ReasoningDelta:
     text: str
     kind: Literal["reasoning"] = "reasoning"
     seq: None = None
+    voice: bool = field(default=False, compare=False, repr=False)
+    """It comes from whoever is speaking to the run's end user."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -39,6 +45,8 @@ class ToolCallStarted:
     """It is empty if the model has given the call no id."""
     kind: Literal["tool_call"] = "tool_call"
     seq: None = None
+    voice: bool = field(default=False, compare=False, repr=False)
+    """It comes from whoever is speaking to the run's end user."""
 
 
 LiveItem = Delta | ReasoningDelta | ToolCallStarted
@@ -55,7 +63,10 @@ Listener = Callable[[LiveItem, frozenset[str]], None]
 class LiveReply:
     """What one model call has streamed so far."""
 
-    def __init__(self, name: str, path: str, labels: frozenset[str], listener: Listener) -> None:
+    def __init__(
+        self, name: str, path: str, labels: frozenset[str], listener: Listener, speaker: Speaker | None
+    ) -> None:
+        self._voice, self._is_text_shown = speaker is not None, speaker is not None and speaker.writes_text
         self.labels = labels
         self.calls: list[ToolCallStarted] = []
         self._name, self._path, self._listener = name, path, listener
@@ -69,15 +80,17 @@ class LiveReply:
     def add_text(self, text: str) -> None:
         if text:
             self._text.append(text)
-            self._listener(Delta(self._name, self._path, text), self.labels)
+            self._listener(Delta(self._name, self._path, text, voice=self._is_text_shown), self.labels)
 
     def add_reasoning(self, text: str) -> None:
         if text:
             self._reasoning.append(text)
-            self._listener(ReasoningDelta(self._name, self._path, text), self.labels)
+            self._listener(ReasoningDelta(self._name, self._path, text, voice=self._voice), self.labels)
 
     def add_tool_call(self, tool: str, call_id: str) -> None:
-        self.calls.append(started := ToolCallStarted(self._name, self._path, tool, call_id))
+        self.calls.append(
+            started := ToolCallStarted(self._name, self._path, tool, call_id, voice=self._voice)
+        )
         self._listener(started, self.labels)
 
     def add_what_was_not_streamed(self, reasoning: str, calls: list[tuple[str, str]]) -> None:
@@ -90,14 +103,13 @@ class LiveReply:
     def reset(self) -> None:
         """Tell the listeners that what they have been shown is void."""
         if self._text or self._reasoning or self.calls:
-            self._listener(Delta(self._name, self._path, "", reset=True), self.labels)
+            self._listener(Delta(self._name, self._path, "", reset=True, voice=self._voice), self.labels)
 
     def so_far(self) -> list[LiveItem]:
         """Return all that has been streamed, for a listener who comes late."""
-        reasoning = (
-            [ReasoningDelta(self._name, self._path, "".join(self._reasoning))] if self._reasoning else []
-        )
-        return [*reasoning, Delta(self._name, self._path, self.text), *self.calls]
+        reasoning = ReasoningDelta(self._name, self._path, "".join(self._reasoning), voice=self._voice)
+        text = Delta(self._name, self._path, self.text, voice=self._is_text_shown)
+        return [reasoning, text, *self.calls] if reasoning.text else [text, *self.calls]
 
 
 class Streams:

@@ -27,9 +27,10 @@ from sennit.core.clock import Duration
 from sennit.core.parallel import in_thread
 from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.runnable import Runnable
-from sennit.core.scope import current
+from sennit.core.scope import current, current_scope
 from sennit.core.signature import Signature, name_of
 from sennit.core.step_inputs import attach_input
+from sennit.core.voice import Voice, pass_voice, voice_names
 from sennit.errors import LimitReached, UsageError
 from sennit.journal import kinds
 from sennit.journal.codec import ATOMS, Encoded, TypeCodec, codec
@@ -243,8 +244,15 @@ class Function(Runnable[Any, R], Generic[P, R], may_be_dropped=True):
 class Flow(Function[P, R]):
     """A flow that is never awaited may drop effects, where a step drops only its own result."""
 
+    _voice: frozenset[str] = frozenset()
+
     if not TYPE_CHECKING:
         __call__ = Function.__call__
+
+    def _invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
+        if self._voice:
+            pass_voice(current_scope("A flow"), self.name, self._voice)
+        return super()._invoke(args, kwargs)
 
 
 class WithFallback(Function[P, R]):
@@ -288,7 +296,11 @@ class Decorator(Protocol):
 def flow(function: Callable[P, Coroutine[Any, Any, R]], /) -> Function[P, R]: ...
 @overload
 def flow(
-    *, name: str | None = None, was: str | None = None, key: Callable[..., Any] | None = None
+    *,
+    name: str | None = None,
+    was: str | None = None,
+    key: Callable[..., Any] | None = None,
+    voice: Voice = None,
 ) -> Decorator: ...
 def flow(
     function: Any = None,
@@ -297,11 +309,16 @@ def flow(
     name: str | None = None,
     was: str | None = None,
     key: Callable[..., Any] | None = None,
+    voice: Voice = None,
 ) -> Any:
-    """Mark an async function that directs recorded calls. On a resume it runs again from the top."""
+    """Mark an async function that directs recorded calls. On a resume it runs again from the top.
+
+    `voice` is the agent or team, or several, whose tokens and tool progress the run's end user gets.
+    """
 
     def decorate(function: Any) -> Any:
-        made: Function[..., Any] = Flow("flow", function, name, key, was=was)
+        made: Flow[..., Any] = Flow("flow", function, name, key, was=was)
+        made._voice = voice_names(voice, made.name)
         if not made.signature.is_async:
             raise UsageError(f"The flow {made.name!r} is not async. Write `async def`, or make it a `@step`.")
         return made

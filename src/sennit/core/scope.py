@@ -4,16 +4,19 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import NoReturn, Self
+from typing import NoReturn, Self, cast
 
 from sennit.core.activity import Attempt
 from sennit.core.budgets import Budget, limit_blocks
 from sennit.core.execution import Execution
+from sennit.core.speakers import Speaker, voice_details
 from sennit.errors import UsageError
+from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry
 from sennit.journal.details import Details
 from sennit.journal.kinds import RecordKind
 from sennit.journal.records import Record
+from sennit.journal.voice import VoiceDetails
 
 current: ContextVar["Scope | None"] = ContextVar("sennit_scope", default=None)
 ambient_labels: ContextVar[frozenset[str]] = ContextVar("sennit_labels", default=frozenset())
@@ -37,6 +40,11 @@ class StoppedCalls(list[str]):
 class Scope(Attempt):
     """An attempt together with its execution, so that it can write records and spend from the budgets."""
 
+    voices: frozenset[str] | None = None
+    """The names that may speak to the end user inside this call. With None, the call around it decides."""
+    speaker: Speaker | None = None
+    """It is set if this call itself speaks to the end user."""
+
     def __init__(
         self,
         execution: Execution,
@@ -55,8 +63,27 @@ class Scope(Attempt):
             details = {**(details or {}), "digest": self.digest}
         if labels := ambient_labels.get():
             details = {**(details or {}), "veil": sorted(labels)}
+        if kind.ends_call and (voice := self._voice(kind, value)):
+            details = cast(Details, {**(details or {}), "voice": voice})
         journal = self.execution.journal
         return journal.write(self.entry, kind, self.name, value, details, self.started, self.began)
+
+    @property
+    def for_speaker(self) -> Speaker | None:
+        """Return the speaker that made this call at a position. The calls of its hooks have none."""
+        return self.parent.speaker if self.parent and self.began is None else None
+
+    def _voice(self, outcome: RecordKind, value: str) -> VoiceDetails | None:
+        """Return what this call's outcome is to the end user, if anything."""
+        if self.speaker:
+            return voice_details("answer", self.speaker.of_answer(), self.speaker.labels)
+        if (speaker := self.for_speaker) is None:
+            return None
+        position = self.entry.path.rpartition("/")[2]
+        if self.kind is kinds.MODEL:
+            tools = speaker.of_reply(position, None if outcome is kinds.ERROR else value)
+            return voice_details("reply", tools, speaker.labels)
+        return voice_details("tool", tools, speaker.labels) if (tools := speaker.of_call(position)) else None
 
     async def commit(self) -> None:
         """Return once everything that the run has written is stored."""

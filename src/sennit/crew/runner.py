@@ -28,6 +28,9 @@ class CrewRunner:
 
     async def run_tasks(self, input: CrewInput) -> list[TaskResult]:
         """Run all the tasks, and return their results in the order of the crew."""
+        if not (run := RunContext.current()).is_root:  # its workers speak only if it is declared as a voice
+            assigned = [task.agent.name for task in self.config.tasks.values() if task.agent]
+            run.pass_voice(self.config.name, [*assigned, *self.config.workers])
         positions = await self._positions()
         results: dict[str, asyncio.Future[TaskResult]] = {
             name: asyncio.Future() for name in self.config.tasks

@@ -8,6 +8,7 @@ its own kinds of value, handles private ones, or checks its users' options.
 from sennit.core.fork_policy import Reused, StateEdit
 from sennit.core.retry import RetryPolicy
 from sennit.core.snapshots import NeedsWholeJournal, Snapshot
+from sennit.core.speakers import Speaker
 from sennit.core.thread_logs import LogEntries, ThreadCache, ThreadLog
 from sennit.extend.context import RunContext, SentMessage
 from sennit.extend.fork import Fork
@@ -20,6 +21,7 @@ from sennit.journal.kinds import RecordKind
 from sennit.journal.paths import CallKey, CallPath
 from sennit.journal.records import Record
 from sennit.journal.shared import Seen, SharedValues, Space
+from sennit.journal.voice import ToolProgress
 
 __all__ = [
     "CallEntry",
@@ -46,10 +48,12 @@ __all__ = [
     "SharedValues",
     "Snapshot",
     "Space",
+    "Speaker",
     "StateEdit",
     "Thread",
     "ThreadCache",
     "ThreadLog",
+    "ToolProgress",
     "TypeCodec",
     "codec",
 ]

@@ -6,9 +6,10 @@ from typing import Any
 from sennit.core.caller import check_name
 from sennit.core.clock import seconds
 from sennit.core.signature import Signature
+from sennit.core.voice import Voice, voice_names
 from sennit.errors import advice, missing_extra, suggest, whole_number
 
-__all__ = ["Option", "Signature", "advice", "missing_extra", "suggest"]
+__all__ = ["Option", "Signature", "Voice", "advice", "missing_extra", "suggest", "voice_names"]
 
 
 @dataclass(frozen=True, slots=True)

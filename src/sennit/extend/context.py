@@ -14,7 +14,9 @@ from sennit.core.recorded_values import WriteOnly
 from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.scope import Scope, ambient_labels, current_scope, earlier_attempts, private_to
 from sennit.core.shared import Unstored, shared_values
+from sennit.core.speakers import Speaker
 from sennit.core.thread_logs import branch_read
+from sennit.core.voice import has_voice, pass_voice
 from sennit.errors import UsageError
 from sennit.extend.fork import Fork
 from sennit.extend.thread import Thread
@@ -298,8 +300,27 @@ class RunContext:
         self, name: str, position: str, text: str, *, labels: Collection[str] = (), reset: bool = False
     ) -> None:
         """Stream text to listeners as that of the call at `position`. `reset` voids its earlier text."""
-        delta = Delta(name, f"{self._scope.entry.path}/{position}", text, reset)
+        speaker = self._scope.speaker
+        voice = speaker is not None and (speaker.writes_text or not text)
+        delta = Delta(name, f"{self._scope.entry.path}/{position}", text, reset, voice=voice)
         self._scope.execution.streams.listener(delta, ambient_labels.get().union(labels))
+
+    def pass_voice(self, name: str, to: Collection[str]) -> None:
+        """Let the runnables named in `to` speak to the end user, anywhere inside this call.
+
+        It has an effect only if this runnable, `name`, has the voice: it is the run, or was passed it.
+        """
+        pass_voice(self._scope, name, to)
+
+    def speak(self, name: str, speaker: Speaker | None) -> None:
+        """Speak to the end user as `speaker`, if this runnable, `name`, has the voice.
+
+        Whether it speaks or not, no runnable inside this call does. Pass None for only that.
+        """
+        scope = self._scope
+        scope.voices = frozenset()
+        if self.is_stored and has_voice(scope, name):
+            scope.speaker = speaker
 
     @property
     def labels(self) -> frozenset[str]:

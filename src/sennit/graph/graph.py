@@ -7,7 +7,7 @@ from typing import Any, Self, TypeVar, cast
 from sennit import Duration, Runnable
 from sennit.errors import GraphError, InvalidValue
 from sennit.extend import Codec, Encoded, NeedsWholeJournal, RetryPolicy, codec
-from sennit.extend.checks import Option, Signature, suggest
+from sennit.extend.checks import Option, Signature, Voice, suggest, voice_names
 from sennit.extend.labels import label_set
 from sennit.graph.checkpoint import Checkpoint
 from sennit.graph.inputs import FieldsCodec, InputCodec, StateCodec, UserFields
@@ -27,7 +27,7 @@ class Graph(Runnable[S | Mapping[str, Any], S]):
     """A graph has nodes that change a state, which is a pydantic model, a dataclass or a TypedDict.
 
     It takes some of the state's fields, or only those in `inputs`, and gives the final state. It is checked
-    on first use.
+    on first use. `voice` is the agent or team, or several, whose tokens and tool progress the end user gets.
     """
 
     kind = GRAPH.name
@@ -40,10 +40,12 @@ class Graph(Runnable[S | Mapping[str, Any], S]):
         inputs: Collection[str] | None = None,
         was: str | None = None,
         description: str = "",
+        voice: Voice = None,
     ) -> None:
         super().__init__(name or getattr(state, "__name__", "graph"))
         self.was = was
         self.description = description
+        self._voice = voice_names(voice, self.name)
         self._schema = StateSchema(state, self.name, inputs)
         self._user_fields = UserFields(self._schema)
         self._nodes: dict[str, Node] = {}
@@ -210,7 +212,14 @@ class Graph(Runnable[S | Mapping[str, Any], S]):
                 exits[source].branches.append(branch)
             # Set first, because a graph may be nested in itself.
             self._compiled = CompiledGraph(
-                self.name, self._schema, shape, topology, dict(self._nodes), exits, dict(self._pauses)
+                self.name,
+                self._schema,
+                shape,
+                topology,
+                dict(self._nodes),
+                exits,
+                dict(self._pauses),
+                self._voice,
             )
             try:
                 self._check_names()

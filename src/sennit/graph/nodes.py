@@ -204,6 +204,7 @@ class CompiledGraph:
     exits: dict[str, Exits]
     pauses: dict[tuple[str, str], str | None]
     """This gives the role that each pause asks, by "before" or "after" and the node's name."""
+    voice: frozenset[str]
 
     @cached_property
     def quoted(self) -> dict[str, str]:

@@ -40,6 +40,7 @@ class GraphRunner:
     ) -> None:
         """`guarded_outside` gives the guarded fields of an outer graph that shares fields with this one."""
         self._graph, self._context = graph, RunContext.current()
+        self._context.pass_voice(graph.name, graph.voice)
         self._history = StateHistory(graph, self._context, kept)
         self._guarded = partial(_guarded_fields, graph.schema, self._context.is_root, guarded_outside)
         self._editor = StateEditor(self._history, self._guarded)

@@ -25,7 +25,8 @@ async def stream_reply(
         work = model.complete(request, _Stream(None, silence))
         return _storable(await (silence.bound(work) if silence else work))
     streams = scope.execution.streams
-    live = LiveReply(scope.name, scope.entry.path, labels | ambient_labels.get(), streams.listener)
+    labels |= ambient_labels.get()
+    live = LiveReply(scope.name, scope.entry.path, labels, streams.listener, scope.for_speaker)
     streams.open.add(live)
     try:
         work = model.complete(request, _Stream(live, silence))
@@ -47,7 +48,7 @@ async def stream_reply(
 
 def void_streamed(scope: Scope, labels: frozenset[str]) -> None:
     """Tell the run's listeners that the reply which they have been shown is dropped."""
-    reset = Delta(scope.name, scope.entry.path, "", reset=True)
+    reset = Delta(scope.name, scope.entry.path, "", reset=True, voice=scope.for_speaker is not None)
     scope.execution.streams.listener(reset, labels | ambient_labels.get())
 
 
