@@ -40,6 +40,14 @@ class Upgraded:
         trusted = {("default", name): None for name in ("trusted", "pruned, trusted", "handed over")}
         assert owners == trusted | {("acme", "li's"): "li", ("acme", "pruned"): "li", ("acme", "wu's"): "wu"}
 
+    async def test_a_user_reads_the_transcript_of_an_old_thread(self, rt):
+        items = await rt.transcript("li's", caller=LI)
+        assert [(item.role, item.text) for item in items[-3:]] == [
+            ("user", "Li likes tea"),
+            ("tool", "save_notes"),
+            ("assistant", "Noted."),
+        ]
+
     async def test_every_run_has_the_columns_that_its_journal_implies(self, rt):
         rows = await rt.store.runs(Filter())
         for row in rows:

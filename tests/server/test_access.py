@@ -61,6 +61,9 @@ MATRIX = {
     "GET /v1/runs/{run_id}/diff": (INSIDE, None, "other={run_id}"),
     "POST /v1/runs/{run_id}/fork": (INSIDE, {"at": 6}),
     "POST /v1/runs/{run_id}/replay": (INSIDE, {}),
+    "GET /v1/threads": (ANYONE,),
+    "GET /v1/threads/{thread}/transcript": (OWN_RUN,),
+    "PUT /v1/threads/{thread}/title": (OWN_RUN, {"title": "Tea"}),
     "GET /v1/questions": (ANYONE,),
     "GET /v1/questions/{question_id}": (ASKED,),
     "GET /v1/stats": (OPERATORS,),
@@ -75,6 +78,7 @@ MATRIX = {
     "DELETE /v1/keys/{key_id}": ((403, 403, 403, 403, 200, 404),),
     "POST /v1/questions/{question_id}/answer": (ASKED, {"value": False}),
     "POST /v1/runs/{run_id}/cancel": (OWN_RUN,),
+    "DELETE /v1/threads/{thread}": (OWN_RUN,),
 }
 
 
@@ -95,9 +99,10 @@ def test_each_caller_on_each_route(site):
     admin.delete(f"/v1/keys/{revoked['key']['id']}").raise_for_status()
     callers = dict(zip(CALLERS, clients, strict=True))
     callers |= {"no key": site.holding(None), "revoked": site.holding(revoked["secret"])}
-    run = start(owner, "ticket", LARGE)
+    run = start(owner, "ticket", LARGE, thread="the owner's")
     [question] = label.get("/v1/questions").json()["items"]
     ids = {"run_id": run["id"], "question_id": question["id"], "key_id": spare["key"]["id"]}
+    ids["thread"] = run["thread"]
     wrong = []
     for route, row in MATRIX.items():
         (statuses, body, query), (method, path) = (*row, None, None)[:3], route.split()
