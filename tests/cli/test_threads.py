@@ -24,3 +24,10 @@ def test_an_unknown_thread_is_a_mistake(sennit):
     sennit("run", "shop.py:echo", "hi")
     code, _, err = sennit("transcript", "t")
     assert code == 2 and "There is no thread 't'" in err
+
+
+def test_a_run_replaces_another_in_the_transcript(sennit):
+    sennit("run", "shop.py:echo", "old", "--thread", "t", "--id", "a")
+    assert "Give --thread" in sennit("run", "shop.py:echo", "new", "--replacing", "a").err
+    assert sennit("run", "shop.py:echo", "new", "--thread", "t", "--replacing", "a").code == 0
+    assert [line["text"] for line in sennit("transcript", "t", "--json").lines] == ["new", "new"]

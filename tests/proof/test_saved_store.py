@@ -106,3 +106,17 @@ async def test_the_once_key_and_the_setting_hold_for_a_new_run(rt):
 
 async def test_a_done_run_replays_offline(rt):
     assert ((await rt.replay("done", offline=True)).output, rt.deps) == (["refund A", "notified"], [])
+
+
+@pytest.mark.parametrize(("replaced", "kept"), [("graph", ["note one", "Li"]), ("graph done", [])])
+async def test_a_run_of_a_graph_is_replaced(rt, replaced, kept):
+    await rt.run(saved.notebook, {"text": "new"}, "book", "edit", replacing=replaced)
+    assert (await answer(rt, "edit", "Wu")).output.notes == [*kept, "note new", "Wu"]
+    assert (await rt.get("graph")).status == "cancelled"
+    assert (await rt.get("graph done")).output.notes == ["note one", "Li"]
+
+
+async def test_a_run_of_an_agent_is_replaced_with_the_effect_that_it_made(rt):
+    first = await answer(rt, "agent", True)
+    again = await rt.run(saved.clerk, "Pay me now", "customer", replacing="agent")
+    assert (again.status, again.output) == ("done", first.output)

@@ -118,6 +118,26 @@ async def test_history_ends_before_the_replaced_run(rt):
     assert (await say(rt, "history:2")).output == ["a", "history"]
 
 
+async def test_the_transcript_has_only_the_current_branch(rt):
+    _, second, _ = [await say(rt, word, caller=ANN) for word in "abc"]
+    await say(rt, "x", second, caller=ANN)
+    assert [item.text for item in await rt.transcript("t", caller=ANN) if item.role == "user"] == ["a", "x"]
+
+
+async def test_a_fork_of_a_run_that_was_left_behind_reads_its_own_branch(rt):
+    _, second, third = await say(rt, "a"), await say(rt, "b"), await say(rt, "history")
+    await say(rt, "x", second)
+    assert (await rt.wait((await rt.fork(third.id, at=1)).id)).output == ["a", "b"]
+
+
+async def test_an_export_of_a_replacing_run_replays_with_its_own_branch(rt):
+    await note(rt, "a")
+    edit = await note(rt, "x", await note(rt, "b"))
+    async with Runtime(await audit.load(await audit.export(rt, edit.id)), [notebook]) as elsewhere:
+        replay = await elsewhere.replay(edit.id, offline=True)
+        assert (await elsewhere.wait(replay.id)).output.notes == ["a", "x"]
+
+
 async def test_kept_fields_go_back(rt):
     _, second, _ = [await note(rt, word) for word in "abc"]
     assert (await note(rt, "x", second)).output.notes == ["a", "x"]
@@ -183,6 +203,16 @@ async def test_an_effect_counts_once_however_often_the_reply_is_regenerated(rt, 
 async def test_effects_of_the_runs_that_stay_are_not_reused(rt):
     await say(rt, "pay:1")
     assert (await say(rt, "pay:1", await say(rt, "b"))).output == ["pay 1 #2"]
+
+
+async def test_equal_calls_in_parallel_share_out_the_effects(store, world):
+    @flow
+    async def bulk(count: int) -> list[str]:
+        return sorted(await asyncio.gather(*(pay("1") for _ in range(count))))
+
+    async with Runtime(store, [bulk], world) as rt:
+        again = await rt.run(bulk, 3, "t", replacing=(await rt.run(bulk, 2, "t")).id)
+    assert again.output == ["pay 1 #1", "pay 1 #2", "pay 1 #3"]
 
 
 async def test_a_resumed_run_does_not_take_an_effect_twice(rt):
