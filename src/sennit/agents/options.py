@@ -28,7 +28,9 @@ class AgentOptions(GuardedAgent, Protocol):
     max_turns: int
     max_corrections: int
     max_result_chars: int
-    output_type: Any
+
+    @property
+    def output_type(self) -> Any: ...
 
     @property
     def output_codec(self) -> Output: ...

@@ -97,7 +97,7 @@ class OwnCalls:
 def with_calls(messages: Sequence[Message], calls: Mapping[int, list[Message]]) -> list[Message]:
     """Put recalled calls in at their indexes, and drop a chat's notes on the same effects."""
     shown = {message.source for its in calls.values() for message in its if message.role == "tool"}
-    result = []
+    result: list[Message] = []
     for index, message in enumerate(messages):
         result += calls.get(index, ())
         if message.source not in shown:
