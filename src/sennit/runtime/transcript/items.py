@@ -2,9 +2,10 @@
 
 import json
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
 from typing import Any, Literal, NamedTuple, Self
 
 from sennit.core.caller import Caller
@@ -17,6 +18,7 @@ from sennit.journal.private import HIDDEN, redact
 from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id, run_of_tenant
 from sennit.journal.store import QuestionRow, RunRow, Store
+from sennit.journal.voice import ToolProgress, tool_progress, voice_of
 from sennit.runtime import access
 from sennit.runtime.transcript.texts import (
     REPLY_FIELDS,
@@ -230,22 +232,39 @@ class _Journal:
             )
 
     def _speech(self, record: Record) -> Iterator[_Said]:
-        """Yield the tool calls of the agent that is the run itself."""
-        if record.kind == kinds.MODEL and record.path.count("/") == 1 and record.path.startswith("/model#"):
-            yield from self._tool_calls(record)
+        """Yield the tool calls and the answers of whoever speaks to the user."""
+        if (voice := voice_of(record)) is None or record.kind == kinds.ERROR:
+            return
+        if voice["part"] == "reply":
+            yield from self._tool_calls(record, tool_progress(voice, self._clearance))
+        elif voice["part"] == "answer" and isinstance(text := self._value(record), str) and text != HIDDEN:
+            self.spoken.append(text)
+            yield _Said("assistant", text, record.name, text)
 
-    def _tool_calls(self, record: Record) -> Iterator[_Said]:
+    def _tool_calls(self, record: Record, progress: Iterable[ToolProgress]) -> Iterator[_Said]:
         """Yield the calls in a model's reply. A user gets only the names of their tools."""
         reply, path = self._value(record), CallPath.parse(record.path)
         message = reply["message"] if isinstance(reply, dict) else None
-        for place, call in enumerate(message.get("calls", ()) if isinstance(message, dict) else (), 1):
-            key = f"{CallKey.escape(call['name'])}#{path.last.numbers[0]}.{place}"
-            outcome = self._outcomes.get(f"{path.parent}/{key}")
-            data: dict[str, Any] = {"ended": outcome is not None}
+        if isinstance(message, dict):
+            calls = {
+                f"{path.parent}/{CallKey.escape(call['name'])}#{path.last.numbers[0]}.{place}": call
+                for place, call in enumerate(message.get("calls", ()), 1)
+            }
+        else:  # the reply is hidden, as when a tool takes a private argument
+            calls = {call.path: {"name": call.tool} for call in progress if call.state == "started"}
+        for address, call in calls.items():
+            outcome = self._outcomes.get(address)
+            data: dict[str, Any] = {"ended": outcome is not None or address in self._ended_calls}
             if self._user is None:
                 data["arguments"] = call.get("arguments")
                 data["result"] = self._value(outcome) if outcome and outcome.kind != kinds.ERROR else None
             yield _Said("tool", call["name"], record.name, data)
+
+    @cached_property
+    def _ended_calls(self) -> set[str]:
+        """Return the paths of the speakers' calls that have ended. A handoff has no record of its own."""
+        voices = filter(None, map(voice_of, self._records))
+        return {call.path for voice in voices for call in tool_progress(voice, None) if call.state == "ended"}
 
     def _own_outcomes(self) -> list[Record]:
         return [record for path, record in self._outcomes.items() if path.count("/") == 1]
