@@ -4,11 +4,13 @@ from sennit.chat.chat import Chat
 from sennit.core.answers import Approval, DidNotHappen, Happened
 from sennit.core.breakers import Breaker
 from sennit.core.caller import Caller
+from sennit.core.children import Child, spawn
 from sennit.core.clock import Clock, Duration
 from sennit.core.deltas import Delta, ReasoningDelta, ToolCallStarted
 from sennit.core.deps import deps
 from sennit.core.effects.decorator import Effect, effect
 from sennit.core.effects.sagas import saga
+from sennit.core.events import wait_for
 from sennit.core.functions import Function, flow, step
 from sennit.core.limits import Limits
 from sennit.core.questions import Escalation, Question, ask
@@ -16,6 +18,7 @@ from sennit.core.recorded_values import now, random, record, uuid
 from sennit.core.run_info import RunInfo, current
 from sennit.core.runnable import Runnable
 from sennit.core.settings import Setting
+from sennit.core.succession import continue_as_new, near_step_limit
 from sennit.core.threads import Turn, answer, history, pending, receive, withdraw
 from sennit.core.timers import sleep, timeout
 from sennit.crew.crew import Crew
@@ -39,11 +42,12 @@ from sennit.runtime.views import Event, Run
 # fmt: off
 __all__ = [
     "END", "LLM", "START", "Agent", "AlreadyAnswered", "Approval", "BlockingRuntime", "Breaker", "Caller",
-    "Chat", "Clock", "Command", "Crew", "Delta", "DidNotHappen", "Diverged", "Duration", "Effect",
+    "Chat", "Child", "Clock", "Command", "Crew", "Delta", "DidNotHappen", "Diverged", "Duration", "Effect",
     "Escalation", "Event", "Failure", "Function", "Graph", "Happened", "Keep", "LimitReached", "Limits",
     "NotDone", "Price", "Private", "Question", "ReasoningDelta", "Run", "RunInfo", "Runnable", "Runtime",
     "Send", "SennitError", "Setting", "StepFailed", "Task", "Temporal", "ToolCallStarted", "Turn", "Usage",
-    "Was", "answer", "ask", "current", "declassify", "deps", "effect", "flow", "history", "now", "pending",
-    "random", "receive", "record", "saga", "sleep", "step", "timeout", "uuid", "withdraw",
+    "Was", "answer", "ask", "continue_as_new", "current", "declassify", "deps", "effect", "flow", "history",
+    "near_step_limit", "now", "pending", "random", "receive", "record", "saga", "sleep", "spawn", "step",
+    "timeout", "uuid", "wait_for", "withdraw",
 ]
 # fmt: on

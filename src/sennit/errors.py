@@ -7,6 +7,7 @@ __all__ = [
     "AlreadyAnswered",
     "Blocked",
     "BreakerOpen",
+    "ChildCancelled",
     "Conflict",
     "ContextOverflow",
     "Diverged",
@@ -67,6 +68,8 @@ class LimitReached(Final):
 
     run_limit: str | None = None
     """This names the run's own limit, such as "steps". It is None for a cap or a `with Limits` block."""
+    account: str | None = None
+    """This tells apart the limits that a run shares with its children. It is None for any other."""
 
 
 class BreakerOpen(SennitError):
@@ -82,7 +85,11 @@ class NotDone(Final):
 
 
 class Expired(Final):
-    """A question with no default reached its deadline."""
+    """A question or a `wait_for` with no default reached its deadline."""
+
+
+class ChildCancelled(Final):
+    """A run waited for the result of a child that was cancelled."""
 
 
 class Withdrawn(Final):

@@ -2,8 +2,10 @@
 
 import asyncio
 import gzip
+import json
 import os
 import tempfile
+from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
@@ -18,12 +20,13 @@ from sennit.audit.backups import unmark
 from sennit.audit.exporting import Exporter
 from sennit.audit.files import Location
 from sennit.audit.reading import lineage, rows
+from sennit.core.accounts import SPENT, AccountName
 from sennit.core.alerts import OUTBOX, Delivery
 from sennit.core.caller import DEFAULT_TENANT, Caller, check_name
-from sennit.core.caps import SPENT, AccountName
 from sennit.core.clock import Duration, seconds
 from sennit.core.effects.claims import ONCE_CLAIMS
 from sennit.core.effects.fork_claims import remove_fork_claims
+from sennit.core.family_limits import FAMILY, family_account
 from sennit.errors import Conflict, LeaseLost, NotFound, StoreError
 from sennit.journal.call_tree import CallTree
 from sennit.journal.file_storage import run_holder
@@ -33,6 +36,7 @@ from sennit.journal.run_ids import public_id
 from sennit.journal.store import Batch, Filter, Lease, Release, RunRow, Store
 from sennit.runtime import access, cron
 from sennit.runtime.api_keys import API_KEYS
+from sennit.runtime.families import has_children
 from sennit.runtime.runtime import Runtime
 
 RUNS_PER_FILE = 200
@@ -56,7 +60,8 @@ class Pruned:
 
 class _Old(NamedTuple):
     lease: Lease
-    thread: tuple[str, str]
+    thread: tuple[str, str] | None
+    """An unfinished run on this thread keeps it."""
 
 
 async def prune(
@@ -78,10 +83,12 @@ async def prune(
     needed, old = _Needed(store), []
     async for row in rows(store, where):
         if (row.status in _ENDED or (failed and row.status == "failed")) and row.last.at <= before:
-            old.append(_Old(Lease(row.id, row.epoch), (row.tenant, row.thread_key)))
+            old.append(_Old(Lease(row.id, row.epoch), needed.thread_that_keeps(row)))
         else:
             await needed.note(row)
-    going = [run.lease for run in old if run.thread not in needed.threads]
+        needed.note_family(row)
+    spared = needed.with_families({run.lease.run_id for run in old if run.thread not in needed.threads})
+    going = [run.lease for run in old if run.thread not in needed.threads and run.lease.run_id not in spared]
     gone = {lease.run_id for lease in going} if dry_run else set()
     if not dry_run:
         # Newest first, so that a run is archived while its sources and its earlier turns are still there.
@@ -103,19 +110,36 @@ async def prune(
 
 
 async def _delete(store: Store, runs: list[Lease], *, if_unneeded: bool) -> list[str]:
-    await _release_claims(store, runs)
+    found = [row for row in await asyncio.gather(*(store.run(run.run_id) for run in runs)) if row]
+    await _release_claims(store, found)
     gone = await store.delete(runs, if_unneeded=if_unneeded)
     await unmark(store, gone)
+    await _close_accounts(store, found, set(gone))
     return gone
 
 
-async def _release_claims(store: Store, runs: list[Lease]) -> None:
+async def _close_accounts(store: Store, runs: list[RunRow], gone: set[str]) -> None:
+    """Remove the accounts of the families whose last run in a series is gone, with those of their blocks."""
+    ended = (row for row in runs if row.id in gone and row.successor is None)
+    closed = {
+        (row.tenant, FAMILY, family_account(row)) for row in ended if has_children(row) or row.continues
+    }
+
+    def is_closed(key: str, _: object) -> bool:
+        tenant, period, which = json.loads(key)
+        return (tenant, period, which.partition(".")[0]) in closed
+
+    if closed:
+        await SPENT.on(store).remove_where(is_closed)
+
+
+async def _release_claims(store: Store, runs: list[RunRow]) -> None:
     """Turn the `once` claims that these runs still hold into doubts, which do not name their run.
 
     A claim outlives its run, and the id that a caller chose may be personal. Only a call that was cut off
     leaves such a claim, so the claims are searched only if there was one.
     """
-    holders = {run.run_id: run.epoch for run in runs if await _was_cut_off(store, run.run_id)}
+    holders = {run.id: run.epoch for run in runs if await _was_cut_off(store, run)}
     claims = ONCE_CLAIMS.on(store)
     for seen in await claims.read_all() if holders else ():
         # A later epoch is a run that was resumed meanwhile, whose call may be alive.
@@ -123,22 +147,50 @@ async def _release_claims(store: Store, runs: list[Lease]) -> None:
             await claims.replace(seen, replace(claim, state="doubt", lease=None))
 
 
-async def _was_cut_off(store: Store, run_id: str) -> bool:
-    row = await store.run(run_id)
-    return bool(row and row.status != "done" and CallTree.of(await store.records(run_id)).unsettled)
+async def _was_cut_off(store: Store, run: RunRow) -> bool:
+    return run.status != "done" and bool(CallTree.of(await store.records(run.id)).unsettled)
 
 
 class _Needed:
-    """The threads that unfinished runs read again when they resume. A fork reads its sources' too."""
+    """The threads and runs that unfinished runs read when they resume. A fork reads its sources' too."""
 
     def __init__(self, store: Store) -> None:
         self._store = store
         self.threads: set[tuple[str, str]] = set()
+        self._runs: set[str] = set()
+        self._readers: defaultdict[tuple[str, str], list[RunRow]] = defaultdict(list)
+        self._children: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
+        self._families: list[list[str]] = []
+
+    def thread_that_keeps(self, row: RunRow) -> tuple[str, str] | None:
+        """Return a run's thread, or None if it has continued as new and no later run saw it unfinished."""
+        thread = (row.tenant, row.thread_key)
+        readers = (run for run in self._readers.get(thread, ()) if run.series != row.series)
+        is_turn = row.successor is None or any(run.started_at <= (row.ended_at or 0) for run in readers)
+        return thread if is_turn else None
+
+    def note_family(self, row: RunRow) -> None:
+        """Gather the family of a run. Runs come newest first, so its descendants have been noted."""
+        family = [row.id, *self._children.pop((row.tenant, public_id(row.id)), ())]
+        if row.parent is not None:
+            self._children[row.tenant, row.parent] += family
+        elif len(family) > 1:
+            self._families.append(family)
+
+    def with_families(self, going: set[str]) -> set[str]:
+        """Return the runs to spare. A family goes together, as its results, usage and limits are shared."""
+        going = going - self._runs
+        held_back = (family for family in self._families if not going.issuperset(family))
+        return self._runs.union(*held_back)
 
     async def note(self, row: RunRow) -> None:
         if row.status not in _ENDED:
             runs = [run for run, _ in await lineage(self._store, row)] if row.forked_from else [row]
             self.threads.update((run.tenant, run.thread_key) for run in runs)
+            self._runs.update(run.id for run in runs)
+            for run in (run for run in runs if run.thread is not None):
+                self._readers[run.tenant, run.thread_key].append(run)
+            self._runs.update(row.first.details().get("doubts_from", ()) if row.continues else ())
 
 
 async def _archive(store: Store, runs: list[Lease], folder: Path, now: float) -> Path:
@@ -275,8 +327,13 @@ async def _erase_thread(rt: Runtime, tenant: str, thread: str, caller: Caller | 
 
 
 async def _runs_and_copies(store: Store, where: Filter) -> list[RunRow]:
-    """List runs with their forks and replays, which go by the thread and owner of their first source."""
-    return [row for forks in (True, False) async for row in rows(store, replace(where, forks=forks))]
+    """List runs with their children and copies. Those go by the thread and owner that they stem from."""
+    found = [row for forks in (True, False) async for row in rows(store, replace(where, forks=forks))]
+    if where.thread is not None:
+        async for child in rows(store, Filter(where.tenant, root_thread=where.thread)):
+            copies = Filter(child.tenant, child.thread_key, forks=True)
+            found += [child, *[copy async for copy in rows(store, copies)]]
+    return found
 
 
 async def _erase_runs(

@@ -7,36 +7,111 @@ from datetime import datetime
 
 from sennit.core.activity import Attempt
 from sennit.errors import LimitReached
+from sennit.journal.details import Amounts
 from sennit.journal.usage import Usage
 
 DEFAULT_STEPS = 25_000
 DEFAULT_MODEL_CALLS = 200
 DEFAULT_BOUNDS: dict[str, float | None] = {"steps": DEFAULT_STEPS, "model_calls": DEFAULT_MODEL_CALLS}
+NEARLY = 0.8
+"""A run is near its limit on steps once it has taken this share of them."""
 
 
 class Budget:
     """A set of limits with their running totals."""
 
-    __slots__ = ("active_since", "bounds", "max_steps", "owner", "spent", "timed")
+    block = ""
+    """This says where in its run a `with Limits` block is. It is empty for the run's own budget."""
+    carried: Mapping[str, float] = {}
+    """A run's predecessors have used this much of the given limits: see `continue_as_new`."""
+    has_children = False
+    inherited: tuple[str, ...] = ()
+    """These name the accounts of the ancestors whose limits bind the run."""
+    family_limits: frozenset[str] = frozenset()
+    """These limits have a bound in one of the run's accounts."""
+    _family_time: Mapping[str, tuple[float, str]] = {}
+    """This has the `deadline` and `seconds` that the accounts leave the run, each with its account."""
 
-    def __init__(self, bounds: Mapping[str, float | None], now: float, owner: Attempt | None = None) -> None:
-        self.bounds: dict[str, float] = {}
+    def __init__(
+        self, now: float, *, defaults: Mapping[str, float | None] = {}, owner: Attempt | None = None
+    ) -> None:
+        self.given: dict[str, float | None] = {}
+        """These are the limits that the user has set. Unlike the defaults, they also bind other runs."""
         self.spent = Usage()
         self.active_since = now
         """It is moved back by the active time of earlier executions."""
+        self.time_counted_until = now
+        """The active time up to this moment is in the accounts of the run's family."""
         self.owner = owner
         """The call in which a `with` block was entered."""
-        self.set(bounds)
+        self._defaults = defaults
+        self.set({})
 
-    def set(self, bounds: Mapping[str, float | None]) -> None:
-        self.bounds = {name: bound for name, bound in {**self.bounds, **bounds}.items() if bound is not None}
-        self.max_steps = self.bounds.get("steps", math.inf)
+    def set(self, given: Mapping[str, float | None]) -> None:
+        """Change the limits that are named. None removes one."""
+        self.given.update(given)
+        defaults = {name: bound for name, bound in self._defaults.items() if name not in self.family_limits}
+        bounds = {**defaults, **self.given}
+        self.bounds = {name: bound for name, bound in bounds.items() if bound is not None}
+        for name, (bound, _) in self._family_time.items():
+            self.bounds[name] = min(bound, self.bounds.get(name, bound))
+        self.max_steps = self.bounds.get("steps", math.inf) - self.carried.get("steps", 0)
+        self.many_steps = max(math.ceil(NEARLY * min(self.max_steps, DEFAULT_STEPS)), 1)
+        """With this many steps, it is time for a long loop to continue as a new run."""
         self.timed = "seconds" in self.bounds or "deadline" in self.bounds
+
+    def lift(self) -> None:
+        """Remove every limit, for work that must not be refused."""
+        self.leave_accounts()
+        self.set(dict.fromkeys(self.bounds))
+
+    def come_under(self, account: str, bounds: Amounts, seconds_left: float, now: float) -> None:
+        """Heed an account of the run's family. Its bounds take the place of the defaults."""
+        self.family_limits |= bounds.keys()
+        times = {
+            "deadline": bounds.get("deadline", math.inf),
+            "seconds": now - self.active_since + seconds_left,
+        }
+        for name, bound in times.items():
+            if bound < self.bounds.get(name, math.inf):
+                self._family_time = {**self._family_time, name: (bound, account)}
+        self.set({})
+
+    def leave_accounts(self) -> None:
+        self.inherited, self.family_limits, self._family_time = (), frozenset(), {}
+        self.set({})
+
+    @property
+    def has_given_bounds(self) -> bool:
+        return any(bound is not None for bound in self.given.values())
+
+    @property
+    def needs_attention(self) -> bool:
+        """Tell whether the step just taken needs more than counting: see `count_a_step`."""
+        return bool(
+            self.inherited or self.has_children or self.spent.children or self.spent.steps == self.many_steps
+        )
+
+    @property
+    def is_shared(self) -> bool:
+        """Tell whether its limits have an account, because children have been spawned under them."""
+        return (self.has_children or self.spent.children > 0) and self.has_given_bounds
 
     def left(self, name: str) -> float:
         """Return what remains of `model_calls`, `retries`, `tokens` or `cost`."""
-        used: float = getattr(self.spent, name) + getattr(self.spent, f"reserved_{name}", 0)
-        return self.bounds.get(name, math.inf) - used
+        return self.bounds.get(name, math.inf) - self._used(name)
+
+    def used(self, now: float) -> Amounts:
+        """Return what counts against each of the limits that the user has set, other than the deadline."""
+        return {
+            name: now - self.active_since if name == "seconds" else self._used(name)
+            for name, bound in self.given.items()
+            if bound is not None and name != "deadline"
+        }
+
+    def _used(self, name: str) -> float:
+        own: float = getattr(self.spent, name) + getattr(self.spent, f"reserved_{name}", 0)
+        return own + self.carried.get(name, 0)
 
     def refuses(self, steps: int, now: float) -> str | None:
         """Return the limit that stands in the way of one more call."""
@@ -51,10 +126,16 @@ class Budget:
     def reached(self, limit: str, call: str, *, of_run: bool) -> LimitReached:
         bound = self.bounds[limit]
         text = datetime.fromtimestamp(bound).astimezone().isoformat() if limit == "deadline" else f"{bound:g}"
-        spent = f" ({getattr(self.spent, limit):g} spent)" if hasattr(self.spent, limit) else ""
+        spent = ""
+        if hasattr(self.spent, limit):
+            spent = f" ({getattr(self.spent, limit) + self.carried.get(limit, 0):g} spent)"
         fix = "Resume the run with a higher limit." if of_run else "Raise it in its `with Limits(...)` block."
+        if of_run and limit == "steps":
+            fix += " A loop that is meant to last needs `sennit.continue_as_new`, and no `steps` of its own."
         error = LimitReached(f"The limit {limit}={text} leaves no room for {call!r}{spent}. {fix}")
         error.run_limit = limit if of_run else None
+        if limit in self._family_time:
+            error.account = self._family_time[limit][1]
         return error
 
 

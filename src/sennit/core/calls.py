@@ -9,6 +9,7 @@ from sennit.core.budgets import limit_blocks
 from sennit.core.causes import causes_of, raised
 from sennit.core.driver import Body, run_alone
 from sennit.core.effects.doubts import Doubts
+from sennit.core.family_limits import count_a_step
 from sennit.core.fork_policy import Reused
 from sennit.core.interruptions import record_interruption, wait_to_be_interrupted
 from sennit.core.leftovers import fail_if_it_drops_an_effect, finish_effects, too_late
@@ -191,6 +192,8 @@ class RecordedCall:
             self.steps = 1
             for budget in budgets:
                 budget.spent.steps += 1
+            if budgets[0].needs_attention:
+                await count_a_step(scope)
         if reused:
             return reused.value
         timeout = self.policy.timeout

@@ -5,13 +5,15 @@ import math
 import time
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import contextmanager
-from datetime import timedelta
+from datetime import datetime, timedelta
 from typing import TypeVar
 
 from sennit.errors import UsageError
 
 T = TypeVar("T")
 Duration = float | timedelta
+Moment = datetime | timedelta | float
+"""A moment is a time, a duration from now, or seconds since the epoch."""
 
 
 def seconds(duration: Duration, place: str) -> float:
@@ -19,6 +21,17 @@ def seconds(duration: Duration, place: str) -> float:
     value = duration.total_seconds() if isinstance(duration, timedelta) else duration
     if not isinstance(value, int | float) or not math.isfinite(value) or not 0 <= value < 1e10:
         raise UsageError(f"{place} is {duration!r}. Give seconds or a timedelta, from zero to 300 years.")
+    return value
+
+
+def moment(when: Moment, now: float, place: str) -> float:
+    """Return a moment in seconds since the epoch, or raise an error that names its place."""
+    if isinstance(when, timedelta):
+        when = now + when.total_seconds()
+    value = when.timestamp() if isinstance(when, datetime) else when
+    # A small number was meant as a duration, and would start the run at once.
+    if not isinstance(value, int | float) or not min(now, 1e9) <= value < 1e10:
+        raise UsageError(f"{place} is {when!r:.80}. Give a datetime in this era, or a timedelta from now.")
     return value
 
 

@@ -32,6 +32,7 @@ class Stop(NamedTuple):
     """The earliest time that a blocked call waits for."""
     awaits_turn: bool = False
     """One of the blocked calls waits for its turn under a rate."""
+    awaits_children: bool = False
 
 
 async def drive(execution: Execution, name: str, body: Body, kind: RecordKind = kinds.RUNNABLE) -> Stop:
@@ -44,7 +45,8 @@ async def drive(execution: Execution, name: str, body: Body, kind: RecordKind = 
         if activity.interrupted == "cancel":
             await _let_sagas_catch_up(root)
         wake_at = min(activity.timers.values(), default=None)
-        stop = Stop(task if task.done() else None, wake_at, any(call.awaits_turn for call in activity.timers))
+        awaits_turn = any(call.awaits_turn for call in activity.timers)
+        stop = Stop(task if task.done() else None, wake_at, awaits_turn, execution.inbox.awaits_children)
         dropped = dropped_effect(root, activity.branches)
     finally:
         await _unwind(activity, task)

@@ -6,7 +6,9 @@ from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Container, Hashable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
+from weakref import WeakValueDictionary
 
+from sennit.core.accounts import AccountName, Ledger
 from sennit.core.activity import Activity
 from sennit.core.budgets import DEFAULT_BOUNDS, Budget
 from sennit.core.clock import Clock
@@ -30,6 +32,12 @@ class WorkerState:
 
     runnables: Mapping[str, Any] = field(default_factory=dict)
     """The Runnables that the worker can advance, by name."""
+    resolve: Callable[[Any], Any] = lambda runnable: runnable
+    """This returns a Runnable, or raises if no worker could recover its runs."""
+    look_for_work: Callable[..., None] = lambda is_signal=False: None
+    """This tells the worker that a run has just stored a new run, or with `is_signal` a signal."""
+    has_places_to_spare: bool = False
+    """A run that stays in memory keeps no other from being taken."""
     receivers: Collection[str] = ()
     """The names of those who get alerts."""
     seen_once: dict[str, str] = field(default_factory=dict)
@@ -39,6 +47,8 @@ class WorkerState:
     active: Container[str] = ()
     """The keys of the runs that the worker is advancing."""
     locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
+    ledgers: WeakValueDictionary[AccountName, Ledger] = field(default_factory=WeakValueDictionary)
+    """A ledger lasts for as long as it has changes to store."""
 
 
 class Durable(NamedTuple):
@@ -90,7 +100,7 @@ class Execution:
         self.journal = Recorder(clock, writer, is_stored=durable is not None)
         self.replay = Replay(activity)
         self.inbox = Inbox(store, self.lease.run_id, activity, writer)
-        self.budget = Budget(DEFAULT_BOUNDS, clock.now())
+        self.budget = Budget(clock.now(), defaults=DEFAULT_BOUNDS)
         self.fork: ForkPolicy = NOT_A_FORK
         self.streams = Streams()
         self.locals = Locals()

@@ -47,6 +47,10 @@ class ForkPolicy:
         """Return the answer to a question that need not be asked."""
         return None
 
+    async def reuse_outcome(self, call: Attempt, codec: Codec, what: str) -> Reused | None:
+        """Return what the world gave the source for an equal call: a child, its result or an event."""
+        return None
+
     async def reuse_effect(
         self, call: Attempt, codec: Codec, inherit_doubt: Callable[[CallEntry, Record], None]
     ) -> Reused | None:

@@ -24,6 +24,8 @@ ANY_MODEL = "model"
 """In a replay's `replace=`, this name stands for the model of every agent."""
 READ_LOG = "recall"
 """The name of the call that fixes how much of a thread's log a run has read, which a fork reuses too."""
+_OF_THE_WORLD = (kinds.EFFECT, kinds.SPAWN, kinds.EVENT)
+"""These calls are reused from any run that the copy stems from, and not only from the nearest."""
 _KEPT_DETAILS = ("private", "model", "by", "state", "variant", "estimated", "input", "taken_from")
 
 
@@ -86,7 +88,7 @@ class CopyPolicy(ForkPolicy):
                         self._unasked.add(entry.path)
                     self._settings |= {record.name: record} if kind == "setting" else {}
                 is_free = record.kind == kinds.INTENT or record.hash not in taken
-                if is_free and (kind == "effect" or not distance):
+                if is_free and (kind in _OF_THE_WORLD or not distance):
                     identity = _identity(entry.path, record.began, details.get("digest"))
                     self._unused.setdefault((kind, record.name, identity), []).append(
                         Found(public_id(row.id), entry, record)
@@ -131,6 +133,12 @@ class CopyPolicy(ForkPolicy):
         if found := self._find(call):
             return await self._take(call, found, codec)
         await self._refuse_offline(call, "answer")
+        return None
+
+    async def reuse_outcome(self, call: Attempt, codec: Codec, what: str) -> Reused | None:
+        if found := self._find(call):
+            return await self._take(call, found, codec)
+        await self._refuse_offline(call, what)
         return None
 
     async def reuse_effect(

@@ -18,6 +18,9 @@ LONG_GRACE = 1.5
 """It applies when a known branch is between calls or part of the journal has not been reached."""
 TIME_FOR_TIMERS = 5.0
 """A run that could leave memory stays this many seconds in all for the code's own asyncio timers."""
+SECONDS_PER_RECORD = 0.0002
+"""A parent stays in memory for the next child's end a few times as long as it would take to resume."""
+SHORTEST_STAY, LONGEST_STAY = 0.02, 5.0
 
 
 class IdleDetector:
@@ -48,7 +51,8 @@ class IdleDetector:
             elif mismatch := execution.replay.divergence():
                 self._activity.stop(mismatch)
             elif execution.durable:
-                return
+                if not await self._children_move_it():
+                    return
             else:
                 await self._activity.until_poked()
 
@@ -80,6 +84,16 @@ class IdleDetector:
         if self._is_as_at(moves):
             replay.release_uninterrupted()
         return True
+
+    async def _children_move_it(self) -> bool:
+        """Keep a large parent while its children end one soon after another, or each would cost a resume."""
+        execution, moves = self._execution, self._activity.moves
+        stay = min(
+            SECONDS_PER_RECORD * (execution.journal.last.seq if execution.journal.last else 0), LONGEST_STAY
+        )
+        if stay >= SHORTEST_STAY and execution.worker.has_places_to_spare and execution.inbox.awaits_children:
+            await self._wait_for_a_move(stay)
+        return self._activity.moves != moves
 
     async def _asyncio_timers_move_it(self, idle_since: float) -> bool:
         has_moved = await self._timers_move_it(idle_since + self._time_for_timers, _is_the_codes)

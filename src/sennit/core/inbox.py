@@ -1,11 +1,14 @@
 """Signals from outside a run, held until a recorded call moves them into the journal."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
+from typing import Literal, TypeVar
 
 from sennit.core.activity import Activity, Attempt, wake
 from sennit.core.writer import Writer
 from sennit.journal.store import Signal, Store
+
+T = TypeVar("T")
 
 
 class Inbox:
@@ -21,6 +24,8 @@ class Inbox:
         """It gets cancels and resumes."""
         self._store, self._run_id, self._activity, self._writer = store, run_id, activity, writer
         self._waiting: dict[str, asyncio.Future[None]] = {}
+        self._watching: dict[tuple[str, str], set[asyncio.Future[None]]] = {}
+        """By the kind and value of a notice, the calls that it wakes."""
 
     async def refresh(self) -> None:
         for signal in await self._store.inbox(self._run_id, self.seen) if self._store else ():
@@ -33,6 +38,11 @@ class Inbox:
                 self.answers[signal.question_id] = signal
                 if waiting := self._waiting.get(signal.question_id):
                     wake(waiting)
+            elif signal.is_notice:
+                # It need not be kept, because a call that comes later looks for itself before it waits.
+                self.consume(signal)
+                for watching in self._watching.get((signal.kind, signal.value), ()):
+                    wake(watching)
             elif signal.kind == "message":
                 self.messages.append(signal)
             else:
@@ -45,6 +55,33 @@ class Inbox:
             await question.wait_for_the_world(answered, until)
         finally:
             del self._waiting[question_id]
+
+    async def wait_for_notice(
+        self,
+        call: Attempt,
+        kind: Literal["published", "ended"],
+        value: str,
+        look: Callable[[], Awaitable[T | None]],
+        until: float | None,
+    ) -> T | None:
+        """Call `look` now and after each such notice, until it finds something or the time has come."""
+        while True:
+            # Before looking, so that a notice which comes meanwhile is not missed.
+            watching = self._watching.setdefault((kind, value), set())
+            watching.add(noticed := self._activity.loop.create_future())
+            try:
+                is_late = until is not None and self._activity.clock.now() >= until
+                if (found := await look()) is not None or is_late:
+                    return found
+                await call.wait_for_the_world(noticed, until)
+            finally:
+                watching.remove(noticed)
+                if not watching:
+                    del self._watching[kind, value]
+
+    @property
+    def awaits_children(self) -> bool:
+        return any(kind == "ended" for kind, _ in self._watching)
 
     def take_messages(self) -> list[Signal]:
         messages, self.messages = self.messages, []

@@ -19,6 +19,7 @@ class Limits:
     `seconds` counts active time only. `deadline` is a datetime, or a duration from the run's start.
     When `retries` are used up, a failure is raised at once, whatever its call's `attempts`.
     The defaults apply to a run; a `with` block or a `resume` sets only the limits that it names.
+    A limit that you name also covers the children that are spawned under it.
     """
 
     steps: int | None = DEFAULT_STEPS
@@ -51,7 +52,10 @@ class Limits:
     def __enter__(self) -> Self:
         scope = current.get()
         now = scope.execution.clock.now() if scope else time.time()
-        budget = Budget(bounds_of(self, scope.execution.started_at if scope else now), now, scope)
+        budget = Budget(now, owner=scope)
+        budget.set(bounds_of(self, scope.execution.started_at if scope else now))
+        if scope:
+            budget.block = f"{scope.entry.path}#{scope.count('with Limits')}"
         limit_blocks.set((*limit_blocks.get(), budget))
         return self
 

@@ -9,7 +9,8 @@ from functools import partial
 from typing import NoReturn
 
 from sennit.core.budgets import Budget
-from sennit.core.caps import Accounts
+from sennit.core.family_limits import refuse as refuse_for_account
+from sennit.core.holds import Holds
 from sennit.core.scope import Scope
 from sennit.errors import UsageError
 from sennit.journal import kinds
@@ -69,7 +70,7 @@ class Reservation:
     cost: float
     refuse: Refusal | None
     """If a limit has made the cap smaller than the model's own, this is called when it cuts the reply off."""
-    accounts: Accounts | None = None
+    holds: Holds | None = None
 
     async def end(self, spent: Mapping[str, float] | None) -> dict[str, float]:
         """Swap what was reserved for what was spent. None keeps it reserved, as the bill is not known.
@@ -77,9 +78,9 @@ class Reservation:
         Returns the usage to put in the call's next record.
         """
         calls, usage = _calls(self.scope), {}
-        if self.accounts:
+        if self.holds:
             tokens = sum((spent or {}).get(name, 0) for name in ("input_tokens", "output_tokens"))
-            await self.accounts.settle(
+            await self.holds.settle(
                 None if spent is None else {"tokens": tokens, "cost": spent.get("cost", 0)}
             )
         calls.in_flight -= 1
@@ -94,12 +95,12 @@ class Reservation:
 async def reserve(scope: Scope, quote: Quote) -> Reservation:
     """Commit the most that a call can cost, so that not even a crash loop can overspend."""
     calls = _calls(scope)
-    accounts = await Accounts.of(scope) if scope.execution.durable else None
-    async with calls.reserving if accounts else nullcontext():
+    holds = await Holds.of(scope) if scope.execution.durable else None
+    async with calls.reserving if holds else nullcontext():
         cap, refuse, needed = await _fit_limits(scope, quote, calls)
-        if accounts:
-            cap, reached = await accounts.hold(cap, needed, quote.room, quote.amounts)
-            refuse = partial(scope.halt, reached) if reached else refuse
+        if holds:
+            cap, reached = await holds.take(cap, needed, quote.room, quote.amounts)
+            refuse = partial(refuse_for_account, scope, reached) if reached else refuse
         if cap >= needed:
             tokens, cost = quote.amounts(cap).values()
             usage = _charge(scope, {"model_calls": 1, "reserved_tokens": tokens, "reserved_cost": cost})
@@ -113,12 +114,12 @@ async def reserve(scope: Scope, quote: Quote) -> Reservation:
         except BaseException:
             calls.in_flight -= 1
             raise
-    return Reservation(scope, cap, tokens, cost, refuse, accounts)
+    return Reservation(scope, cap, tokens, cost, refuse, holds)
 
 
 def has_spending_limit(scope: Scope) -> bool:
     """Tell whether a call is under a limit on tokens or cost."""
-    return any(budget.bounds.keys() & _SPENDING for budget in scope.budgets())
+    return any((budget.bounds.keys() | budget.family_limits) & _SPENDING for budget in scope.budgets())
 
 
 def can_afford(scope: Scope, quote: Quote) -> bool:

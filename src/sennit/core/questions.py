@@ -21,6 +21,7 @@ from sennit.core.clock import Duration, seconds
 from sennit.core.execution import Execution
 from sennit.core.fork_policy import NOT_A_FORK
 from sennit.core.scope import Scope, ambient_labels, current_scope
+from sennit.core.waiting import refuse_inside_effect
 from sennit.errors import Expired, Final, InvalidValue, UsageError, Withdrawn
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry
@@ -165,7 +166,7 @@ async def ask(
         raise UsageError(
             f"`ask` takes text as its prompt and one role as `to`, not {prompt!r:.80} and {to!r}."
         )
-    _refuse_inside_effect(current_scope("`ask`"), prompt)
+    refuse_inside_effect(current_scope("`ask`"), f"asks {prompt!r}")
     if isinstance(to, Escalation) and timeout is not None:
         raise UsageError(f"{prompt!r} has an Escalation, which sets its deadlines. Leave out `timeout`.")
     answer = codec(type)
@@ -196,16 +197,6 @@ def is_as_shown(shown_then: Any, now: Any) -> bool:
             map(dumps, now)
         )
     return dumps(shown_then) == dumps(now) or shown_then == now
-
-
-def _refuse_inside_effect(scope: Scope | None, prompt: str) -> None:
-    while scope is not None:
-        if scope.entry.last_note(kinds.INTENT):
-            raise UsageError(
-                f"The effect {scope.name!r} asks {prompt!r}, but an effect cannot pause half done. Use "
-                "`@effect(approve=...)`, or make it a `@flow` that asks and then calls an effect."
-            )
-        scope = scope.parent
 
 
 async def _wait(spec: QuestionSpec) -> Any:
@@ -265,7 +256,7 @@ def abandon(execution: Execution, entry: CallEntry) -> None:
         execution.journal.writer.batch.set_question(question_id, None)
         if signal := execution.inbox.answers.get(question_id):
             execution.inbox.consume(signal)
-    execution.journal.write(entry, kinds.ABANDONED, entry.notes[-1].name)
+    execution.journal.write(entry, kinds.ABANDONED, entry.notes[-1].name if entry.notes else entry.name)
     if entry.missing:
         execution.replay.reach(entry)
 

@@ -232,4 +232,6 @@ class Replay:
 def _describe(record: Record) -> str:
     if record.kind == kinds.ASKED:
         return f"the question {record.details()['question']} at {record.path}"
+    if record.kind == kinds.SPAWN:
+        return f"the child {record.name!r} at {record.path}"
     return f"the effect {record.name!r} at {record.path}"

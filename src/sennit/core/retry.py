@@ -7,6 +7,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from sennit.core.breakers import Breaker, pass_through
 from sennit.core.clock import Duration, TimeLimit, seconds
+from sennit.core.family_limits import take_one
 from sennit.core.rates.state import Rate
 from sennit.core.scope import Scope
 from sennit.errors import BreakerOpen, Final, whole_number
@@ -106,7 +107,7 @@ async def retry_after(
         was_probe, scope.failed_as_probe = scope.failed_as_probe and may_pass, False
         if was_probe:  # it goes back to waiting, and has used up no attempt
             details = {**details, "probe": True}
-        elif failures < policy.attempts and not is_final and _take_a_retry(scope):
+        elif failures < policy.attempts and not is_final and await _take_a_retry(scope):
             details = {**details, "usage": {**details.get("usage", {}), "retries": 1}}
         else:
             raise error
@@ -121,10 +122,10 @@ async def retry_after(
             error = later
 
 
-def _take_a_retry(scope: Scope) -> bool:
+async def _take_a_retry(scope: Scope) -> bool:
     """Take one from the retries that all the calls under a limit share, if one is left."""
     budgets = scope.budgets()
-    if any(budget.left("retries") < 1 for budget in budgets):
+    if any(budget.left("retries") < 1 for budget in budgets) or await take_one(scope, "retries"):
         return False
     for budget in budgets:
         budget.spent.retries += 1

@@ -31,7 +31,7 @@ def shared_values(
     own = execution.locals.of(Unstored) if execution.durable or unstored is None else unstored
     writes_through = not (execution.is_dry if is_real else execution.is_isolated)
     owner = execution.original if personal else None
-    tags = Tags(owner.tenant, owner.owner, owner.thread, expires_at) if owner else None
+    tags = Tags(owner.tenant, owner.owner, owner.thread or owner.root_thread, expires_at) if owner else None
     return space.on(_RunView(execution, own, writes_through), tags)
 
 

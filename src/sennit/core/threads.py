@@ -51,18 +51,25 @@ async def history(last: int | None = None) -> list[Turn]:
         return []
     execution, store, mine = current_scope("history").execution, durable.store, durable.row
     left = await left_before(execution)
-    where = Filter(mine.tenant, mine.thread, after=mine.id, limit=last and last + len(left))
-    rows = [row for row in await execution.stored(store.runs(where)) if row.id not in left][:last]
+    earlier = Filter(mine.tenant, mine.thread, after=mine.id)
 
-    turns = {public_id(row.id): row for row in reversed(rows)}
-    which = digest(list(turns), "history")
+    async def read(where: Filter, once_unfinished: Collection[str] = ()) -> dict[str, RunRow]:
+        # A run that has continued as new is no turn, unless this one saw it before that.
+        rows = [row for row in await execution.stored(store.runs(where)) if row.id not in left]
+        rows = [row for row in rows if row.successor is None or public_id(row.id) in once_unfinished]
+        return {public_id(row.id): row for row in reversed(rows[:last])}
+
+    turns = await read(replace(earlier, is_continued=False, limit=last and last + len(left)))
 
     async def summary() -> dict[str, str]:
         # Ended runs never change, so only the others need recording, and the journal stays linear.
         unfinished = {id: row.status for id, row in turns.items() if row.status not in ("done", "cancelled")}
-        return {**unfinished, _ALL_TURNS: which}
+        return {**unfinished, _ALL_TURNS: digest(list(turns), "history")}
 
     was = await call(kinds.VALUE, "history", "history", summary, ANY)
+    if was.keys() - turns.keys() - {_ALL_TURNS}:
+        turns = await read(earlier, was)
+    which = digest(list(turns), "history")
     if was.get(_ALL_TURNS, which) != which:
         await current_scope("history").halt(
             Diverged(

@@ -86,7 +86,9 @@ class CallEntry:
         return last if last and last.kind == kinds.INTENT else None
 
     def commitment(self) -> Record | None:
-        """Return the record of an effect that may have happened here, or of a question that is still open."""
+        """Return the record of an effect that may have happened here, of a child, or of an open question."""
+        if self.outcome and self.outcome.kind == kinds.SPAWN:
+            return None if self.last_note(kinds.ABANDONED) else self.outcome
         if self.is_open_question:
             return self.notes[-1]
         last = self.last_note(kinds.INTENT, kinds.DECLINED, kinds.ABANDONED)

@@ -46,6 +46,30 @@ class Recipe(TypedDict):
     """The present name of each field that older changes know by another."""
 
 
+class Family(TypedDict):
+    """This is what a child has from the run that spawned it."""
+
+    generation: int
+    """It is 1 for the child of a run that has no parent."""
+    accounts: list[str]
+    """These name the accounts of its ancestors' limits, the outermost first."""
+    span: list[str]
+    """These are the ids of the trace and the span of its `spawn`."""
+    spawned_as: str
+    """This is the digest of its input."""
+    is_detached: bool
+
+
+class GivenUpChild(TypedDict):
+    """This is a child that its parent has seen fail, or has cancelled."""
+
+    id: str
+    seq: int
+    """This is the number of the record with which it ended."""
+    spawned_as: str
+    doubts_from: list[str]
+
+
 _Forked = TypedDict("_Forked", {"from": str}, total=False)
 
 
@@ -101,6 +125,13 @@ class Details(_Forked, total=False):
     # Of `receive`.
     senders: list[str | None]
 
+    # Of a `spawn`, of a wait for a child, and of a wait for an event.
+    follows: dict[str, str]
+    """This has the `id` and `spawned_as` of the equal child that was given up before this one."""
+    child: GivenUpChild
+    event: str
+    problem: str
+
     # Of a model call, and of a setting.
     model: str
     prompt: int
@@ -118,6 +149,16 @@ class Details(_Forked, total=False):
     context: dict[str, Any]
     replacing: str
     """The id of the run that this one was started in place of."""
+    not_before: float
+    family: Family
+    doubts_from: list[str]
+    """It takes over the effects that these runs have left in doubt."""
+    successor: str
+    carried: Amounts
+    """Its predecessors have used this much of its limits."""
+    has_account: bool
+    adopted: list[str]
+    """These children of its predecessors are cancelled with it."""
     deaths: int
     deaths_alone: int
     alone: bool
@@ -145,5 +186,10 @@ def all_marks(details: Details) -> list[Mark]:
     return [*details.get("private", ()), *marks_for(labels_of_call(details))]
 
 
-FOR_OPERATORS: tuple[Literal["input", "context", "roles"], ...] = ("input", "context", "roles")
+FOR_OPERATORS: tuple[Literal["input", "context", "roles", "problem"], ...] = (
+    "input",
+    "context",
+    "roles",
+    "problem",
+)
 """These details are the code's own business, so only trusted code and operators see them."""

@@ -172,6 +172,8 @@ RESERVED = _note("reserved", of_call="model")
 PARTIAL = _note("partial")
 UNDOING = _note("undoing")
 DETAIL = _note("detail")
+AWAITING = _note("awaiting", waits=True, of_call="event")
+PASSED_OVER = _note("passed_over", of_call="event")
 INTERRUPTED = _note("interrupted", drops_call=True)
 
 # Outcomes. `error` ends a call of any kind with a failure, and the others end theirs with a result.
@@ -189,6 +191,10 @@ KEPT = _own(RecordKind("kept", is_bookkeeping=True, position_prefixes=("keep:",)
 SLEEP = _own(RecordKind("sleep", is_reused=True))
 TIMEOUT = _own(RecordKind("timeout", is_reused=True))
 SAGA = _own(RecordKind("saga"))
+SPAWN = _own(RecordKind("spawn", counts_as_step=True, does_work=True))
+CHILD = _own(RecordKind("child", replacement="result"))
+CANCEL = _own(RecordKind("cancel"))
+EVENT = _own(RecordKind("event", replacement="result"))
 
 OWN_AGENT_PREFIX = "request#"
 """A model call at such a position is an agent by itself, as one that another framework makes is."""

@@ -94,6 +94,16 @@ class RunRow(NamedTuple):
         """Return the name under which the run's logs are stored."""
         return thread_key_of(self.id, self.thread)
 
+    @property
+    def series(self) -> str:
+        """Return the public id by which the run and all its successors are known."""
+        return self.continues or self.id.partition("\x1f")[0]
+
+    @property
+    def successor(self) -> str | None:
+        """Return the id of the run that took over, if this one ended with `continue_as_new`."""
+        return self.last.details().get("successor") if self.status == "done" else None
+
     def as_submitted(self, journal: Sequence[Record]) -> "RunRow":
         """Return the row that a store saves for a new run, with the fields that follow from its journal."""
         first = journal[0]
@@ -329,6 +339,11 @@ class Batch:
         """Return the `cost` and `tokens` that the run's row gets along with `usage`."""
         usage = from_json(self.usage or "{}")
         return usage.get("cost", 0), usage.get("input_tokens", 0) + usage.get("output_tokens", 0)
+
+    def set_wait(self, name: str, schema: str | None) -> None:
+        if self.waits is None:
+            self.waits = {}
+        self.waits[name] = schema
 
     def set_question(self, question_id: str, row: QuestionRow | None) -> None:
         if self.questions is None:

@@ -26,6 +26,8 @@ class Usage:
     reserved_cost: float = 0.0
     cache_write_tokens: int = 0
     """Like `cached_tokens`, these are part of `input_tokens`."""
+    children: int = 0
+    """This counts the runs that were spawned."""
 
     @property
     def tokens(self) -> int:

@@ -72,7 +72,7 @@ async def _result_for(rt: Runtime, row: RunRow) -> tuple[Result, str]:
         _FrozenClock(row.last.at / 1e6), Durable(rt.store, row, WorkerState(rt.runnables)), is_dry=True
     )
     await (loader := RunLoader(execution)).read()
-    execution.budget.set(dict.fromkeys(execution.budget.bounds))
+    execution.budget.lift()
     task = None if execution.activity.stopping else (await run_code(execution, loader)).task
     if execution.journal.writer.error:
         raise execution.journal.writer.error

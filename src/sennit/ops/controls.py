@@ -3,9 +3,10 @@
 from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
+from sennit.core.accounts import SPENT, Account, AccountName
 from sennit.core.breakers import BREAKERS, BreakerState
 from sennit.core.caller import DEFAULT_TENANT, check_name
-from sennit.core.caps import CAPS, CAPS_KEY, SPENT, Account, AccountName, Caps, caps_of, day_of
+from sennit.core.caps import CAPS, CAPS_KEY, Caps, caps_of, day_of
 from sennit.core.limits import Limits, bounds_of
 from sennit.errors import NotFound, UsageError, suggest
 from sennit.runtime.runtime import Runtime

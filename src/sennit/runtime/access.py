@@ -9,6 +9,7 @@ from sennit.core.caller import DEFAULT_TENANT, END_USER, OPERATOR, Caller
 from sennit.errors import Forbidden, NotFound, UsageError
 from sennit.journal.owners import is_or_acts_for
 from sennit.journal.run_ids import public_id, qualified_key, run_of_tenant
+from sennit.journal.series import latest_of
 from sennit.journal.store import Filter, QuestionRow, RunRow, Store
 
 _UNFIT = re.compile(r"[\x00-\x1f\ud800-\udfff]")
@@ -130,6 +131,22 @@ async def find_run(
         return run
     # The same error for another caller's run as for none, so that ids cannot be probed.
     raise _no_run(run_id)
+
+
+async def find_latest(store: Store, run_id: str, caller: Caller | None, tenant: str | None) -> RunRow:
+    """Find a run to change, or its latest successor. A series keeps the id of a first run that is pruned."""
+    try:
+        return await latest_of(store, await find_run(store, run_id, caller, tenant=tenant, to_change=True))
+    except NotFound:
+        tenant = tenant_in_scope(caller, tenant)
+        if not is_name(run_id) or not (tenant is None or is_name(tenant)):
+            raise
+        latest = await store.runs(Filter(tenant, continues=run_id, is_continued=False))
+        if len(latest) > 1:
+            raise several_tenants("run", run_id, [row.tenant for row in latest]) from None
+        if not latest or not controls(caller, latest[0]) or await is_deleted_for(store, caller, latest[0]):
+            raise
+        return latest[0]
 
 
 def is_name(text: Any) -> bool:

@@ -9,20 +9,25 @@ from sennit.core.driver import Stop, drive
 from sennit.core.effects.doubts import Doubts
 from sennit.core.effects.sagas import left_open, undo
 from sennit.core.execution import Execution
+from sennit.core.family_limits import count_active_time, join_family, open_account
+from sennit.core.new_runs import NewRun
 from sennit.core.questions import abandon
 from sennit.core.runnable import Runnable
+from sennit.core.scope import private_to
 from sennit.errors import Diverged, InvalidValue, LeaseLost
 from sennit.journal import kinds
 from sennit.journal.codec import Encoded
-from sennit.journal.details import Details
+from sennit.journal.details import Details, labels_of_call
 from sennit.journal.failure import Failure
 from sennit.journal.records import dumps
 from sennit.journal.store import Release, Reporting, Signal
 from sennit.journal.stored import read_record
-from sennit.runtime.ending import cancelling, note, write_ending
+from sennit.runtime.ending import cancel_descendants, cancelling, note, write_ending
+from sennit.runtime.families import resume_family
 from sennit.runtime.isolation import Isolation
 from sennit.runtime.loading import RunLoader
 from sennit.runtime.measures import tallies_of
+from sennit.runtime.succession import successor_of
 
 
 async def advance(execution: Execution, isolation: Isolation) -> None:
@@ -36,6 +41,9 @@ async def advance(execution: Execution, isolation: Isolation) -> None:
     execution.inbox.on_command = partial(_apply_command, execution)
     for signal in commands:
         _apply_command(execution, signal)
+    if execution.budget.spent.children and any(signal.kind == "resume" for signal in commands):
+        await resume_family(execution)
+        await join_family(execution)
     suspicion = await isolation.admit(execution, records)
     if execution.lease.epoch > 1 and not commands:
         note(execution, kinds.RESUMED, details=suspicion)
@@ -46,12 +54,26 @@ async def advance(execution: Execution, isolation: Isolation) -> None:
     if execution.activity.interrupted != "lost":
         if execution.journal.calls.unsettled:  # the thread's next run must know of effects that were cut off
             (await Doubts.of(execution)).begin_all(execution.journal.calls)
-        release = write_ending(execution, stop)
+        await _wind_up_family(execution)
+        successor = await successor_of(execution) if execution.locals.get(NewRun) else None
+        release = write_ending(execution, stop, successor)
         loader.leave(release.status)
         _release(execution, release)
         await _commit(execution)
     if execution.journal.writer.error and not isinstance(execution.journal.writer.error, LeaseLost):
         raise execution.journal.writer.error
+
+
+async def _wind_up_family(execution: Execution) -> None:
+    """Do what must come before the run's last commit, so that it is done again after a crash."""
+    assert execution.durable is not None
+    (store, row, worker), budget = execution.durable, execution.budget
+    if budget.inherited or budget.is_shared:
+        await count_active_time(execution)
+    if (cancel := execution.inbox.cancel) and (budget.spent.children or row.continues):
+        await _commit(execution)  # its latest children may not be stored yet
+        await cancel_descendants(store, row, cancel.by, execution.clock.now())
+        worker.look_for_work(is_signal=True)
 
 
 def _release(execution: Execution, release: Release) -> None:
@@ -78,10 +100,14 @@ async def run_code(execution: Execution, loader: RunLoader) -> Stop:
             input = read_record(runnable.input_codec, row.first, f"the recorded input of {row.name!r}")
         except InvalidValue as error:
             raise Diverged(f"{error} Give new fields a default, then resume.") from None
-        return await runnable.run_as_root(input)
+        with private_to(labels_of_call(first)):
+            return await runnable.run_as_root(input)
 
+    first = row.first.details()
+    if execution.clock.now() < first.get("not_before", 0) and not execution.fork.is_copy:
+        return Stop(wake_at=first["not_before"])  # a message has woken it early
     if cancelling(execution):
-        execution.budget.set(dict.fromkeys(execution.budget.bounds))
+        execution.budget.lift()
         return await drive(execution, row.name, partial(undo, left_open(execution.journal.calls)))
     execution.replay.expect(execution.journal.calls.root)
     # Any other runnable is a call of its own inside the run, or directs calls without the user's code.
@@ -100,6 +126,9 @@ def _apply_command(execution: Execution, signal: Signal) -> None:
     failure: Details = execution.journal.last.details() if execution.journal.last.kind == kinds.FAILED else {}
     execution.inbox.consume(signal)
     execution.budget.set(command["limits"])
+    if command["limits"] and execution.activity.root and execution.budget.spent.children:
+        # The code is running, so this cannot wait. If it fails, the next execution does it again.
+        open_account(execution, execution.budget).add_done_callback(asyncio.Future.exception)
     note(
         execution,
         kinds.RESUMED,

@@ -8,7 +8,7 @@ from uuid import uuid4
 
 from sennit.core.answers import fitting
 from sennit.core.caller import DEFAULT_TENANT, Caller, check_name, label_set
-from sennit.core.clock import Clock
+from sennit.core.clock import Clock, Moment, moment
 from sennit.core.limits import Limits, bounds_of
 from sennit.core.run_info import details_of_start
 from sennit.core.runnable import Runnable
@@ -20,9 +20,11 @@ from sennit.journal.file_storage import Files, InlineFiles, holders_of, run_hold
 from sennit.journal.private import redact
 from sennit.journal.records import dumps
 from sennit.journal.run_ids import public_id
+from sennit.journal.series import signal_latest
 from sennit.journal.store import Filter, RunRow, Signal, Store, ThreadMoved
 from sennit.runtime import access
-from sennit.runtime.ending import cancel_idle
+from sennit.runtime.ending import cancel_descendants, cancel_idle
+from sennit.runtime.families import may_have_children
 from sennit.runtime.files import uploads_of, with_uploads
 from sennit.runtime.forks import Effects, ForkBuilder
 from sennit.runtime.notifications import Observer, notify_observers
@@ -65,6 +67,7 @@ class RunCommands:
         priority: int,
         context: Mapping[str, Any] | None,
         replacing: str | None,
+        at: Moment | None,
     ) -> RunRow:
         """Queue a new run and return its row, or return the run that has this id already."""
         caller, now = self._caller, self._clock.now()
@@ -80,7 +83,11 @@ class RunCommands:
             raise UsageError(f"`limits` is {limits!r:.80}. Give a Limits, as in `Limits(cost=0.5)`.")
         tenant = access.tenant_in_scope(caller, self._tenant)
         tenant = DEFAULT_TENANT if tenant is None else check_name(tenant, "A tenant")
-        bounds = bounds_of(limits, now) if limits else None
+        begins_at = now if at is None else max(moment(at, now, "`at`"), now)
+        bounds = bounds_of(limits, begins_at) if limits else None
+        details = details_of_start(caller, context) | ({"replacing": replacing} if replacing else {})
+        if begins_at > now:
+            details["not_before"] = begins_at
         key = run_id if id is None else await access.key_for(self._store, tenant, run_id)
         owner, exact = access.author(caller), notes_on(encoded.value)
         new = new_run(
@@ -94,8 +101,8 @@ class RunCommands:
             bounds,
             priority,
             exact,
-            details_of_start(caller, context) | ({"replacing": replacing} if replacing else {}),
-        )
+            details,
+        )._replace(wake_at=details.get("not_before"))
         if_own = thread is not None and caller is not None and not caller.is_operator
         if files.unsaved and await self._store.run(key) is None:
             await files.save(run_holder(new))
@@ -119,7 +126,7 @@ class RunCommands:
                 schema = json.loads(question.asked)["schema"]
                 answer = fitting(with_uploads(value), schema, f"the answer to {question_id}")
             await files.save(run_holder(run))
-            if await self._signal(run.id, Signal("answered", question_id, answer, author)):
+            if await self._signal(run, Signal("answered", question_id, answer, author)):
                 return
             question, _ = await access.find_question(self._store, question_id, None)
         state = "expired" if question.state == "open" else question.state
@@ -130,9 +137,10 @@ class RunCommands:
         row = await self._find_to_change(run_id)
         if accept_changes or limits:
             access.require_operator(self._caller, "change a run's limits or accept changed code")
-        bounds = bounds_of(limits, row.first.at / 1e6) if limits else {}
+        began_at = row.first.details().get("not_before", row.first.at / 1e6)
+        bounds = bounds_of(limits, began_at) if limits else {}
         command = dumps({"limits": bounds, "accept_changes": accept_changes})
-        if not await self._signal(row.id, Signal("resume", value=command, by=access.author(self._caller))):
+        if not await self._signal(row, Signal("resume", value=command, by=access.author(self._caller))):
             raise Conflict(f"Run {run_id} has ended, so it cannot be resumed. Start a new run.")
         return row
 
@@ -150,7 +158,7 @@ class RunCommands:
         row = await self._find_to_change(run_id)
         with InlineFiles(self._store, [uploads_of(row.tenant, self._caller)], self._clock.now).in_use():
             value = check_size(dumps(redact(*shown(with_uploads(message), "the message"), ())), "the message")
-        if not await self._signal(row.id, Signal("message", value=value, by=access.author(self._caller))):
+        if not await self._signal(row, Signal("message", value=value, by=access.author(self._caller))):
             raise Conflict(f"Run {run_id} has ended, so the message was not taken. Start a new run with it.")
 
     async def fork(self, run_id: str, at: int, state: Mapping[str, Any] | None, effects: Effects) -> RunRow:
@@ -188,7 +196,7 @@ class RunCommands:
         return row
 
     async def _find_to_change(self, run_id: str) -> RunRow:
-        return await access.find_run(self._store, run_id, self._caller, tenant=self._tenant, to_change=True)
+        return await access.find_latest(self._store, run_id, self._caller, self._tenant)
 
     async def _begin_fork(self, run_id: str, effects: Effects, **details: Any) -> tuple[RunRow, ForkBuilder]:
         row = await access.find_run(self._store, run_id, self._caller, tenant=self._tenant)
@@ -214,8 +222,8 @@ class RunCommands:
         holders = [uploads_of(run.tenant, self._caller), *(() if self._caller else holders_of(run))]
         return Files(self._store, holders, self._clock.now)
 
-    async def _signal(self, key: str, signal: Signal) -> bool:
-        taken = await self._store.signal(key, signal)
+    async def _signal(self, row: RunRow, signal: Signal) -> bool:
+        taken = await signal_latest(self._store, row, signal)
         self._services.poke(is_signal=True)
         return taken
 
@@ -231,9 +239,15 @@ class RunCommands:
 
     async def _cancel(self, row: RunRow) -> None:
         await self._end_if_idle(row)
-        await self._signal(row.id, Signal("cancel", by=access.author(self._caller)))
+        await self._signal(row, Signal("cancel", by=access.author(self._caller)))
 
     async def _end_if_idle(self, row: RunRow) -> None:
-        if record := await cancel_idle(self._store, row, access.author(self._caller), self._clock.now()):
+        by = access.author(self._caller)
+        if may_have_children(row):
+            # The signal comes first, so that a worker finishes the job if this process dies half way.
+            await signal_latest(self._store, row, Signal("cancel", by=by))
+            await cancel_descendants(self._store, row, by, self._clock.now())
+            row = await access.row_at(self._store, row.id)
+        if record := await cancel_idle(self._store, row, by, self._clock.now()):
             notify_observers(self._observers, row, [record])
             self._services.notifier.released(row.id)

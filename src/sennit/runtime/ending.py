@@ -10,23 +10,27 @@ from sennit.core.effects.doubts import Doubts
 from sennit.core.effects.sagas import is_undoing, left_open
 from sennit.core.effects.verdicts import is_doubt
 from sennit.core.execution import Execution
+from sennit.core.new_runs import NewRun
 from sennit.core.questions import abandon
 from sennit.core.snapshots import topic_for
 from sennit.errors import Diverged, LeaseLost, LimitReached, SennitError
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallTree
 from sennit.journal.codec import Encoded
-from sennit.journal.details import Details
-from sennit.journal.failure import Failure
+from sennit.journal.details import Details, labels_of_call
+from sennit.journal.failure import Failure, without_reason
 from sennit.journal.kinds import RecordKind
+from sennit.journal.private import marks_for
 from sennit.journal.records import Record, dumps, following
-from sennit.journal.store import Batch, Lease, Release, RunRow, Status, Store
+from sennit.journal.series import signal_latest
+from sennit.journal.store import Batch, Lease, Release, RunRow, Signal, Status, Store
 from sennit.journal.stored import details_of
 from sennit.runtime.access import row_at
+from sennit.runtime.families import attached_descendants, may_have_children
 from sennit.runtime.loading import subject_of
 
 
-def write_ending(execution: Execution, stop: Stop) -> Release:
+def write_ending(execution: Execution, stop: Stop, successor: RunRow | None) -> Release:
     """Write the last record of an execution, and return how the run is to be released."""
     activity, task = execution.activity, stop.task
     if activity.interrupted == "cancel":
@@ -39,15 +43,28 @@ def write_ending(execution: Execution, stop: Stop) -> Release:
             abandon(execution, question)
     if error := failure_of(execution, task):
         return Release(_fail(execution, error))
+    if task is None and execution.locals.get(NewRun):
+        return _continue(execution, successor)
     if task is None:
         wake_at = min(filter(None, (stop.wake_at, execution.budget.bounds.get("deadline"))), default=None)
         why = {"awaits_turn": True} if stop.awaits_turn else {}
+        why |= {"awaits_children": True} if stop.awaits_children else {}
         note(execution, kinds.WAITING, dumps({"wake_at": wake_at, **why}))
         return Release("waiting", wake_at)
     if cancel := cancelling(execution):
         note(execution, kinds.CANCELLED, _left_in_doubt(execution), cancel.details())
         return Release("cancelled")
     return Release(_finish(execution, task.result()))
+
+
+def _continue(execution: Execution, successor: RunRow | None) -> Release:
+    """End a run that has called `continue_as_new`. The store passes its unread messages on."""
+    if successor is None:
+        note(execution, kinds.DONE)
+        return Release("done")
+    execution.journal.writer.batch.submitted += (successor,)
+    note(execution, kinds.DONE, details={"successor": successor.id})
+    return Release("done", successor=successor.id)
 
 
 def _finish(execution: Execution, output: Encoded) -> Status:
@@ -59,8 +76,16 @@ def _finish(execution: Execution, output: Encoded) -> Status:
     root = execution.activity.root
     assert root is not None
     root.attach(details_of(output))
+    if labels := _labels_of_run(execution):
+        root.attach({"private": marks_for(labels)})
     note(execution, kinds.DONE, output.json, root.details)
     return "done"
+
+
+def _labels_of_run(execution: Execution) -> list[str]:
+    """Return the labels of the private value whose work has spawned this run, if any has."""
+    assert execution.durable is not None
+    return labels_of_call(execution.durable.row.first.details())
 
 
 def _left_in_doubt(execution: Execution) -> str:
@@ -81,6 +106,13 @@ def cancelling(execution: Execution) -> Record | None:
     return _cancelling(execution.journal.calls)
 
 
+async def cancel_descendants(store: Store, run: RunRow, by: str | None, now: float) -> None:
+    """Cancel the descendants that go with a run: the idle ones at once, and the others by a signal."""
+    async for child in attached_descendants(store, run):
+        if not await cancel_idle(store, child, by, now):
+            await signal_latest(store, child, Signal("cancel", by=by))
+
+
 async def cancel_idle(store: Store, row: RunRow, by: str | None, now: float) -> Record | None:
     """End a run that nobody holds, which needs no code. The epoch fences this out if a worker takes it."""
     while row.status in ("queued", "waiting", "failed"):
@@ -95,7 +127,9 @@ async def cancel_idle(store: Store, row: RunRow, by: str | None, now: float) -> 
         try:
             await store.commit(Lease(row.id, row.epoch), batch)
         except LeaseLost:
-            row = await row_at(store, row.id)
+            before, row = row, await row_at(store, row.id)
+            if may_have_children(row) and row.usage != before.usage:  # only its worker knows them all
+                break
         else:
             return record
     return None
@@ -136,6 +170,10 @@ def _fail(execution: Execution, error: BaseException) -> Status:
     root, failure = execution.activity.root, Failure.of(error)
     causes = None if execution.activity.halted or root is None else causes_of(error, root)
     unmatched = [entry.path for entry in execution.replay.commitments] if isinstance(error, Diverged) else []
+    if (labels := _labels_of_run(execution)) and not execution.activity.halted:
+        note(execution, kinds.DETAIL, failure.encode(), {"veil": labels})
+        assert execution.durable is not None
+        failure = Failure.of(without_reason(failure.rebuild(error), execution.durable.row.name))
     note(execution, kinds.FAILED, failure.encode(), {"causes": causes, "unmatched": unmatched})
     alert_with_next_commit(execution, "budget" if isinstance(error, LimitReached) else "failed", str(failure))
     return "failed"

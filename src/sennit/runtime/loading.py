@@ -7,11 +7,13 @@ from typing import Any
 from sennit.core.effects.doubts import Doubts
 from sennit.core.effects.sagas import left_open
 from sennit.core.execution import Execution
+from sennit.core.family_limits import join_family
 from sennit.core.settings import FixedSettings, variant_in
 from sennit.core.snapshots import WORTHWHILE, NeedsWholeJournal, Snapshot, read_snapshot, save_snapshot
 from sennit.errors import Diverged
 from sennit.journal import kinds
 from sennit.journal.codec import Encoded
+from sennit.journal.details import Details
 from sennit.journal.file_storage import holders_of
 from sennit.journal.records import Record
 from sennit.journal.store import RunRow, Status
@@ -42,12 +44,16 @@ class RunLoader:
         """Read the journal into the execution, and set up its fork policy and its files."""
         execution, row = self._execution, self._row
         files = await open_files(execution.journal.writer, self._store, row, execution.clock)
+        if row.continues:
+            self._carry_over(row.first.details())
         if row.last.seq > WORTHWHILE and await self._restore():
             self._apply(self.records[1:])
         else:
             self.records = [row.first] if row.last.seq == 1 else await self._store.records(row.id)
             self._apply(self.records)
         execution.journal.last = self.records[-1]
+        if row.parent or execution.budget.is_shared:
+            await join_family(execution)
         try:
             execution.fork = await policy_for(execution)
         except Diverged as error:
@@ -64,6 +70,12 @@ class RunLoader:
                 save_snapshot(self._execution, subject_of(self._row), snapshot)
         elif self._row.last.seq > WORTHWHILE:
             save_snapshot(self._execution, subject_of(self._row), None)
+
+    def _carry_over(self, first: Details) -> None:
+        """Count what a successor's predecessors have used against the limits that it has from them."""
+        budget = self._execution.budget
+        budget.carried, budget.has_children = first.get("carried", {}), first.get("has_account", False)
+        budget.active_since -= budget.carried.get("seconds", 0)
 
     def _apply(self, records: list[Record]) -> None:
         execution, active, previous = self._execution, 0, self.records[0]
@@ -90,7 +102,7 @@ class RunLoader:
         if (snapshot := await read_snapshot(self._store, row, subject_of(row))) is None:
             return False
         data, records = snapshot.data, await self._store.records(row.id, snapshot.upto - 1)
-        fits = records and records[0].hash.hex() == data["hash"]
+        fits = "given" in data and records and records[0].hash.hex() == data["hash"]
         if fits and (resume_from_checkpoint := self._state.runnables[row.name].from_checkpoint(data["own"])):
             self.resume_from_checkpoint, self.records = (
                 partial(self._resume_or_reread, resume_from_checkpoint),
@@ -99,7 +111,7 @@ class RunLoader:
             execution.locals.of(FixedSettings).update(
                 (name, tuple(its)) for name, its in data["settings"].items()
             )
-            execution.budget.set(dict.fromkeys(execution.budget.bounds) | data["bounds"])
+            execution.budget.set(data["given"])
             self._spent_before = data["spent"]
             execution.budget.spent = Usage(**data["spent"])
             execution.budget.active_since -= data["active"]
@@ -121,8 +133,8 @@ class RunLoader:
             data = {
                 "hash": execution.journal.last.hash.hex(),
                 "settings": dict(execution.locals.of(FixedSettings)),
-                "bounds": dict(budget.bounds),
-                "active": execution.clock.now() - budget.active_since,
+                "given": dict(budget.given),
+                "active": execution.clock.now() - budget.active_since - budget.carried.get("seconds", 0),
             }
             self._take_snapshot = partial(self._snapshot, execution.journal.last.seq, data, describe)
 

@@ -90,6 +90,8 @@ class Listener:
     def __init__(self, *, streaming: bool) -> None:
         self.streaming = streaming
         self.deltas: deque[LiveDelta] = deque(maxlen=MAX_DELTAS)
+        self.descendants: Sequence[str] = ()
+        """The run waits for these, so a worker that only advances awaited runs takes them too."""
         self._error: Exception | None = None
         self._notified = asyncio.get_running_loop().create_future()
 
@@ -164,8 +166,9 @@ class RunNotifier:
         return {id: (head, posts.get(id)) for id, head in (await self._store.heads(run_ids)).items()}
 
     def followed(self) -> list[str]:
-        """Return the keys of the runs that have a listener."""
-        return list(self._listeners)
+        """Return the keys of the runs that have a listener, and of the descendants that those wait for."""
+        listeners = (listener for its in self._listeners.values() for listener in its)
+        return [*self._listeners, *(run_id for listener in listeners for run_id in listener.descendants)]
 
     def publish(self, lease: Lease, delta: LiveDelta) -> None:
         """Give a delta to the listeners here, and through the store to those of other processes."""

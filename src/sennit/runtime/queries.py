@@ -14,6 +14,7 @@ from sennit.core.runnable import Runnable
 from sennit.errors import UsageError
 from sennit.journal.masks import Reader
 from sennit.journal.records import Record
+from sennit.journal.run_ids import public_id
 from sennit.journal.store import Filter, QuestionRow, RunRow, Status, Store
 from sennit.models.messages import Request
 from sennit.runtime import access
@@ -61,6 +62,7 @@ class RunQueries:
         *,
         name: str | None = None,
         text: str | None = None,
+        parent: RunRow | None = None,
         after: RunRow | None = None,
         limit: int,
     ) -> list[RunRow]:
@@ -68,6 +70,8 @@ class RunQueries:
         owner = None if self._is_operator else access.author(self._caller)
         where = Filter(self.tenant, thread, owner, status, name=name, text=text, limit=page_size(limit))
         where = replace(where, without_hidden=not self._is_operator)
+        if parent is not None:
+            where = replace(where, tenant=parent.tenant, parent=public_id(parent.id))
         return await self._store.runs(replace(where, after=after.id) if after else where)
 
     async def view(self, row: RunRow, runnable: Runnable[Any, Any] | None = None) -> Run[Any]:

@@ -7,7 +7,7 @@ from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast, overload
 
 from sennit.core.caller import Caller
-from sennit.core.clock import Clock, Duration, seconds
+from sennit.core.clock import Clock, Duration, Moment, seconds
 from sennit.core.deltas import Delta, ReasoningDelta, ToolCallStarted
 from sennit.core.execution import WorkerState
 from sennit.core.limits import Limits
@@ -25,6 +25,7 @@ from sennit.runtime.files import download
 from sennit.runtime.forks import Effects
 from sennit.runtime.notifications import Observer, RunNotifier
 from sennit.runtime.outbox import Outbox, Receiver
+from sennit.runtime.publishing import publish
 from sennit.runtime.queries import RunQueries
 from sennit.runtime.services import BackgroundServices
 from sennit.runtime.startable import BlockingStart, In, Out, TakesOne
@@ -60,6 +61,7 @@ class Runtime:
         drain: How long closing waits for runs in progress before it releases them to other workers. No
             effect begins in the second half of this time.
         max_running: It takes no run while this many are in progress on the store.
+        max_running_per_tenant: It takes no run of a tenant that has this many in progress on the store.
         alerts: Each is called with every Alert, at least once.
         observers: Each is called with a run's row and each batch of records that this Runtime commits.
         clock: The source of time, which a test can replace.
@@ -76,6 +78,7 @@ class Runtime:
         *,
         drain: Duration = 5,
         max_running: int | None = None,
+        max_running_per_tenant: int | None = None,
         alerts: Iterable[Receiver] = (),
         observers: Iterable[Observer] = (),
         clock: Clock | None = None,
@@ -94,11 +97,14 @@ class Runtime:
         self._drain = seconds(drain, "`drain`")
         self.clock = clock or Clock()
         self.max_running = max_running if max_running is None else whole_number(max_running, "`max_running`")
+        if max_running_per_tenant is not None:
+            whole_number(max_running_per_tenant, "`max_running_per_tenant`")
+        self.max_running_per_tenant = max_running_per_tenant
         self.temporal = temporal_at(temporal, self._backend)
         self._outbox = outbox = Outbox(alerts, self.runnables)
         self.alerts = list(outbox.receivers.values())
         self.observers = list(observers)
-        self._state = WorkerState(self.runnables)
+        self._state = WorkerState(self.runnables, self.runnables.resolve)
         self._notifier = RunNotifier(self._backend)
         self._services = BackgroundServices(self._backend, self._state, self._notifier, outbox, self.temporal)
         self.is_open = False
@@ -110,7 +116,14 @@ class Runtime:
         self.is_open = True
         takes_all = self._works != "awaited"
         options = WorkerOptions(
-            self.clock, self.lease, self.deps, takes_all, self.max_running, self._drain, self.observers
+            self.clock,
+            self.lease,
+            self.deps,
+            takes_all,
+            self.max_running,
+            self._drain,
+            self.observers,
+            self.max_running_per_tenant,
         )
         try:
             if self._works:
@@ -158,6 +171,7 @@ class Runtime:
         caller: Caller | None = None,
         *,
         replacing: str | None = None,
+        at: Moment | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -174,6 +188,7 @@ class Runtime:
         caller: Caller | None = None,
         *,
         replacing: str | None = None,
+        at: Moment | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -189,6 +204,7 @@ class Runtime:
         caller: Caller | None = None,
         *,
         replacing: str | None = None,
+        at: Moment | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -199,13 +215,14 @@ class Runtime:
         Runs on one `thread` take turns. `if_busy` says what happens if an earlier one is queued or running:
         this run queues behind it, is rejected, or cancels it. Of due runs, the highest `priority` goes first.
         `context` is JSON data that the run's code reads from `sennit.current()`. No model or user sees it.
+        With `at`, a datetime or a timedelta from now, the run waits until then before it is queued.
 
         `replacing` is the id of a run of the thread, which goes back to just before that run. Those left
         behind are cancelled, and a call that equals one of their effects gets its result.
         """
         target = self.runnables.resolve(runnable)
         row = await self._commands(caller, tenant).start(
-            target, input, thread, id, limits, if_busy, priority, context, replacing
+            target, input, thread, id, limits, if_busy, priority, context, replacing, at
         )
         return await self._view(row, caller)
 
@@ -220,6 +237,7 @@ class Runtime:
         caller: Caller | None = None,
         *,
         replacing: str | None = None,
+        at: Moment | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -236,6 +254,7 @@ class Runtime:
         caller: Caller | None = None,
         *,
         replacing: str | None = None,
+        at: Moment | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -251,6 +270,7 @@ class Runtime:
         caller: Caller | None = None,
         *,
         replacing: str | None = None,
+        at: Moment | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -265,6 +285,7 @@ class Runtime:
             limits,
             caller,
             replacing=replacing,
+            at=at,
             if_busy=if_busy,
             priority=priority,
             tenant=tenant,
@@ -279,6 +300,7 @@ class Runtime:
     ) -> Run[Out]:
         """Return the run once it is done, failed, cancelled or waiting.
 
+        One that waits for children counts as waiting only once they have nothing to do either.
         Give the Run in place of its id, and type checkers know the type of its output.
         """
         if isinstance(run_id, Run):
@@ -295,15 +317,20 @@ class Runtime:
         status: Status | None = None,
         thread: str | None = None,
         *,
+        parent: str | None = None,
         after: Run[Any] | str | None = None,
         limit: int = PAGE,
         caller: Caller | None = None,
         tenant: str | None = None,
     ) -> list[Run[Any]]:
-        """List the caller's runs, newest first. For the next page, pass the last run or its id as `after`."""
+        """List the caller's runs, newest first. For the next page, pass the last run or its id as `after`.
+
+        With `parent`, a run's id, it lists that run's children.
+        """
         if status is not None:
             check_choice("status", status, Status)
         queries, last = RunQueries(self.store, caller, tenant), None
+        of_parent = None if parent is None else await queries.find(parent)
         if after is not None:
             last = await (
                 queries.own(after.id, after.tenant) if isinstance(after, Run) else queries.own(after)
@@ -312,7 +339,7 @@ class Runtime:
                 return []
         return [
             await self._view(row, caller)
-            for row in await queries.runs(status, thread, after=last, limit=limit)
+            for row in await queries.runs(status, thread, parent=of_parent, after=last, limit=limit)
         ]
 
     async def threads(
@@ -392,16 +419,19 @@ class Runtime:
         `accept_changes` overrides Diverged: what the code no longer reaches is given up.
         """
         row = await self._commands(caller, tenant).resume(run_id, limits, accept_changes)
-        return await self.get(run_id, caller=caller, tenant=row.tenant)
+        return await self.get(public_id(row.id), caller=caller, tenant=row.tenant)
 
     async def cancel(
         self, run_id: str, *, caller: Caller | None = None, tenant: str | None = None
     ) -> Run[Any]:
-        """End a run for good, unless it is done. If this Runtime can advance it, wait until it has ended."""
+        """End a run for good, unless it is done, and its children unless they are detached.
+
+        If this Runtime can advance the run, wait until it has ended.
+        """
         row = await self._commands(caller, tenant).cancel(run_id)
         # A run that waited here might hold the very thread that the other needs for its undoing.
         waits = self._services.worker and row.name in self.runnables and current.get() is None
-        return await (self.wait if waits else self.get)(run_id, caller=caller, tenant=row.tenant)
+        return await (self.wait if waits else self.get)(public_id(row.id), caller=caller, tenant=row.tenant)
 
     async def fork(
         self,
@@ -448,6 +478,23 @@ class Runtime:
     ) -> None:
         """Send a message to the run's agent or chat, or to `receive()`. Private fields are left out."""
         await self._commands(caller, tenant).send(run_id, message)
+
+    async def publish(
+        self,
+        name: str,
+        value: Any = None,
+        id: str | None = None,
+        *,
+        caller: Caller | None = None,
+        tenant: str | None = None,
+    ) -> bool:
+        """Store an event for the `wait_for` of a tenant's runs. Only trusted code and operators may.
+
+        The same `id` twice is one event, and the second call returns False. An event is kept for seven days.
+        """
+        is_new = await publish(self.store, name, value, id, self.clock.now(), caller, tenant)
+        self._services.poke(is_signal=True)
+        return is_new
 
     async def events(
         self, run_id: str, after: int = 0, *, caller: Caller | None = None, tenant: str | None = None
@@ -567,6 +614,7 @@ class BlockingRuntime:
     fork = _waiting(Runtime.fork)
     replay = _waiting(Runtime.replay)
     send = _waiting(Runtime.send)
+    publish = _waiting(Runtime.publish)
     prompt = _waiting(Runtime.prompt)
     download = _waiting(Runtime.download)
     events = _iterating(Runtime.events)

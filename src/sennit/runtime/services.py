@@ -32,6 +32,8 @@ class BackgroundServices:
     async def open(self, options: WorkerOptions, *, works: bool) -> None:
         if works:
             self.state.locks.clear()  # they belong to one event loop
+            self.state.look_for_work = self.poke
+            self.state.has_places_to_spare = options.takes_all and not options.is_capped
             self.worker = Worker(self._store, self.state, self.notifier, options, self._poke_schedulers)
         if self._temporal:
             from sennit.runtime.temporal.scheduler import TemporalScheduler

@@ -10,6 +10,7 @@ from typing import Any, Protocol, overload
 from typing_extensions import TypeVar
 
 from sennit.core.caller import Caller
+from sennit.core.clock import Moment
 from sennit.core.limits import Limits
 from sennit.core.runnable import Runnable
 from sennit.runtime.commands import IfBusy
@@ -44,6 +45,7 @@ class BlockingStart(Protocol):
         caller: Caller | None = None,
         *,
         replacing: str | None = None,
+        at: Moment | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,
@@ -60,6 +62,7 @@ class BlockingStart(Protocol):
         caller: Caller | None = None,
         *,
         replacing: str | None = None,
+        at: Moment | None = None,
         if_busy: IfBusy = "queue",
         priority: int = 0,
         tenant: str | None = None,

@@ -12,7 +12,8 @@ from sennit.journal.masks import Reader
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import RunRow, Store
 from sennit.runtime import access
-from sennit.runtime.notifications import LiveDelta, RunNotifier
+from sennit.runtime.families import awaits_children, is_at_work
+from sennit.runtime.notifications import Listener, LiveDelta, RunNotifier
 from sennit.runtime.queries import RECORDS_AT_ONCE, RunQueries
 from sennit.runtime.views import Event
 
@@ -30,8 +31,8 @@ class RunFollower(NamedTuple):
         """Return the run's row once it has ended, or waits for a person or a timer that is not yet due."""
         try:
             with self.notifier.listen(run_id) as listener:
-                while not self._is_settled(row := await access.row_at(self.store, run_id)):
-                    await listener.wait()
+                while not await self._is_settled(row := await access.row_at(self.store, run_id), listener):
+                    await listener.wait(_poll_interval(listener))
         except StoreError as error:
             # Whoever called `rt.run` has no other way to learn the id, or that the run was accepted.
             fix = (
@@ -51,7 +52,9 @@ class RunFollower(NamedTuple):
             while True:
                 row = await access.row_at(self.store, run_id)
                 reader = Reader(row, roles)
-                is_over = self._is_settled(row) and not (through_waits and row.status == "waiting")
+                is_over = await self._is_settled(row, listener) and not (
+                    through_waits and row.status == "waiting"
+                )
                 records = (
                     await self.store.records(run_id, after, RECORDS_AT_ONCE) if row.last.seq > after else []
                 )
@@ -72,9 +75,34 @@ class RunFollower(NamedTuple):
                 if len(records) < RECORDS_AT_ONCE:
                     if is_over:
                         return
-                    await listener.wait()
+                    await listener.wait(_poll_interval(listener))
 
-    def _is_settled(self, row: RunRow) -> bool:
+    async def _is_settled(self, row: RunRow, listener: Listener) -> bool:
+        """Tell whether neither a run nor the children that it waits for will go on with nobody's help."""
+        listener.descendants = ()
+        if not self._is_at_rest(row):
+            return False
+        if not awaits_children(row):
+            return True
+        family = await self.store.descendants(row.tenant, public_id(row.id))
+        listener.descendants = [run.id for run in family]
+        if any(is_at_work(run, self.clock.now()) for run in family):
+            self.poke()
+            return False
+        for run in family if self.clock.is_real else ():
+            if (
+                run.wake_at is not None
+                and (timed := await self.store.run(run.id))
+                and not self._is_at_rest(timed)
+            ):
+                return False
+        # A child that has ended since the row was read has woken the run.
+        if (await self.store.heads([row.id])).get(row.id) != (row.status, row.last.seq):
+            listener.notify()
+            return False
+        return True
+
+    def _is_at_rest(self, row: RunRow) -> bool:
         is_due = row.wake_at is not None and row.wake_at <= self.clock.now()
         if is_due or row.status == "queued":
             self.poke()
@@ -84,3 +112,8 @@ class RunFollower(NamedTuple):
         """Tell whether the run only queues under a rate, and so will go on with nobody's help."""
         is_waiting = self.clock.is_real and row.status == "waiting" and row.last.kind == kinds.WAITING
         return is_waiting and "awaits_turn" in row.last.value
+
+
+def _poll_interval(listener: Listener) -> float | None:
+    """Return when to look at a run's descendants again, since a listener hears only of the run itself."""
+    return 0.02 + len(listener.descendants) / 2000 if listener.descendants else None

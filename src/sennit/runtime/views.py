@@ -25,6 +25,7 @@ from sennit.journal.usage import Usage
 from sennit.models.messages import Request
 from sennit.models.prompt_log import last_prompt, topic_of
 from sennit.runtime import access
+from sennit.runtime.families import usage_with_descendants
 
 Out = TypeVar("Out")
 Clearance = Collection[str] | None
@@ -43,6 +44,7 @@ class Run(Generic[Out]):
     error: Failure | None
     questions: list[Question]
     usage: Usage = field(repr=False)
+    """It includes what the run's children have used."""
     created_at: datetime = field(repr=False)
     updated_at: datetime = field(repr=False)
     wakes_at: datetime | None = field(repr=False)
@@ -50,6 +52,10 @@ class Run(Generic[Out]):
     _output: Any = field(repr=False)
     in_doubt: "list[Event]" = field(default_factory=list, repr=False)
     """These are the `intent` events of a cancelled run's effects that may or may not have happened."""
+    parent: str | None = field(default=None, repr=False)
+    """This is the id of the run that spawned it."""
+    successor: str | None = field(default=None, repr=False)
+    """If it ended with `continue_as_new`, it has no output, and this is the id of the run that took over."""
 
     @property
     def output(self) -> Out:
@@ -124,7 +130,7 @@ async def run_view(
             if access.may_see(caller, asked, row)
         ]
     output = None
-    if row.status == "done":
+    if row.status == "done" and row.successor is None:
         text, _ = await final_value(store, row)
         with Files(store, holders_of(row)).in_use():
             output = read_for(
@@ -141,12 +147,14 @@ async def run_view(
         if row.status == "failed"
         else None,
         questions=questions,
-        usage=Usage(**json.loads(row.usage)),
+        usage=await usage_with_descendants(store, row),
         created_at=_moment(row.started_at),
         updated_at=_moment(row.last.at / 1e6),
         wakes_at=None if row.wake_at is None else _moment(row.wake_at),
         _output=output,
         in_doubt=await _left_in_doubt(store, row, clearance) if row.status == "cancelled" else [],
+        parent=row.parent,
+        successor=row.successor,
     )
 
 

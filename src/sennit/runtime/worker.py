@@ -45,6 +45,11 @@ class WorkerOptions:
     most_running: int | None
     drain: float
     observers: Sequence[Observer] = ()
+    most_per_tenant: int | None = None
+
+    @property
+    def is_capped(self) -> bool:
+        return bool(self.most_running or self.most_per_tenant)
 
 
 class Worker:
@@ -95,6 +100,7 @@ class Worker:
         if self.state.runnables and (room := MAX_ACTIVE - len(self.active)) > 0:
             options, names = self.options, list(self.state.runnables)
             bounds: dict[str, Any] = {"limit": room, "only": only, "most_running": options.most_running}
+            bounds["most_per_tenant"] = options.most_per_tenant
             # A lease that looks expired is no reason to take over a run that is alive in this very worker.
             bounds["skip"] = list(self.active)
             for row in await self.store.claim(names, now=options.clock.now(), lease=options.lease, **bounds):
@@ -171,6 +177,8 @@ class Worker:
             execution.close()
             self.notifier.released(run_id, error)
             self._on_release()
+            if execution.durable and execution.durable.row.parent:
+                self.inboxes.poke()  # its parent may be in memory here
 
     def _on_delta(self, execution: Execution, delta: LiveItem, labels: frozenset[str]) -> None:
         assert execution.journal.last is not None

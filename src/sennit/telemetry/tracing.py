@@ -8,7 +8,6 @@ import os
 import threading
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from hashlib import sha256
 from typing import Any, Self
 
 from opentelemetry import trace
@@ -24,8 +23,9 @@ from sennit.journal import kinds
 from sennit.journal.failure import Failure
 from sennit.journal.kinds import kind_named
 from sennit.journal.paths import CallPath
-from sennit.journal.records import Record, dumps, secret_of
+from sennit.journal.records import Record, dumps
 from sennit.journal.store import RunRow
+from sennit.journal.trace_ids import span_id, started_in, trace_id
 from sennit.models.messages import Message
 from sennit.runtime.notifications import PromptObserver
 from sennit.telemetry.content import content_of, prompt_json
@@ -67,7 +67,7 @@ class _Ids(IdGenerator, threading.local):
 
 
 class Tracing(PromptObserver):
-    """Tracing is an observer that sends one trace for each run to `exporter`.
+    """Tracing is an observer that sends one trace for each run, with its children, to `exporter`.
 
     With `content`, spans also carry prompts and results, without what is private.
     """
@@ -152,12 +152,13 @@ class Tracing(PromptObserver):
         if record.kind != kinds.RETRY:
             open_run.parents.discard(path)
             open_run.prompts.pop(path, None)
-        self._ids.trace_id = _id(row, "trace", 16)
-        self._ids.span_id = _id(row, f"{path}\n{record.seq}" if is_repeatable else path, 8)
+        self._ids.trace_id = trace_id(row)
+        self._ids.span_id = span_id(row, f"{path}\n{record.seq}" if is_repeatable else path)
         began = open_run.requests.pop(path, record.at - record.took) if path else open_run.began
+        outer = span_id(row, str(CallPath.parse(path).parent)) if path else started_in(row)[1]
         span = self._tracer.start_span(
             name,
-            self._parent(row, path) if path else Context(),
+            self._inside(row, outer) if outer else Context(),
             trace.SpanKind.CLIENT if kind == kinds.MODEL else trace.SpanKind.INTERNAL,
             attributes,
             start_time=began * 1000,
@@ -166,24 +167,13 @@ class Tracing(PromptObserver):
             span.set_status(trace.StatusCode.ERROR)
         span.end(record.at * 1000)
 
-    def _parent(self, row: RunRow, path: str) -> Context:
+    def _inside(self, row: RunRow, outer: int) -> Context:
         """Return the enclosing call's context. It has no span yet, so the sampler decides by the trace."""
-        trace_id = self._ids.trace_id
-        decision = self._provider.sampler.should_sample(Context(), trace_id, row.name).decision
-        span_id = _id(row, str(CallPath.parse(path).parent), 8)
+        decision = self._provider.sampler.should_sample(Context(), self._ids.trace_id, row.name).decision
         parent = trace.SpanContext(
-            trace_id, span_id, False, trace.TraceFlags(decision is Decision.RECORD_AND_SAMPLE)
+            self._ids.trace_id, outer, False, trace.TraceFlags(decision is Decision.RECORD_AND_SAMPLE)
         )
         return trace.set_span_in_context(trace.NonRecordingSpan(parent), Context())
-
-
-def _id(row: RunRow, key: str, size: int) -> int:
-    """Hash the run's time too, since another store or tenant may have a run of the same id.
-
-    A path holds digests of arguments, and the run's secret keeps those from being guessed from a span's id.
-    """
-    text = f"{row.id}\n{row.first.at}\n{key}"
-    return int.from_bytes(sha256(secret_of(row.first) + text.encode()).digest()[:size])
 
 
 def _has_span(record: Record, open_run: _OpenRun) -> bool:

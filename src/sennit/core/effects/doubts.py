@@ -21,7 +21,7 @@ from sennit.journal.paths import is_approval
 from sennit.journal.private import Mark, marks_for
 from sennit.journal.records import Record, dumps
 from sennit.journal.shared import Space
-from sennit.journal.store import LogEntry, RunRow, Store
+from sennit.journal.store import LogEntry, RunRow, Store, thread_key_of
 from sennit.journal.stored import packed
 
 TOPIC = "doubts"
@@ -82,6 +82,9 @@ class Doubts:
             return known
         log: list[LogEntry] = []
         earlier: list[CallTree] = []
+        if execution.durable and ((row := execution.durable.row).parent or row.continues):
+            for key in row.first.details().get("doubts_from", ()):
+                log += await execution.durable.store.kept(row.tenant, thread_key_of(key, None), TOPIC)
         if execution.durable and ((row := execution.durable.row).thread is not None or row.last.seq > 1):
             # A fork or replay starts from the doubts of its source's thread.
             for holder in filter(None, (execution.fork.original, row)):
@@ -166,6 +169,13 @@ class Doubts:
         """End a doubt because the effect did not happen, or is being undone."""
         if (doubt := self.get(key)) and (doubt.state == "open" or (is_undone and doubt.state == "happened")):
             self._store(replace(doubt, state="closed", result=None))
+
+    def pass_on(self) -> bool:
+        """Put all the open doubts in the run's own log, for its successor, and tell whether there are any."""
+        still_open = [doubt for doubt in self._latest.values() if doubt.state == "open"]
+        for doubt in still_open:
+            self._store(doubt)
+        return bool(still_open)
 
     def left_by(self, calls: CallTree) -> list[CallEntry]:
         """Return a run's effects that are still in doubt."""

@@ -14,8 +14,8 @@ from itertools import count, takewhile
 from typing import Any
 
 from sennit.agents.output import Output
+from sennit.core.accounts import HELD_FOR
 from sennit.core.calls import call_at
-from sennit.core.caps import HELD_FOR
 from sennit.core.scope import Scope, current_scope
 from sennit.errors import ModelError, SennitError
 from sennit.extend import RecordKind

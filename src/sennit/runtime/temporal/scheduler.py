@@ -55,7 +55,7 @@ class TemporalScheduler:
         self._stopping = asyncio.Event()
         self._notifying = PeriodicTask(self._notify, POLL_INTERVAL)
         self._scheduling = PeriodicTask(self._notify_of_schedules, POLL_INTERVAL) if worker else None
-        is_capped = worker and options.most_running
+        is_capped = worker and options.is_capped
         self._filling = PeriodicTask(self._fill_free_places, POLL_INTERVAL) if is_capped else None
         self._serving = asyncio.create_task(self._serve(), context=Context()) if worker else None
 
@@ -202,7 +202,7 @@ class TemporalScheduler:
         )
 
     async def _fill_free_places(self) -> None:
-        """Take runs in the store's order under `max_running`, since Temporal's retries come in any order."""
+        """Take runs in the store's order under a cap, since Temporal's retries come in any order."""
         if self._worker and self._worker.may_claim() and not self._stopping.is_set():
             await self._worker.take(None)
 

@@ -5,6 +5,8 @@ from sennit.testing.contract.blobs import BlobsContract
 from sennit.testing.contract.branches import BranchesContract
 from sennit.testing.contract.claims import ClaimsContract
 from sennit.testing.contract.erasing import ErasingContract
+from sennit.testing.contract.events import EventsContract
+from sennit.testing.contract.families import FamiliesContract
 from sennit.testing.contract.listing import ListingContract
 from sennit.testing.contract.owners import OwnersContract
 from sennit.testing.contract.repeats import RepeatsContract
@@ -17,6 +19,8 @@ class StoreContract(
     BranchesContract,
     ClaimsContract,
     ErasingContract,
+    EventsContract,
+    FamiliesContract,
     ListingContract,
     OwnersContract,
     RepeatsContract,

@@ -8,9 +8,9 @@ from dataclasses import dataclass
 from inspect import isawaitable
 from typing import Any, cast
 
+from sennit.core.accounts import HELD_FOR, SPENT
 from sennit.core.answers import DidNotHappen, Happened
 from sennit.core.budgets import DEFAULT_BOUNDS
-from sennit.core.caps import HELD_FOR, SPENT
 from sennit.core.limits import Limits
 from sennit.core.questions import Question
 from sennit.core.runnable import Runnable

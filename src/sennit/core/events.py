@@ -1,0 +1,177 @@
+"""`wait_for`: a run waits, without staying in memory, for something that happens outside it.
+
+Events are stored for their tenant, and are never used up. Each run keeps a cursor for each name, which moves
+in the same commit as the record of the wait that got an event.
+"""
+
+from collections import Counter
+from functools import partial
+from hashlib import sha256
+from typing import Any, Union, cast
+
+from typing_extensions import TypeForm, TypeVar
+
+from sennit.core.answers import schema_of
+from sennit.core.awaiting import never_true
+from sennit.core.caller import check_name
+from sennit.core.calls import call
+from sennit.core.clock import Duration, seconds
+from sennit.core.questions import NO_DEFAULT
+from sennit.core.scope import Scope, current_scope
+from sennit.core.waiting import durable_scope, refuse_inside_effect
+from sennit.errors import Expired, InvalidValue
+from sennit.journal import kinds
+from sennit.journal.codec import TypeCodec, codec
+from sennit.journal.digest import digest
+from sennit.journal.records import dumps
+from sennit.journal.store import EventRow, Tags
+from sennit.journal.stored import json_and_details, unpacked
+
+T = TypeVar("T", default=Any)
+Default = TypeVar("Default", default=T)
+
+EVENT_LIFETIME = 7 * 86_400
+"""An event is kept for this many seconds. A cursor is kept as long again, to outlast any earlier event."""
+CURSORS = "event cursors"
+"""In this space of shared values, each run has the number of the last event of a name that it has had."""
+
+
+@never_true
+async def wait_for(
+    name: str,
+    type: TypeForm[T] = Any,  # type: ignore[assignment]
+    *,
+    timeout: Duration | None = None,
+    default: Default = NO_DEFAULT,
+) -> T | Default:
+    """Wait for an event that `rt.publish` stores under this name, and return its value as `type`.
+
+    It is the oldest one since the run was stored that this run has not had, so one that comes early is not
+    lost. One that does not fit `type` is passed over.
+    After `timeout` it returns `default`, or raises Expired.
+    """
+    refuse_inside_effect(durable_scope("`wait_for`"), f"waits for the event {name!r}")
+    check_name(name, "The name of an event")
+    limit = None if timeout is None else seconds(timeout, f"The timeout of the wait for {name!r}")
+    value = codec(type)
+    body = partial(_wait, name, value, limit, default)
+    key = f"wait_for:{digest(name, 'wait_for')}"
+    return cast(T, await call(kinds.EVENT, name, key, body, _or_default(value, default, name)))
+
+
+def _or_default(value: TypeCodec, default: Any, name: str) -> TypeCodec:
+    """Return a codec that takes the default too, which is often None."""
+    if default is NO_DEFAULT or value.annotation in (Any, type(default)):
+        return value
+    either = codec(Union[value.annotation, type(default)])  # noqa: UP007
+    either.encode(default, f"the default of the wait for {name!r}")
+    return either
+
+
+class _Cursors(dict[str, int]):
+    """By name, the last event that the run has had, which may not be committed yet."""
+
+
+class _OpenWaits(Counter[str]):
+    """By name, how many of the run's calls the store is to wake."""
+
+
+async def _wait(name: str, value: TypeCodec, timeout: float | None, default: Any) -> Any:
+    scope = current_scope("`wait_for`")
+    if reused := await scope.execution.fork.reuse_outcome(scope, _or_default(value, default, name), "event"):
+        return reused.value
+    wait = _Wait(scope, name, value, timeout)
+    try:
+        event = await scope.execution.inbox.wait_for_notice(scope, "published", name, wait.look, wait.until)
+    finally:
+        wait.end()
+    if event is not None:
+        return wait.take(event)
+    if default is not NO_DEFAULT:
+        return default
+    misfits = scope.entry.count(kinds.PASSED_OVER)
+    reason = f" {misfits} did not fit its type: see the run's `passed_over` events." if misfits else ""
+    raise Expired(f"No event {name!r} came in time.{reason} Give `wait_for` a `default`, or catch Expired.")
+
+
+class _Wait:
+    """This is one call of `wait_for`, during one execution."""
+
+    def __init__(self, scope: Scope, name: str, value: TypeCodec, timeout: float | None) -> None:
+        self._scope, self._name, self._value = scope, name, value
+        assert scope.execution.durable is not None
+        self._store, self._run, _ = scope.execution.durable
+        began = scope.entry.last_note(kinds.AWAITING)
+        # A wait that has failed, and is tried again, gets its whole time again.
+        if began and (failure := scope.entry.last_note(kinds.ERROR)) and failure.seq > began.seq:
+            began = None
+        self._has_begun, self._is_open = began is not None, False
+        self._since = began.at / 1e6 if began else scope.started
+        self.until = None if timeout is None else self._since + timeout
+        self._cursor_key = sha256(dumps([self._run.tenant, self._run.series, name]).encode()).hexdigest()[:32]
+        self._looked_up_to = self._run.events_after or 0
+
+    async def look(self) -> EventRow | None:
+        """Return the event that this wait gets, or else have the store tell the run of the next."""
+        if (event := await self._next_that_fits()) is None and not self._is_open:
+            await self._open()
+            event = await self._next_that_fits()  # it may have come just before the commit
+        return event
+
+    async def _next_that_fits(self) -> EventRow | None:
+        execution, name = self._scope.execution, self._name
+        cursors = execution.locals.of(_Cursors)
+        if name not in cursors:
+            cursors.setdefault(
+                name, int(await execution.stored(self._store.get(CURSORS, self._cursor_key)) or 0)
+            )
+        while True:
+            after = max(self._looked_up_to, cursors[name])
+            event = await execution.stored(self._store.next_event(self._run.tenant, name, after, self._since))
+            # One that came too late stays for a later wait, however late the run was taken up.
+            if event is None or (self.until is not None and event.at > self.until):
+                return None
+            if event.number > cursors[name] and self._fits(event):  # unless another branch has taken it
+                return event
+            self._looked_up_to = event.number
+
+    def _fits(self, event: EventRow) -> bool:
+        text, details = json_and_details(event.value)
+        try:
+            self._value.decode(text, f"the event {event.id!r}", strict=True)
+        except InvalidValue as error:
+            noted = (note.details().get("event") for note in self._scope.entry.notes)
+            if event.id not in noted:
+                problem = "It does not fit the type." if details.get("private") else str(error)
+                # Whoever published it meant it for the code, and not for the run's end user.
+                self._scope.write(kinds.PASSED_OVER, details={"event": event.id, "problem": problem})
+            return False
+        return True
+
+    async def _open(self) -> None:
+        scope = self._scope
+        if not self._has_begun:
+            scope.write(kinds.AWAITING, dumps({"until": self.until}))
+        self._has_begun = self._is_open = True
+        scope.execution.locals.of(_OpenWaits)[self._name] += 1
+        scope.execution.journal.writer.batch.set_wait(self._name, dumps(schema_of(self._value)))
+        await scope.commit()
+
+    def end(self) -> None:
+        """Stop waiting for the name with the next commit, unless the run is only leaving memory."""
+        execution = self._scope.execution
+        if self._has_begun and not execution.activity.unwinding:
+            open_waits = execution.locals.of(_OpenWaits)
+            open_waits[self._name] -= self._is_open
+            if not open_waits[self._name]:
+                execution.journal.writer.batch.set_wait(self._name, None)
+
+    def take(self, event: EventRow) -> Any:
+        """Move the cursor. Nothing may be awaited after this, so that the record is in the same commit."""
+        scope = self._scope
+        scope.execution.locals.of(_Cursors)[self._name] = event.number
+        tags = Tags(event.tenant, expires_at=event.expires_at + EVENT_LIFETIME)
+        scope.execution.journal.writer.batch.shared += ((CURSORS, self._cursor_key, str(event.number), tags),)
+        marks = json_and_details(event.value)[1].get("private")
+        scope.attach({"event": event.id, "private": marks} if marks else {"event": event.id})
+        return unpacked(self._value, event.value, f"the event {event.id!r}")

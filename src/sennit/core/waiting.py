@@ -1,0 +1,26 @@
+"""Checks that the code is somewhere that a run can wait, or start another run."""
+
+from sennit.core.scope import Scope, current_scope
+from sennit.errors import UsageError
+from sennit.journal import kinds
+
+
+def durable_scope(needed_by: str) -> Scope:
+    """Return the current call, which must be in a run that a Runtime has stored."""
+    scope = current_scope(needed_by)
+    if scope.execution.durable is None:
+        raise UsageError(
+            f"{needed_by} needs a Runtime. Start the run with `Runtime(store, [runnable])` and "
+            "`rt.run(runnable, input)`."
+        )
+    return scope
+
+
+def refuse_inside_effect(scope: Scope, what: str) -> None:
+    """Raise if the call is inside an effect, which would be in doubt as soon as its run left memory."""
+    for outer in (scope, *scope.ancestors()):
+        if outer.entry.last_note(kinds.INTENT):
+            raise UsageError(
+                f"The effect {outer.name!r} {what}, but an effect cannot pause half done. Use "
+                "`@effect(approve=...)`, or make it a `@flow` that waits and then calls an effect."
+            )

@@ -1,0 +1,25 @@
+"""A run that calls `continue_as_new` begins a series. Whoever addresses one of its runs means the latest."""
+
+from sennit.journal.store import Filter, RunRow, Signal, Store
+
+
+async def latest_of(store: Store, run: RunRow) -> RunRow:
+    """Return the run itself, or the latest of its successors."""
+    if run.successor is None:
+        return run
+    return await latest_in_series(store, run.tenant, run.series) or run
+
+
+async def latest_in_series(store: Store, tenant: str, first_id: str) -> RunRow | None:
+    """Return the latest successor of a run, which may itself have been pruned."""
+    return next(iter(await store.runs(Filter(tenant, continues=first_id, limit=1))), None)
+
+
+async def signal_latest(store: Store, run: RunRow, signal: Signal) -> bool:
+    """Signal a run, or its successor if it has just continued as new. Return False if that is too late."""
+    while not await store.signal(run.id, signal):
+        latest = await latest_of(store, await store.run(run.id) or run)
+        if latest.id == run.id or signal.question_id:
+            return False
+        run = latest
+    return True
