@@ -1,5 +1,6 @@
 """A nested agent remembers its own tool calls from the earlier turns that it is shown."""
 
+import json
 import operator
 from dataclasses import dataclass, field
 from typing import Annotated
@@ -7,8 +8,9 @@ from typing import Annotated
 import pytest
 
 import sennit
-from sennit import END, START, Agent, Chat, Graph, Keep, Runtime, effect, flow, step
+from sennit import END, START, Agent, Chat, Graph, Keep, Runtime, audit, effect, flow, step
 from sennit.models import Message, Model, Reply, ToolCall
+from sennit.testing import replay_file
 
 
 @step
@@ -223,3 +225,34 @@ async def test_an_agent_that_is_handed_the_conversation_back_has_its_calls_and_t
     assert triage.seen[-2:] == ["[billing has handed the conversation back to you.]", "order 1"]
     assert billing.seen[-1] == "order 1"
     assert not any(m.calls for m in billing.prompts[-1])
+
+
+@pytest.mark.parametrize("way", [with_turns, as_node, in_node, in_chat])
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_call_with_no_result_is_shown_with_what_became_of_it(store, way, is_cancelled):
+    calls = [ToolCall.of("lookup", order="1"), ToolCall.of("refund", order="1")]
+    model = Clerk(lambda asked: calls * (asked == "pay me"))
+    async with Runtime(store, [desk := way(Agent("clerk", model=model, tools=[lookup, refund]))]) as rt:
+        waiting = await talk(rt, desk, "pay me")
+        if is_cancelled:
+            await rt.cancel(waiting.id)
+            await rt.wait(waiting.id)
+        await talk(rt, desk, "well?")
+    assert model.seen[:3] == ["pay me", "lookup", "lookup gave: parcel of 1"]
+    assert ("cancelled" if is_cancelled else "waiting for approval") in model.seen[3]
+
+
+@pytest.mark.parametrize("way", [with_turns, as_node])
+async def test_a_replay_of_an_export_sends_the_same_prompts(store, way, tmp_path):
+    async with Runtime(store, [desk := way(Agent("clerk", model=Clerk(), tools=[lookup]))]) as rt:
+        run = await talk(rt, desk, "order 1", "order 2")
+        (file := tmp_path / "run.json").write_text(json.dumps(await audit.export(rt, run.id)))
+    await replay_file(file, desk)
+
+
+async def test_an_edit_takes_the_calls_of_its_turn_away(store):
+    async with Runtime(store, [desk := in_chat(Agent("c", model=(model := Clerk()), tools=[lookup]))]) as rt:
+        run = await talk(rt, desk, "order 1", "order 2")
+        await rt.run(desk, "order 3", thread="t", replacing=run.id)
+        await talk(rt, desk, "and?")
+    assert [text for text in model.seen if "parcel" in text] == ["parcel of 1", "parcel of 3"]

@@ -44,7 +44,7 @@ _ENDED = "ended"
 _REPLACED = "replaced"
 """This ends the source of the message on the effects of the runs that a run has replaced."""
 _MESSAGES = TypeCodec.unchecked(list[Message])
-_UNKNOWN = "{} has no result on record. Its outcome is not known, and it may have taken effect."
+UNKNOWN = "{} has no result on record. Its outcome is not known, and it may have taken effect."
 
 
 @dataclass(eq=False)
@@ -57,7 +57,7 @@ class _Exchange:
     def messages(self) -> Iterator[Message]:
         yield self.message
         for call in self.message.calls:
-            yield self.results.get(call.id) or _result(call, _UNKNOWN.format(call.name), self.message.source)
+            yield self.results.get(call.id) or _result(call, UNKNOWN.format(call.name), self.message.source)
 
 
 class _Conversation:
@@ -186,7 +186,7 @@ def _account_of(
         for place, call in enumerate(exchange.message.calls, 1):
             own = keys.pop((turn, place), [])
             if call.id not in exchange.results:
-                text = _what_became_of(call, run, own, agent)
+                text = what_became_of(call, run, own, agent)
                 entry.append(_result(call, text, f"{run_id}/call#{turn}.{place}"))
     # These were made by hooks, or by a run from format 1, which kept no call before its result.
     others = _note_on(EffectReport.of_run(run, chain.from_iterable(keys.values())), agent)
@@ -195,7 +195,8 @@ def _account_of(
     return [*entry, Message("user", others, source=f"{run_id}/effects")] if others else entry
 
 
-def _what_became_of(call: ToolCall, run: OtherRun, keys: list[str], agent: AgentOptions) -> str:
+def what_became_of(call: ToolCall, run: OtherRun, keys: list[str], agent: AgentOptions) -> str:
+    """Word the result of a call that was kept without one. `keys` are those of its tries in `run.root`."""
     entry = run.root.child(keys[-1]) if keys else CallEntry("")
     effects = describe_effects(EffectReport.of_run(run, keys), agent)
     if CallReport(entry).has_effect_result:

@@ -31,7 +31,6 @@ from sennit.models import (
     ModelCall,
     Reply,
     Request,
-    ToolCall,
     ToolSpec,
     estimate_tokens,
     measure_files,
@@ -340,7 +339,7 @@ class AgentRunner:
             return _GOES_ON
         self._keep(f"turn#{turn}", [message])
         if self._own_calls:
-            self._own_calls.keep(turn, answer=message.content)
+            self._own_calls.keep_answer(turn, message.content)
         return answer
 
     def _restream(self, turn: int, text: str) -> None:
@@ -412,24 +411,18 @@ class AgentRunner:
         }
         message = message if calls is message.calls else replace(message, calls=calls)
         self._keep(f"turn#{turn}", [message, *results.values()])
+        if self._own_calls:
+            self._own_calls.keep_reply(turn, message, results, prepared, handoff_to)
         made = await self._tools.run(list(prepared.values()), self._on_tool_result)
         results.update(zip(prepared, made, strict=True))
-        if self._own_calls:
-            self._own_calls.keep(turn, _with_results(message, results, handoff_to) if results else ())
+        if self._own_calls and made:
+            self._own_calls.keep_results(turn, made)
         if handoff_to:
             await self._tools.pass_on(list(prepared.values()), made)
             # Text beside a call has passed no guard.
             return Handoff(handoff_to, "" if self.agent.output_guards else message.content)
         self.messages += [message, *(results[call] for call in calls)]
         return None
-
-
-def _with_results(
-    reply: Message, results: Mapping[ToolCall, Message], handoff_to: str | None
-) -> list[Message]:
-    """Return a reply and a result for each of its calls. A handoff has none of its own, but needs one."""
-    handed = partial(Message, "tool", f"You handed over to {handoff_to}.", source=reply.source)
-    return [reply, *(results.get(call) or handed(call.name, call_id=call.id) for call in reply.calls)]
 
 
 def _place_of_question(given: list[Message]) -> int:
