@@ -12,6 +12,7 @@ from sennit.client.wire import (
     RunSummary,
     ThreadSummary,
     ToolCallStarted,
+    ToolProgress,
     TranscriptItem,
     Usage,
 )
@@ -29,6 +30,7 @@ __all__ = [
     "ServerError",
     "ThreadSummary",
     "ToolCallStarted",
+    "ToolProgress",
     "TranscriptItem",
     "Usage",
 ]

@@ -247,9 +247,8 @@ class Client:
                             unfinished[item.path] = item
                         else:
                             after = item.seq
-                            # A user's events have no path, and a user gets one reply at a time.
                             if item.kind == "model":
-                                unfinished = {p: d for p, d in unfinished.items() if item.path not in ("", p)}
+                                unfinished.pop(item.path, None)
                         failures = 0
                         yield item
                 if await self._is_over(run_id, after, through_waits):
@@ -260,7 +259,8 @@ class Client:
                 failures = await _wait_to_retry(failures, error)
             while unfinished:
                 _, last = unfinished.popitem()
-                yield wire.Delta(name=last.name, path=last.path, names=last.names, text="", reset=True)
+                where = last.model_dump(include={"name", "path", "names", "voice"})
+                yield wire.Delta(**where, text="", reset=True)
 
     async def _read_events(
         self, run_id: str, after: int, through_waits: bool

@@ -181,10 +181,19 @@ class TranscriptItem(BaseModel):
     data: Any
 
 
+class ToolProgress(BaseModel):
+    """A tool call of whoever speaks to the user has started or ended. It has the same `path` both times."""
+
+    path: str
+    tool: str
+    state: Literal["started", "ended"]
+
+
 class Event(BaseModel):
     """An event is one record of a run's journal.
 
-    For a caller who is not an operator, most events have only `seq`, `kind` and `at`.
+    For a caller who is not an operator, most events have only `seq`, `kind` and `at`. Those of whoever
+    speaks to the user also have `name`, `path`, `voice` and `tools`, and an answer has its text as `value`.
     """
 
     seq: int
@@ -198,6 +207,10 @@ class Event(BaseModel):
     seconds: float = 0
     value: Any = None
     details: dict[str, Any] = {}
+    voice: Literal["reply", "tool", "answer"] | None = Field(
+        default=None, description="What has ended, if the record is of whoever speaks to the user."
+    )
+    tools: list[ToolProgress] = []
 
 
 class Run(RunSummary):
@@ -222,6 +235,7 @@ class _Live(BaseModel):
         default=[], description="The name of each call along the path, the outermost first."
     )
     seq: None = Field(default=None, description="Only an Event has a place in the journal.")
+    voice: bool = Field(default=False, description="It comes from whoever speaks to the user.")
 
 
 class Delta(_Live):

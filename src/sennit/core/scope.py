@@ -4,7 +4,7 @@ import os
 from collections.abc import Collection, Iterator, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from contextvars import ContextVar
-from typing import NoReturn, Self, cast
+from typing import NoReturn, Self
 
 from sennit.core.activity import Attempt
 from sennit.core.budgets import Budget, limit_blocks
@@ -13,10 +13,9 @@ from sennit.core.speakers import Speaker, voice_details
 from sennit.errors import UsageError
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry
-from sennit.journal.details import Details
+from sennit.journal.details import Details, VoiceDetails
 from sennit.journal.kinds import RecordKind
 from sennit.journal.records import Record
-from sennit.journal.voice import VoiceDetails
 
 current: ContextVar["Scope | None"] = ContextVar("sennit_scope", default=None)
 ambient_labels: ContextVar[frozenset[str]] = ContextVar("sennit_labels", default=frozenset())
@@ -64,7 +63,7 @@ class Scope(Attempt):
         if labels := ambient_labels.get():
             details = {**(details or {}), "veil": sorted(labels)}
         if kind.ends_call and (voice := self._voice(kind, value)):
-            details = cast(Details, {**(details or {}), "voice": voice})
+            details = {**(details or {}), "voice": voice}
         journal = self.execution.journal
         return journal.write(self.entry, kind, self.name, value, details, self.started, self.began)
 

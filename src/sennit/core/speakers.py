@@ -2,7 +2,8 @@
 
 from collections.abc import Collection, Sequence
 
-from sennit.journal.voice import ToolProgress, VoiceDetails, VoicePart
+from sennit.journal.details import VoiceDetails, VoicePart
+from sennit.journal.voice import ToolProgress
 
 
 class Speaker:

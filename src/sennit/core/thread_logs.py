@@ -5,7 +5,7 @@ Both kinds only grow, and are written in the run's own commits, so they never di
 
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Self, cast
+from typing import Any, Self
 
 from pydantic_core import from_json
 
@@ -19,7 +19,6 @@ from sennit.errors import UsageError
 from sennit.journal import kinds
 from sennit.journal.branches import LogView
 from sennit.journal.codec import ANY, Encoded, Marked
-from sennit.journal.details import Details
 from sennit.journal.private import Mark
 from sennit.journal.records import dumps
 from sennit.journal.store import LogEntry, RunRow, joined
@@ -82,7 +81,7 @@ class ThreadLog:
 
         async def look() -> Any:
             # An export needs to know which logs the run has read.
-            current_scope("A thread's log").attach(cast(Details, {"topic": self.topic}))
+            current_scope("A thread's log").attach({"topic": self.topic})
             return LogView(skip + len(stored), branches.current).as_data()
 
         view = LogView.from_data(await call_at(kinds.VALUE, READ_LOG, position, look, ANY))

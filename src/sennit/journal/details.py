@@ -70,6 +70,20 @@ class GivenUpChild(TypedDict):
     doubts_from: list[str]
 
 
+VoicePart = Literal["reply", "tool", "answer"]
+"""A speaker's record ends one of its model calls, one of its tool calls, or its own call."""
+
+
+class VoiceDetails(TypedDict):
+    """A speaker's records have these in their details: see `journal.voice`."""
+
+    part: VoicePart
+    tools: NotRequired[list[tuple[str, str, Literal["started", "ended"]]]]
+    """The path, tool and state of each call that starts or ends with the record."""
+    labels: NotRequired[list[str]]
+    """A reader needs all of these for `tools`."""
+
+
 _Forked = TypedDict("_Forked", {"from": str}, total=False)
 
 
@@ -86,6 +100,10 @@ class Details(_Forked, total=False):
     """Identifies the call's input, so that a replay can tell whether it has changed."""
     usage: Amounts
     by: str | None
+    voice: VoiceDetails
+
+    # Of a read of a thread's log.
+    topic: str
 
     # Of a step's outcome.
     input: dict[str, Any] | str

@@ -6,24 +6,12 @@ streams, transcripts and late readers agree, and none of them needs the code or 
 
 from collections.abc import Collection
 from dataclasses import dataclass
-from typing import Literal, NotRequired, TypedDict
+from typing import Literal
 
 from sennit.journal import kinds
+from sennit.journal.details import VoiceDetails
 from sennit.journal.paths import CallPath
 from sennit.journal.records import Record
-
-VoicePart = Literal["reply", "tool", "answer"]
-"""A speaker's record ends one of its model calls, one of its tool calls, or its own call."""
-
-
-class VoiceDetails(TypedDict):
-    """A speaker's records have these in their details, under `voice`."""
-
-    part: VoicePart
-    tools: NotRequired[list[tuple[str, str, Literal["started", "ended"]]]]
-    """The path, tool and state of each call that starts or ends with the record."""
-    labels: NotRequired[list[str]]
-    """A reader needs all of these for `tools`."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,7 +26,7 @@ class ToolProgress:
 
 def voice_of(record: Record) -> VoiceDetails | None:
     """Return what a record is to the end user, or None if it is not a speaker's."""
-    if '"voice"' in record.meta and (voice := record.details_as(dict[str, VoiceDetails]).get("voice")):
+    if '"voice"' in record.meta and (voice := record.details().get("voice")):
         return voice
     # Format 1 noted no speakers. Its only one was an agent that is the run itself.
     if record.kind == kinds.MODEL and record.path.startswith("/model#"):

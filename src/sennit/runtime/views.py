@@ -11,7 +11,7 @@ from sennit.core.questions import Question, read_question
 from sennit.core.runnable import Runnable
 from sennit.errors import Forbidden, NoOutput, NotFound
 from sennit.journal import kinds
-from sennit.journal.details import FOR_OPERATORS, all_marks
+from sennit.journal.details import FOR_OPERATORS, VoicePart, all_marks
 from sennit.journal.failure import Failure
 from sennit.journal.file_storage import Files, holders_of
 from sennit.journal.folds import final_value
@@ -22,6 +22,7 @@ from sennit.journal.run_ids import public_id, run_of_tenant
 from sennit.journal.store import Filter, QuestionRow, RunRow, Status, Store
 from sennit.journal.stored import read_for
 from sennit.journal.usage import Usage
+from sennit.journal.voice import ToolProgress, tool_progress, voice_of
 from sennit.models.messages import Request
 from sennit.models.prompt_log import last_prompt, topic_of
 from sennit.runtime import access
@@ -87,6 +88,10 @@ class Event:
     value: Any
     details: dict[str, Any] = field(repr=False)
     """The details depend on the kind: `usage`, `model`, who answered (`by`), an idempotency `key`, etc."""
+    voice: VoicePart | None = field(default=None, repr=False)
+    """On the records of whoever speaks to the end user, this says what ends: a reply, a tool or an answer."""
+    tools: tuple[ToolProgress, ...] = field(default=(), repr=False)
+    """These tool calls of that speaker start or end with the event."""
 
 
 def event_view(record: Record, clearance: Clearance, *, is_operator: bool = False) -> Event:
@@ -103,7 +108,13 @@ def event_view(record: Record, clearance: Clearance, *, is_operator: bool = Fals
             details.pop(key, None)
     marks = all_marks(details)
     value = redact(json.loads(record.value), marks, clearance)
-    return Event(*record[:4], _moment(record.at / 1e6), record.took / 1e6, value, dict(details))
+    details.pop("voice", None)
+    event = Event(*record[:4], _moment(record.at / 1e6), record.took / 1e6, value, dict(details))
+    if (voice := voice_of(record)) is None:
+        return event
+    tools = tool_progress(voice, clearance)
+    # The name on a tool's record would tell what its progress must not.
+    return replace(event, voice=voice["part"], tools=tools) if tools or voice["part"] != "tool" else event
 
 
 def question_view(row: QuestionRow, tenant: str, clearance: Clearance) -> Question:

@@ -7,6 +7,7 @@ such events is not used: it serves only routes that always stream, and never che
 import asyncio
 from collections.abc import AsyncGenerator, AsyncIterator
 from contextlib import aclosing
+from dataclasses import asdict
 from functools import lru_cache
 
 from fastapi.sse import EventSourceResponse
@@ -16,6 +17,7 @@ from sennit.core.deltas import LiveItem, ReasoningDelta
 from sennit.errors import SennitError
 from sennit.journal import kinds
 from sennit.journal.paths import CallPath
+from sennit.journal.private import HIDDEN
 from sennit.journal.store import RunRow
 from sennit.runtime.views import Event
 from sennit.server.context import RequestContext
@@ -93,15 +95,26 @@ def _starts_at_model_call(path: str) -> bool:
     return is_agents_model_call(CallPath(CallPath.parse(path).keys[:1]))
 
 
+def is_voice(row: RunRow, item: LiveItem | Event) -> bool:
+    """Tell whether an item is for the end user. An agent that is the run also shows a typed reply's JSON."""
+    return bool(item.voice) or is_answer(row, item)
+
+
+def spoken_answer(event: Event) -> str:
+    """Return the text with which a speaker inside the run has answered, if this event holds any."""
+    is_text = event.voice == "answer" and event.kind != kinds.ERROR and isinstance(event.value, str)
+    return event.value if is_text and event.value != HIDDEN else ""
+
+
 def may_see(ctx: RequestContext, row: RunRow, item: LiveItem) -> bool:
     """Tell whether the caller may see what a model is writing.
 
-    A user gets the text and the tools' names of the agent that is the run. Reasoning is not written for
+    A user gets the text and the tools' names of whoever speaks to them. Reasoning is not written for
     users: it may quote the instructions and tools' results.
     """
     if isinstance(item, ReasoningDelta) and not ctx.who.is_inspector:
         return False
-    return ctx.who.is_operator or is_answer(row, item)
+    return ctx.who.is_operator or is_voice(row, item)
 
 
 def recorded_reasoning(ctx: RequestContext, event: Event) -> str:
@@ -122,11 +135,16 @@ def is_agents_model_call(path: CallPath) -> bool:
 
 async def event_for(ctx: RequestContext, event: Event, row: RunRow) -> wire.Event:
     """Return as much of an event as the caller may see. Everyone gets every `seq`, so there is no gap."""
-    shown = (
-        wire.Event(**vars(event), names=CallPath.parse(event.path).names)
-        if ctx.who.is_operator
-        else wire.Event(seq=event.seq, kind=event.kind, at=event.at)
-    )
+    fields = {"seq": event.seq, "kind": event.kind, "at": event.at}
+    if ctx.who.is_operator or event.voice:
+        fields |= {"name": event.name, "path": event.path, "names": CallPath.parse(event.path).names}
+    if ctx.who.is_operator:
+        fields |= {"seconds": event.seconds, "value": event.value, "details": event.details}
+    elif answer := spoken_answer(event):
+        fields["value"] = answer
+    if event.voice:
+        fields |= {"voice": event.voice, "tools": list(map(asdict, event.tools))}
+    shown = wire.Event.model_validate(fields)
     if event.kind == kinds.DONE:  # the record may hold only a recipe for the output
         shown.value = (await ctx.view(await ctx.reread(row))).output
     return shown

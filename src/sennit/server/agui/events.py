@@ -23,7 +23,7 @@ from sennit.server import conversation
 from sennit.server.agui.transcript import Events, Transcript
 from sennit.server.context import RequestContext
 from sennit.server.errors import Refusal
-from sennit.server.streams import is_agents_model_call, is_answer, recorded_reasoning
+from sennit.server.streams import is_agents_model_call, is_answer, is_voice, recorded_reasoning, spoken_answer
 
 
 def error_event(refusal: Refusal) -> ui.BaseEvent:
@@ -86,14 +86,15 @@ class EventTranslator:
             yield from self._from_delta(item)
         elif isinstance(item, ReasoningDelta):
             yield from self._messages.reason(id, item.text) if self._sees_details else ()
-        elif is_agents_model_call(path) and (self._sees_details or len(path.keys) == 1):
+        elif is_agents_model_call(path) and (self._sees_details or is_voice(self.row, item)):
             place = f"{path.last.numbers[0]}.{len(self._messages.begun_calls(id)) + 1}"
             yield from self._messages.begin_call(self._id(str(path.parent), place), item.tool, id)
 
     def _from_delta(self, delta: Delta) -> Events:
         if delta.reset:
             yield from self._messages.retract(self._id(delta.path))
-        if not (self._runnable.output_type is str if is_answer(self.row, delta) else self._sees_details):
+        is_ours = is_answer(self.row, delta)
+        if not (self._runnable.output_type is str if is_ours else delta.voice or self._sees_details):
             return
         self._streamed.add(str(CallPath.parse(delta.path).parent))
         if delta.text:
@@ -106,6 +107,7 @@ class EventTranslator:
             yield from self._messages.end_reasoning(
                 self._id(event.path), recorded_reasoning(self._ctx, event)
             )
+        yield from self._unrun_calls(event, is_new=is_new)
         if event.kind == kinds.ASKED:
             self._note_question(event)
         elif event.kind in kinds.NOTES:
@@ -116,19 +118,33 @@ class EventTranslator:
         elif (id := self._tool_call_at(path)) is not None:
             self._calls.remove(id)
             yield from self._messages.result(id, self._result(event)) if is_new else ()
-        elif self._is_turn(event) and isinstance(event.value, str):
+        elif spoken_answer(event) or (self._is_turn(event) and isinstance(event.value, str)):
             self._turns.add(event.value)
             if is_new and event.path not in self._streamed:
                 yield from self._messages.say(self._id(event.path), event.name, event.value)
 
+    def _unrun_calls(self, event: Event, *, is_new: bool) -> Events:
+        """End a speaker's calls that have no record of their own, such as a handoff."""
+        for call in event.tools if event.voice != "tool" else ():
+            if call.state == "ended" and (id := self._tool_call_at(CallPath.parse(call.path))):
+                self._calls.remove(id)
+                yield from self._messages.result(id, "No result.") if is_new else ()
+
+    def _calls_in(self, event: Event) -> dict[int, dict[str, Any]]:
+        """Return the tool calls that the caller may see of a model's reply, by their place in it."""
+        if event.value == HIDDEN:  # as when a tool takes a private argument
+            started = (call for call in event.tools if call.state == "started")
+            return {CallPath.parse(call.path).last.numbers[1]: {"name": call.tool} for call in started}
+        is_shown = event.kind == kinds.MODEL and (self._sees_details or event.voice)
+        reply = event.value.get("message") if is_shown else None
+        return dict(enumerate(reply.get("calls", ()), 1)) if isinstance(reply, dict) else {}
+
     def _tool_calls(self, event: Event, agent: str, turn: int, *, is_new: bool) -> Events:
-        reply = event.value.get("message") if event.kind == kinds.MODEL and event.value != HIDDEN else None
-        is_shown = self._sees_details or not agent
-        calls = reply.get("calls", ()) if is_shown and isinstance(reply, dict) else ()
-        begun = self._messages.begun_calls(self._id(event.path))
-        if begun != [wanted["name"] for wanted in calls[: len(begun)]]:  # a slow stream may have lost some
+        calls, begun = self._calls_in(event), self._messages.begun_calls(self._id(event.path))
+        # A slow stream may have lost some.
+        if begun != [wanted["name"] for wanted in calls.values()][: len(begun)]:
             yield from self._messages.retract_calls(self._id(event.path))
-        for number, wanted in enumerate(calls, 1):
+        for number, wanted in calls.items():
             if (id := self._id(agent, f"{turn}.{number}")) not in self._calls:
                 self._calls.add(id)
                 arguments = wanted.get("arguments") if self._sees_details else None

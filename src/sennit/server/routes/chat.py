@@ -3,8 +3,8 @@
 import mimetypes
 import re
 import time
-from collections.abc import AsyncGenerator
-from dataclasses import replace
+from collections.abc import AsyncGenerator, Iterable
+from dataclasses import asdict, replace
 from typing import Annotated, Any, Literal
 from uuid import uuid4
 
@@ -21,6 +21,7 @@ from sennit.journal import kinds
 from sennit.journal.records import dumps
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import RunRow
+from sennit.journal.voice import ToolProgress
 from sennit.models.messages import File
 from sennit.runtime.views import Event
 from sennit.server import conversation, front_end_tasks
@@ -28,7 +29,16 @@ from sennit.server.actions import run_of_first_try, start
 from sennit.server.context import Authenticated, RequestContext
 from sennit.server.edits import dropped_turn, is_under_way
 from sennit.server.errors import Refusal
-from sennit.server.streams import event_stream, frame, is_answer, may_see, recorded_reasoning
+from sennit.server.reply_text import ReplyText
+from sennit.server.streams import (
+    event_stream,
+    frame,
+    is_answer,
+    is_voice,
+    may_see,
+    recorded_reasoning,
+    spoken_answer,
+)
 
 router = APIRouter(tags=["OpenAI"])
 
@@ -184,6 +194,11 @@ class _Response:
     def chunk(self, delta: dict[str, str], finish: str | None = None) -> str:
         return self._frame(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
 
+    def progress(self, tools: Iterable[ToolProgress]) -> str:
+        """Tell of tools in a key of our own, since a client would run whatever is in `tool_calls`."""
+        nothing = {"index": 0, "delta": {}, "finish_reason": None}
+        return self._frame(choices=[nothing], tool_progress=list(map(asdict, tools)))
+
     def ending(self, usage: wire.Usage) -> str:
         counts = self._frame(choices=[], usage=_usage(usage)) if self._with_usage else ""
         return self.chunk({}, "stop") + counts + frame("[DONE]")
@@ -217,11 +232,10 @@ async def _chunks(
 ) -> AsyncGenerator[str, None]:
     chunk = response.chunk
     yield chunk({"role": "assistant", "content": ""})
-    # The protocol cannot take text back, so a reply that starts again does so in a new paragraph.
-    path, sent, gap = "", "", ""
+    text = ReplyText()
     reasoned_at: str | None = None
     async for item in ctx.stream(row):
-        if not is_answer(row, item):
+        if not is_voice(row, item):
             continue
         reasoning = item.text if isinstance(item, ReasoningDelta) and may_see(ctx, row, item) else ""
         if isinstance(item, Event) and item.path != reasoned_at:
@@ -230,20 +244,23 @@ async def _chunks(
             goes_on = reasoned_at in (None, item.path)
             yield chunk({"reasoning_content": reasoning if goes_on else f"\n\n{reasoning}"})
             reasoned_at = item.path
-        if isinstance(item, Delta) and runnable.output_type is str:
-            if item.reset or item.path != path:
-                path, sent, gap = item.path, "", "\n\n" if sent else gap
-            if item.text:
-                yield chunk({"content": gap + item.text})
-                sent, gap = sent + item.text, ""
+        more = ""
+        if isinstance(item, Delta) and (runnable.output_type is str if is_answer(row, item) else item.voice):
+            more = text.add(item)
+        elif isinstance(item, Event) and item.voice == "answer":
+            more = text.end_speaker(item.path, spoken_answer(item))
+        if more:
+            yield chunk({"content": more})
+        if isinstance(item, Event) and item.tools:
+            yield response.progress(item.tools)
     run = await ctx.view(await ctx.reread(row))
     try:
         reply = _reply(runnable, run)
     except Refusal as refusal:
         yield frame(bytes(refusal.response.body).decode())
         return
-    if rest := reply.removeprefix(sent) if reply.startswith(sent) else f"\n\n{reply}":
-        yield chunk({"content": gap + rest})
+    if rest := text.end(reply):
+        yield chunk({"content": rest})
     yield response.ending(run.usage)
 
 

@@ -17,7 +17,7 @@ from sennit.runtime.forks import in_replacement_order
 from sennit.runtime.views import Event
 from sennit.server.actions import limits_of, schema_of, settled_view, start
 from sennit.server.context import Authenticated, Limit, RequestContext, Seq, Text, Wait, page
-from sennit.server.streams import event_for, event_stream, frame, is_answer, may_see
+from sennit.server.streams import event_for, event_stream, frame, is_voice, may_see
 
 router = APIRouter(tags=["runs"])
 
@@ -142,7 +142,7 @@ async def _frames(
             if only != "answer":
                 yield frame((await event_for(ctx, item, row)).model_dump_json(exclude_unset=True), item.seq)
         elif may_see(ctx, row, item) and (
-            only is None or (only == "answer" and isinstance(item, Delta) and is_answer(row, item))
+            only is None or (only == "answer" and isinstance(item, Delta) and is_voice(row, item))
         ):
             if item.path != path:
                 path, names = item.path, CallPath.parse(item.path).names
