@@ -43,6 +43,8 @@ _MODULES = {
     "models.llm": "LLM",
     "runtime.runtime": "BlockingRuntime Runtime",
     "runtime.temporal": "Temporal",
+    "runtime.threads": "ThreadSummary",
+    "runtime.transcript.items": "TranscriptItem",
     "runtime.views": "Event Run",
 }
 

@@ -37,6 +37,8 @@ from sennit.models.base import Price
 from sennit.models.llm import LLM
 from sennit.runtime.runtime import BlockingRuntime, Runtime
 from sennit.runtime.temporal import Temporal
+from sennit.runtime.threads import ThreadSummary
+from sennit.runtime.transcript.items import TranscriptItem
 from sennit.runtime.views import Event, Run
 
 # fmt: off
@@ -45,9 +47,9 @@ __all__ = [
     "Chat", "Child", "Clock", "Command", "Crew", "Delta", "DidNotHappen", "Diverged", "Duration", "Effect",
     "Escalation", "Event", "Failure", "Function", "Graph", "Happened", "Keep", "LimitReached", "Limits",
     "NotDone", "Price", "Private", "Question", "ReasoningDelta", "Run", "RunInfo", "Runnable", "Runtime",
-    "Send", "SennitError", "Setting", "StepFailed", "Task", "Temporal", "ToolCallStarted", "Turn", "Usage",
-    "Was", "answer", "ask", "continue_as_new", "current", "declassify", "deps", "effect", "flow", "history",
-    "near_step_limit", "now", "pending", "random", "receive", "record", "saga", "sleep", "spawn", "step",
-    "timeout", "uuid", "wait_for", "withdraw",
+    "Send", "SennitError", "Setting", "StepFailed", "Task", "Temporal", "ThreadSummary", "ToolCallStarted",
+    "TranscriptItem", "Turn", "Usage", "Was", "answer", "ask", "continue_as_new", "current", "declassify",
+    "deps", "effect", "flow", "history", "near_step_limit", "now", "pending", "random", "receive", "record",
+    "saga", "sleep", "spawn", "step", "timeout", "uuid", "wait_for", "withdraw",
 ]
 # fmt: on

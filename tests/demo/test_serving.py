@@ -36,3 +36,9 @@ def test_a_caller_is_refunded_and_never_shown_where_the_shop_is(site):
     done = user.get(f"/v1/runs/{run['id']}", params={"wait": 20})
     assert done.json()["status"] == "done" and "shop.db" not in done.text
     assert settled(site.store.with_name("store-shop.db")) == [("700101", "refund", "44.90")]
+
+
+def test_a_typed_yes_confirms(site):
+    user = site.client("user")
+    start(user, "desk", TICKET, thread="typed")
+    assert "已退款" in start(user, "desk", TICKET | {"message": "是"}, thread="typed")["output"]["reply"]

@@ -5,7 +5,10 @@ import asyncio
 import pytest
 
 from sennit import Caller
-from tests.demo.desk_kit import open_desk
+from sennit.demo import build_desk
+from sennit.demo.shop import Shop
+from sennit.testing import crash_matrix
+from tests.demo.desk_kit import ORDERS, open_desk, settled
 
 
 @pytest.fixture
@@ -81,3 +84,22 @@ async def test_the_transcript_gives_the_receipt_once(desk):
     await desk.rt.wait(asking.id)
     items = await desk.rt.transcript("t", caller=Caller("app"))
     assert [item.role for item in items] == ["user", "question", "user", "assistant", "answer"]
+
+
+async def test_a_yes_refunds_once_whatever_crashes(tmp_path, monkeypatch):
+    monkeypatch.setattr("sennit.demo.graph.timedelta", lambda days: None)  # the matrix skips to any deadline
+    path = tmp_path / "shop.db"
+
+    def new_shop():
+        path.unlink(missing_ok=True)
+        (shop := Shop(path)).stock(ORDERS)
+        return shop
+
+    async def ask(rt):
+        await rt.run("desk", {"customer_id": "1", "message": "refund 5001"}, thread="t", id="asking")
+
+    yes = {"customer_id": "1", "message": "yes"}
+    result = await crash_matrix(
+        build_desk(), yes, thread="t", setup=ask, deps=new_shop, observe=lambda _: settled(path)
+    )
+    assert "refunded" in result.run.output.reply and result.world == [("5001", "refund", "40.00")]

@@ -114,3 +114,16 @@ async def test_a_question_that_is_asked_after_a_delete_does_not_reach_the_user(s
         assert await rt.questions(caller=ANN) == []
         with pytest.raises(NotFound):
             await rt.answer(question.id, "this", by=ANN)
+
+
+async def test_the_children_of_a_deleted_thread_are_hidden_and_stop_waiting_for_the_user(store):
+    @flow
+    async def delegate() -> str:
+        return (await sennit.spawn(talk, "ask", detached=True)).id
+
+    async with Runtime(store, [delegate, talk]) as rt:
+        child = await rt.wait((await rt.run(delegate, thread="t", caller=ANN)).output, caller=ANN)
+        await rt.delete_thread("t", caller=ANN)
+        with pytest.raises(NotFound):
+            await rt.get(child.id, caller=ANN)
+        assert (await rt.wait(child.id)).status == "cancelled"

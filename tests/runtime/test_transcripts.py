@@ -8,6 +8,7 @@ from pydantic import BaseModel
 
 import sennit
 from sennit import END, START, Agent, Caller, Chat, Graph, Keep, Private, Runtime, effect, flow
+from sennit.agents import Guard
 from sennit.chat import MaxTurns, Person
 from sennit.errors import UsageError
 from sennit.models import File, Message, ToolCall
@@ -205,3 +206,40 @@ async def test_only_the_current_branch_is_shown(store):
         runs = [await rt.run(talk, text, "t", caller=ANN) for text in "abc"]
         await rt.run(talk, "d", "t", caller=ANN, replacing=runs[1].id)
         assert [text for _, text in await said(rt)] == ["a", "A", "d", "D"]
+
+
+async def test_the_words_beside_a_handoff_are_shown():
+    handoff = Message("assistant", "One moment.", calls=(ToolCall("transfer_to_clerk"),))
+    members = [Agent("triage", model=Script([handoff])), Agent("clerk", model=Script(["Hello."]))]
+    async with Runtime(":memory:") as rt:
+        await rt.run(Chat(members, speaker="handoff"), "hi", "t", caller=ANN)
+        assert [text for role, text in await said(rt) if role == "assistant"] == ["One moment.", "Hello."]
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+async def test_an_answer_that_a_sent_message_overtook_is_shown_unless_a_guard_may_have_changed_it(is_guarded):
+    class Interrupted(Script):
+        async def complete(self, request, emit):
+            if not self.requests:
+                await rt.send("run", "use tabs", caller=ANN)
+            return await super().complete(request, emit)
+
+    guards = [Guard(lambda text: None, on="output", name="check")] if is_guarded else []
+    agent = Agent("coder", model=Interrupted(["Spaces.", "Tabs."]), guards=guards)
+    async with Runtime(":memory:") as rt:
+        await rt.run(agent, "indent", "t", id="run", caller=ANN)
+        first = [] if is_guarded else ["Spaces."]
+        assert [text for _, text in await said(rt)] == ["indent", *first, "use tabs", "Tabs."]
+
+
+async def test_a_successors_input_is_no_message(store):
+    @flow
+    async def count(left: int) -> str:
+        if left:
+            await sennit.continue_as_new(left - 1)
+        return await sennit.ask("Done?")
+
+    async with Runtime(store, [count]) as rt:
+        await rt.run(count, 1, "t", caller=ANN)
+        await rt.wait((await rt.runs(thread="t"))[0].id)
+        assert await said(rt) == [("user", "1"), ("question", "Done?")]

@@ -33,6 +33,8 @@ Role = Literal["user", "assistant", "tool", "question", "answer"]
 _PLACE = re.compile(r"(\d{1,17})-(\d{1,10})-(\d{1,10})-(.+)")
 _PERSON = "person"
 """A member of a chat who is a person takes a turn as a call of this kind, with a question inside."""
+_AROUND_A_TURN = ("input", "keep:input", "keep:turn", "meanwhile", "summary")
+"""An agent makes these calls in a turn without changing what its model has answered."""
 
 
 @dataclass(frozen=True)
@@ -237,9 +239,32 @@ class _Journal:
             return
         if voice["part"] == "reply":
             yield from self._tool_calls(record, tool_progress(voice, self._clearance))
-        elif voice["part"] == "answer" and isinstance(text := self._value(record), str) and text != HIDDEN:
-            self.spoken.append(text)
-            yield _Said("assistant", text, record.name, text)
+            yield from self._answer_before_more_input(record)
+        elif voice["part"] == "answer":
+            answer = self._value(record)
+            text = answer.get("said") if isinstance(answer, dict) and answer.get("$handoff") else answer
+            if isinstance(text, str) and text not in ("", HIDDEN):
+                self.spoken.append(text)
+                yield _Said("assistant", text, record.name, text)
+
+    def _answer_before_more_input(self, record: Record) -> Iterator[_Said]:
+        """Yield an answer after which its agent went on, since the user had sent more in the meantime.
+
+        Only the model's record has it, so it is left out if a guard or a correction has had a say.
+        """
+        path = CallPath.parse(record.path)
+        turn, parent = path.last.numbers[:1], path.parent
+        if not turn or f"{parent}/input#{turn[0] + 1}" not in self._outcomes:
+            return
+        beside = (other.last for other in map(CallPath.parse, self._outcomes) if other.parent == parent)
+        if any(
+            key.numbers[:1] == turn and key != path.last for key in beside if key.name not in _AROUND_A_TURN
+        ):
+            return
+        reply = self._value(record)
+        message = reply["message"] if isinstance(reply, dict) else None
+        if isinstance(message, dict) and message.get("content") and not message.get("calls"):
+            yield _Said("assistant", message["content"], record.name, message["content"])
 
     def _tool_calls(self, record: Record, progress: Iterable[ToolProgress]) -> Iterator[_Said]:
         """Yield the calls in a model's reply. A user gets only the names of their tools."""
