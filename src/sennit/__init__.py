@@ -39,6 +39,7 @@ _MODULES = {
     "journal.private": "Private",
     "journal.renames": "Was",
     "journal.usage": "Usage",
+    "journal.voice": "ToolProgress",
     "models.base": "Price",
     "models.llm": "LLM",
     "runtime.runtime": "BlockingRuntime Runtime",

@@ -33,6 +33,7 @@ from sennit.journal.labels import declassify
 from sennit.journal.private import Private
 from sennit.journal.renames import Was
 from sennit.journal.usage import Usage
+from sennit.journal.voice import ToolProgress
 from sennit.models.base import Price
 from sennit.models.llm import LLM
 from sennit.runtime.runtime import BlockingRuntime, Runtime
@@ -48,8 +49,8 @@ __all__ = [
     "Escalation", "Event", "Failure", "Function", "Graph", "Happened", "Keep", "LimitReached", "Limits",
     "NotDone", "Price", "Private", "Question", "ReasoningDelta", "Run", "RunInfo", "Runnable", "Runtime",
     "Send", "SennitError", "Setting", "StepFailed", "Task", "Temporal", "ThreadSummary", "ToolCallStarted",
-    "TranscriptItem", "Turn", "Usage", "Was", "answer", "ask", "continue_as_new", "current", "declassify",
-    "deps", "effect", "flow", "history", "near_step_limit", "now", "pending", "random", "receive", "record",
-    "saga", "sleep", "spawn", "step", "timeout", "uuid", "wait_for", "withdraw",
+    "ToolProgress", "TranscriptItem", "Turn", "Usage", "Was", "answer", "ask", "continue_as_new", "current",
+    "declassify", "deps", "effect", "flow", "history", "near_step_limit", "now", "pending", "random",
+    "receive", "record", "saga", "sleep", "spawn", "step", "timeout", "uuid", "wait_for", "withdraw",
 ]
 # fmt: on
