@@ -4,6 +4,7 @@ import asyncio
 import operator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from datetime import UTC, datetime
 from typing import Annotated
 
 import pytest
@@ -12,7 +13,7 @@ import sennit
 from sennit import Caller, Happened, Runtime, ask, audit, deps, effect, flow, saga
 from sennit.errors import Conflict, Forbidden, NotFound, UsageError
 from sennit.graph import END, START, Graph, Keep
-from sennit.testing import crash_matrix
+from sennit.testing import FakeClock, crash_matrix
 from tests.kit import until
 
 ANN, BOB = Caller("ann", "acme"), Caller("bob", "acme")
@@ -177,6 +178,29 @@ async def test_a_replacing_run_that_waits_keeps_its_branch_through_a_later_edit(
     assert (await approve(rt, waiting, "late")).output.notes == ["a", "late"]
 
 
+async def test_an_earlier_run_that_starts_later_reads_the_new_branch(store):
+    async with Runtime(store, [notebook], clock=(clock := FakeClock())) as rt:
+        later = await rt.start(notebook, {"text": "reminder"}, "t", at=datetime(2030, 1, 2, tzinfo=UTC))
+        await note(rt, "x", await note(rt, "b"))
+        clock.advance(86_400)
+        assert (await rt.wait(later.id)).output.notes == ["x", "reminder"]
+
+
+async def test_an_earlier_run_that_has_continued_as_new_stays(store, world):
+    @flow
+    async def monitor(rounds: int) -> list[str]:
+        before = [turn.input for turn in await sennit.history() if turn.name == "clerk"]
+        await ask("Well?")
+        return before if rounds else await sennit.continue_as_new(1)
+
+    async with Runtime(store, [clerk, monitor], world) as rt:
+        watching, said = await rt.run(monitor, 0, "t"), await say(rt, "b")
+        await approve(rt, watching, "on")
+        successor = await rt.wait((await rt.runs(thread="t"))[0].id)
+        await say(rt, "x", said)
+        assert (await approve(rt, successor, "on")).output == ["b"]
+
+
 async def test_runs_that_wait_have_failed_are_running_or_are_queued_are_cancelled(rt, world):
     waiting, failed = await say(rt, "ask"), await say(rt, "ship:1")
     running, queued = await rt.start(clerk, "hold pay:1", "t"), await rt.start(clerk, "pay:2", "t")
@@ -295,6 +319,17 @@ async def test_bad_input_changes_nothing(rt, options, error, message):
         await rt.start(clerk, "x", **{"thread": "t", "replacing": "first", "caller": ANN} | options)
     assert [run.status for run in await rt.runs()] == ["waiting"]
     assert (await say(rt, "history", caller=ANN)).output == ["ask"]
+
+
+@pytest.mark.parametrize("shape", ["a later run ended first", "an earlier one was replaced"])
+async def test_pruning_spares_the_effects_that_an_edit_would_need(store, world, shape):
+    async with Runtime(store, [clerk], world, clock=(clock := FakeClock())) as rt:
+        waiting = await say(rt, "ask") if shape == "a later run ended first" else None
+        paid = await say(rt, "pay:1")
+        clock.advance(100)
+        recent = await (approve(rt, waiting, "ok") if waiting else say(rt, "b", paid))
+        assert (await audit.prune(rt, 50)).spared == [paid.id]
+        assert (await say(rt, "pay:1", recent)).output == ["pay 1 #1"]
 
 
 async def test_a_user_cannot_leave_behind_the_run_of_an_operator(rt):

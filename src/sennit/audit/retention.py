@@ -28,6 +28,7 @@ from sennit.core.effects.claims import ONCE_CLAIMS
 from sennit.core.effects.fork_claims import remove_fork_claims
 from sennit.core.family_limits import FAMILY, family_account
 from sennit.errors import Conflict, LeaseLost, NotFound, StoreError
+from sennit.journal.branches import Branches
 from sennit.journal.call_tree import CallTree
 from sennit.journal.file_storage import run_holder
 from sennit.journal.owners import is_or_acts_for
@@ -84,6 +85,7 @@ async def prune(
     async for row in rows(store, where):
         if (row.status in _ENDED or (failed and row.status == "failed")) and row.last.at <= before:
             old.append(_Old(Lease(row.id, row.epoch), needed.thread_that_keeps(row)))
+            needed.note_old(row)
         else:
             await needed.note(row)
         needed.note_family(row)
@@ -161,6 +163,7 @@ class _Needed:
         self._readers: defaultdict[tuple[str, str], list[RunRow]] = defaultdict(list)
         self._children: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
         self._families: list[list[str]] = []
+        self._later: defaultdict[tuple[str, str], list[str]] = defaultdict(list)
 
     def thread_that_keeps(self, row: RunRow) -> tuple[str, str] | None:
         """Return a run's thread, or None if it has continued as new and no later run saw it unfinished."""
@@ -183,7 +186,19 @@ class _Needed:
         held_back = (family for family in self._families if not going.issuperset(family))
         return self._runs.union(*held_back)
 
+    def note_old(self, row: RunRow) -> None:
+        if row.thread is not None and row.successor is None:
+            self._later[row.tenant, row.thread].append(row.id)
+
+    async def _note_replaceable(self, row: RunRow, thread: str) -> None:
+        """Spare the runs that replacing this one would leave behind, or their effects would be forgotten."""
+        self._runs.update(self._later.pop((row.tenant, thread), ()))
+        if "replacing" in row.first.details():
+            self._runs.update((await Branches.read(self._store, row.tenant, thread)).replaced_by(row.id))
+
     async def note(self, row: RunRow) -> None:
+        if row.thread is not None:
+            await self._note_replaceable(row, row.thread)
         if row.status not in _ENDED:
             runs = [run for run, _ in await lineage(self._store, row)] if row.forked_from else [row]
             self.threads.update((run.tenant, run.thread_key) for run in runs)

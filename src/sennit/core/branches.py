@@ -2,11 +2,12 @@
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
-from sennit.core.execution import Execution, Locals
+from sennit.core.execution import Execution, Locals, WorkerState
 from sennit.journal.branches import Branches
 from sennit.journal.call_tree import CallTree
+from sennit.journal.run_ids import public_id, run_of_tenant
 from sennit.journal.store import RunRow, Store
 
 
@@ -30,6 +31,8 @@ async def left_before(execution: Execution) -> set[str]:
 
 
 class ReplacedRun(NamedTuple):
+    """A replaced run is one that has been left behind, or a descendant of one."""
+
     row: RunRow
     calls: CallTree
 
@@ -45,20 +48,50 @@ class ReplacedRuns:
     """This holds what has been worked out from them."""
 
 
+class _Found(NamedTuple):
+    replaced: ReplacedRuns | None
+
+
 async def replaced_runs(execution: Execution) -> ReplacedRuns | None:
-    """Return the runs that this one has replaced. A fork or replay goes by its source, and so has none."""
+    """Return the runs that this one has replaced, or that the run which began its family has.
+
+    A fork or replay goes by its source, and so has none.
+    """
     if execution.durable is None or execution.fork.is_copy:
         return None
-    store, row, _ = execution.durable
-    if "replacing" not in row.first.details():
+    store, row, worker = execution.durable
+    if row.thread is None and row.root_thread is None:
         return None
-    if (known := execution.locals.get(ReplacedRuns)) is not None:
-        return known
-    keys = (await branches_of(execution)).replaced_by(row.id)
-    return execution.locals.add(ReplacedRuns(row.id, await execution.stored(read_runs(store, keys))))
+    if (found := execution.locals.get(_Found)) is None:
+        found = execution.locals.add(_Found(await execution.stored(_replaced_by_family(store, row, worker))))
+    return found.replaced
 
 
-async def read_runs(store: Store, keys: Iterable[str]) -> list[ReplacedRun]:
-    """Read those of these runs that have not been pruned."""
-    rows = [row for key in keys if (row := await store.run(key))]
+async def _replaced_by_family(store: Store, row: RunRow, worker: WorkerState) -> ReplacedRuns | None:
+    root = row
+    while root.parent and (parent := await run_of_tenant(store, row.tenant, root.parent)):
+        root = parent
+    if root.thread is None or "replacing" not in root.first.details():
+        return None
+    if root is row:
+        return await _read_replaced(store, root)
+    # Or each of thousands of children would read the journals of thousands.
+    async with worker.locks["replaced runs"]:
+        if worker.last_replaced is None or worker.last_replaced.by != root.id:
+            worker.last_replaced = await _read_replaced(store, root)
+        return cast(ReplacedRuns, worker.last_replaced)
+
+
+async def _read_replaced(store: Store, row: RunRow) -> ReplacedRuns:
+    branches = await Branches.read(store, row.tenant, row.thread_key)
+    return ReplacedRuns(row.id, await read_runs(store, row.tenant, branches.replaced_by(row.id)))
+
+
+async def read_runs(store: Store, tenant: str, keys: Iterable[str]) -> list[ReplacedRun]:
+    """Read those of these runs that have not been pruned, each followed by its descendants."""
+    rows: list[RunRow] = []
+    for key in keys:
+        family = [key, *(descendant.id for descendant in await store.descendants(tenant, public_id(key)))]
+        found = [row for member in family if (row := await store.run(member))]
+        rows += sorted(found, key=lambda row: row.started_at)
     return [ReplacedRun(row, CallTree.of(await store.records(row.id))) for row in rows]

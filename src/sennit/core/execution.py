@@ -49,6 +49,8 @@ class WorkerState:
     locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     ledgers: WeakValueDictionary[AccountName, Ledger] = field(default_factory=WeakValueDictionary)
     """A ledger lasts for as long as it has changes to store."""
+    last_replaced: Any = None
+    """These are the `ReplacedRuns` that a child has asked for last, which its siblings will need too."""
 
 
 class Durable(NamedTuple):

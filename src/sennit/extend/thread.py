@@ -70,12 +70,14 @@ class Thread:
         return list(map(public_id, branches.replacing_runs(branches.last_with(row.id)))) if row else []
 
     async def replaced_by(self, run_id: str) -> list[OtherRun]:
-        """Read the runs that one of `replacing_runs` has left behind, oldest first. Their effects hold."""
+        """Read the runs that one of `replacing_runs` has left behind, with their children, oldest first."""
         execution, branches = self._execution, await branches_of(self._execution)
         key = next((each.by for each in branches.replacements if public_id(each.by) == run_id), None)
         if execution.durable is None or key is None:
             return []
-        runs = await execution.stored(read_runs(execution.durable.store, branches.replaced_by(key)))
+        runs = await execution.stored(
+            read_runs(execution.durable.store, self.tenant, branches.replaced_by(key))
+        )
         return [OtherRun(public_id(row.id), row.status, calls.root) for row, calls in runs]
 
     async def later_runs(self) -> list[OtherRun]:

@@ -27,6 +27,7 @@ from sennit.runtime.families import resume_family
 from sennit.runtime.isolation import Isolation
 from sennit.runtime.loading import RunLoader
 from sennit.runtime.measures import tallies_of
+from sennit.runtime.replacing import wait_for_replaced_children
 from sennit.runtime.succession import successor_of
 
 
@@ -49,6 +50,8 @@ async def advance(execution: Execution, isolation: Isolation) -> None:
         note(execution, kinds.RESUMED, details=suspicion)
     if execution.journal.last is not records[-1]:
         await _commit(execution)
+    if execution.durable.row.thread is not None and "replacing" in execution.durable.row.first.details():
+        await wait_for_replaced_children(execution)
     is_stopped = execution.activity.interrupted or execution.activity.stopping
     stop = Stop() if is_stopped else await run_code(execution, loader)
     if execution.activity.interrupted != "lost":

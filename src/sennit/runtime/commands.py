@@ -28,7 +28,7 @@ from sennit.runtime.families import may_have_children
 from sennit.runtime.files import uploads_of, with_uploads
 from sennit.runtime.forks import Effects, ForkBuilder
 from sennit.runtime.notifications import Observer, notify_observers
-from sennit.runtime.replacing import plan_branch
+from sennit.runtime.replacing import cancel_replaced_children, plan_branch
 from sennit.runtime.services import BackgroundServices
 from sennit.runtime.submission import new_run
 from sennit.runtime.threads import Threads
@@ -189,9 +189,11 @@ class RunCommands:
                 row = await self._store.submit(new, branch=plan.branch, **terms)
             except ThreadMoved:
                 continue
-            # They have a cancel in their inboxes, but most can end without waiting for a worker.
-            for left in plan.unfinished if row.first == new.first else ():
-                await self._end_if_idle(left)
+            # Workers would see to all this after a crash, but most can end without waiting for one.
+            if row.first == new.first:
+                for left in plan.unfinished:
+                    await self._end_if_idle(left)
+                await cancel_replaced_children(self._store, row, self._clock.now())
             break
         return row
 

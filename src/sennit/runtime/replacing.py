@@ -1,16 +1,22 @@
-"""Works out what `replacing=` leaves behind on a thread, and whether the caller may do that."""
+"""Works out what `replacing=` leaves behind on a thread, checks that the caller may, and stops all of it."""
 
+import asyncio
+import time
+from collections.abc import Container
 from dataclasses import replace
 from typing import NamedTuple
 
 from sennit.core.caller import Caller
+from sennit.core.execution import Execution
 from sennit.errors import Conflict, Forbidden, UsageError
 from sennit.journal.branches import Branches, Replacement
 from sennit.journal.run_ids import public_id
-from sennit.journal.store import Filter, NewBranch, RunRow, Store
+from sennit.journal.store import Filter, NewBranch, RunRow, Signal, Store
 from sennit.runtime import access
+from sennit.runtime.ending import cancel_idle
 
 _PAGE = 50
+_POLL_INTERVAL = 0.05
 
 
 class BranchPlan(NamedTuple):
@@ -75,3 +81,44 @@ def _check_reachable(replaced: RunRow, since: list[RunRow], branches: Branches) 
                 f"Run {public_id(replaced.id)} was left behind when run {public_id(each.by)} replaced an "
                 "earlier one. Replace a run that the thread's transcript shows."
             )
+
+
+async def cancel_replaced_children(
+    store: Store, run: RunRow, now: float, but: Container[str] = ()
+) -> list[str]:
+    """Cancel the descendants of the runs that this one has replaced. Return the keys of those not yet ended.
+
+    That goes for detached ones too, since the replacing run may start their work anew.
+    """
+    going = []
+    for key in (await Branches.read(store, run.tenant, run.thread_key)).replaced_by(run.id):
+        family = await store.descendants(run.tenant, public_id(key))
+        unfinished = (each.id for each in family if each.status not in ("done", "cancelled"))
+        rows = [await store.run(child) for child in unfinished if child not in but]
+        # A parent goes first, or it would take its child's end for a failure to handle.
+        for row in sorted(filter(None, rows), key=lambda row: row.first.details()["family"]["generation"]):
+            if not await cancel_idle(store, row, run.owner, now):
+                await store.signal(row.id, Signal("cancel", by=run.owner))
+                going.append(row.id)
+    return going
+
+
+async def wait_for_replaced_children(execution: Execution) -> None:
+    """Hold a replacing run back while a child that it has left behind may still begin an effect.
+
+    The thread's own runs need no such wait, since they are ahead of it in the thread's queue.
+    """
+    assert execution.durable is not None
+    store, row, worker = execution.durable
+    signalled: set[str] = set()
+    # A child may start one of its own before it hears of its cancel.
+    while going := set(await cancel_replaced_children(store, row, execution.clock.now(), signalled)):
+        worker.look_for_work(is_signal=True)
+        signalled |= going
+        for key in going:
+            while not execution.activity.interrupted and _is_at_work(await store.run(key)):
+                await asyncio.sleep(_POLL_INTERVAL)
+
+
+def _is_at_work(row: RunRow | None) -> bool:
+    return row is not None and row.status == "running" and (row.due or 0) > time.time()

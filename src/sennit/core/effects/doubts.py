@@ -9,8 +9,9 @@ import json
 from collections import defaultdict
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Literal, Self
+from typing import Any, Literal, NamedTuple, Self
 
+from sennit.core.branches import ReplacedRuns, replaced_runs
 from sennit.core.caller import END_USER, OPERATOR
 from sennit.core.execution import Execution
 from sennit.core.scope import Scope
@@ -82,6 +83,9 @@ class Doubts:
             return known
         log: list[LogEntry] = []
         earlier: list[CallTree] = []
+        if execution.durable and (replaced := await replaced_runs(execution)):
+            left = await _of_replaced_children(execution.durable.store, replaced)
+            log, earlier = [*left.log], [*left.calls]
         if execution.durable and ((row := execution.durable.row).parent or row.continues):
             for key in row.first.details().get("doubts_from", ()):
                 log += await execution.durable.store.kept(row.tenant, thread_key_of(key, None), TOPIC)
@@ -89,7 +93,7 @@ class Doubts:
             # A fork or replay starts from the doubts of its source's thread.
             for holder in filter(None, (execution.fork.original, row)):
                 log += await execution.durable.store.kept(holder.tenant, holder.thread_key, TOPIC)
-            earlier = await _migrated_runs(execution.durable.store, execution.original or row)
+            earlier += await _migrated_runs(execution.durable.store, execution.original or row)
         doubts = cls(log, execution)
         if (first := execution.locals.add(doubts)) is not doubts:  # another branch has read them meanwhile
             return first
@@ -214,6 +218,22 @@ def role_for(effect: CallEntry, run: RunRow | None) -> str:
             if role not in (None, END_USER) and not (by and run and by == run.owner):
                 return str(role)
     return OPERATOR
+
+
+class _LeftByChildren(NamedTuple):
+    log: list[LogEntry]
+    calls: list[CallTree]
+
+
+async def _of_replaced_children(store: Store, replaced: ReplacedRuns) -> _LeftByChildren:
+    """Read the doubts of the children that an edit has left behind, which are not in the thread's log."""
+    if known := replaced.locals.get(_LeftByChildren):
+        return known
+    children = [run for run in replaced.runs if run.row.thread is None]
+    left = _LeftByChildren([], [calls for _, calls in children if calls.unsettled])
+    for row, _ in children if left.calls else ():
+        left.log.extend(await store.kept(row.tenant, row.thread_key, TOPIC))
+    return replaced.locals.add(left)
 
 
 async def _migrated_runs(store: Store, row: RunRow) -> list[CallTree]:
