@@ -7,6 +7,7 @@ opens, blocks and closes. Only this module changes the counts, and `idle` draws 
 import asyncio
 from collections.abc import Awaitable, Callable, Collection, Iterator
 from contextlib import ExitStack, contextmanager
+from contextvars import Context
 from functools import cached_property, partial
 from typing import Any, Literal, NoReturn, Self
 
@@ -247,7 +248,7 @@ class Attempt:
         """Wait for a future or a time. When every branch is here, the run leaves memory."""
         activity = self.activity
         woken = woken or activity.loop.create_future()
-        cancel_timer = None if until is None else activity.clock.call_at(until, lambda: wake(woken))
+        cancel_timer = None if until is None else wake_at(activity.clock, until, woken)
         if until is not None:
             activity.timers[self] = until
         self.blocked = True
@@ -341,6 +342,11 @@ class EffectState:
 def wake(future: "asyncio.Future[None]") -> None:
     if not future.done():
         future.set_result(None)
+
+
+def wake_at(clock: Clock, when: float, future: "asyncio.Future[None]") -> Callable[[], object]:
+    """Set a timer, and return what cancels it. It gets no context, so it is not taken for the code's own."""
+    return Context().run(clock.call_at, when, partial(wake, future))
 
 
 HOPS = 8

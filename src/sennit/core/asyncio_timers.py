@@ -84,9 +84,9 @@ class AsyncioTimers:
         return sorted(filter(_is_the_codes_own, self._scheduled()), key=lambda timer: timer.when)
 
     def _scheduled(self, but: Container[int] = ()) -> Iterator[Timer]:
-        for handle in [
-            each for each in getattr(self._execution.activity.loop, "_scheduled", ()) if id(each) not in but
-        ]:
+        handles = getattr(self._execution.activity.loop, "_scheduled", ())
+        # Waiting calls may have thousands of timers, whose empty contexts are quick to pass over.
+        for handle in [each for each in handles if each._context and id(each) not in but]:
             scope = None if handle.cancelled() else handle._context.get(current)
             if scope and scope.execution is self._execution and scope.is_open:
                 yield Timer(handle, scope)

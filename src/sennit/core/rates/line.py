@@ -1,14 +1,14 @@
-"""The calls of one worker that wait for one rate. Only the first asks the store, however many there are."""
+"""The calls of one worker that wait for one rate. Only those in front ask the store for a turn."""
 
 import asyncio
 import threading
 import time
-from bisect import insort
+from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable
 from contextvars import Context
 from dataclasses import dataclass, field
 from itertools import count
-from typing import TypeVar
+from typing import Any, TypeVar
 from uuid import uuid4
 from weakref import WeakValueDictionary
 
@@ -19,6 +19,7 @@ from sennit.journal.shared import KeyValueStore
 from sennit.journal.store import Tags
 
 T = TypeVar("T")
+Change = Callable[[RateState], tuple[RateState, T]]
 
 CHECK_INTERVAL = 1.0
 """While calls wait for a place, its holders are checked at this interval, in seconds."""
@@ -64,15 +65,18 @@ class Waiter:
 
 
 class Line:
-    """A line orders one worker's waiting calls, and makes their changes to the store one at a time."""
+    """A line orders one worker's waiting calls, and stores their changes together."""
 
     def __init__(self, store: KeyValueStore, key: str) -> None:
         self.id, self.key = uuid4().hex[:12], key
         self.waiters: list[Waiter] = []
+        self.room = 0
+        """So many more calls could start when the store was last asked."""
         self.holders: dict[str, Execution] = {}
         """These places are held by this worker, each for a call of the given run."""
         self._states = RATES.on(store)
-        self._lock = asyncio.Lock()
+        self._changes: list[tuple[Change[Any], asyncio.Future[Any]]] = []
+        self._storing: asyncio.Task[None] | None = None
         self._checked_at = 0.0
 
     @classmethod
@@ -88,32 +92,62 @@ class Line:
         insort(self.waiters, waiter)
 
     def leave(self, waiter: Waiter) -> None:
-        self.waiters.remove(waiter)
-        self.stir()
+        del self.waiters[position := self.position(waiter)]
+        if position <= self.room or waiter.is_nested:
+            self.stir()
+
+    def position(self, waiter: Waiter) -> int:
+        return bisect_left(self.waiters, waiter)
+
+    def is_in_front(self, waiter: Waiter) -> bool:
+        return self.position(waiter) < max(self.room, 1)
 
     def stir(self) -> None:
         """Wake the calls that may be able to go now."""
         borrower = next((each for each in self.waiters if each.is_nested and each.can_borrow()), None)
-        for waiter in (*self.waiters[:1], borrower):
+        for waiter in (*self.waiters[: max(self.room, 1)], borrower):
             if waiter and waiter.woken:
                 wake(waiter.woken)
 
-    async def change(self, change: Callable[[RateState], tuple[RateState, T]]) -> T:
-        """Store what `change` makes of the state, and return its second result.
+    def change(self, change: Change[T]) -> "asyncio.Future[T]":
+        """Store what `change` makes of the state, and give its second result.
 
-        A cancellation does not stop it half way, so the change that gives a place back always comes after
-        the one that took it.
+        Changes are stored in order, even if their callers are cancelled. So the change that gives a place
+        back always comes after the one that took it.
         """
         loop = asyncio.get_running_loop()
-        return await asyncio.shield(loop.create_task(self._change(change), context=Context()))
+        self._changes.append((change, stored := loop.create_future()))
+        if self._storing is None:
+            self._storing = loop.create_task(self._store_changes(), context=Context())
+        return stored
 
-    async def _change(self, change: Callable[[RateState], tuple[RateState, T]]) -> T:
-        async with self._lock:
-            while True:
-                seen = await self._states.read(self.key)
-                after, result = change(before := seen.value or RateState())
-                if after == before or await self._states.replace(seen, after):
-                    return result
+    async def _store_changes(self) -> None:
+        """Store all the changes that have gathered with one swap, until there are none."""
+        try:
+            while self._changes:
+                batch, self._changes = self._changes, []
+                try:
+                    results = await self._apply([change for change, _ in batch])
+                except Exception as error:
+                    for stored in [stored for _, stored in batch if not stored.done()]:
+                        stored.set_exception(error)
+                    continue
+                for (_, stored), result in zip(batch, results, strict=True):
+                    if not stored.done():
+                        stored.set_result(result)
+        finally:
+            self._storing = None
+
+    async def _apply(self, changes: list[Change[Any]]) -> list[Any]:
+        while True:
+            seen = await self._states.read(self.key)
+            state = before = seen.value or RateState()
+            results = []
+            for change in changes:
+                state, result = change(state)
+                results.append(result)
+            if state == before or await self._states.replace(seen, state):
+                return results
 
     async def free_dead_places(self, execution: Execution) -> None:
         """Free the places whose runs have lost their leases, if that has not been done just now."""

@@ -19,6 +19,7 @@ UNUSED_AFTER = 30.0
 """When booked times have gone unused for this many seconds, their runs must have been cancelled."""
 SLOWEST_PACE = 0.2
 """Calls that have left the line for a place come back at most this many seconds apart."""
+MOST_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -112,10 +113,11 @@ class RateState:
         used_at = max(now, opens_at) if state.next_turn <= now else state.used_at
         return replace(state, next_turn=due + rate.interval, used_at=used_at), due
 
-    def with_return(self, rate: Rate, earliest: float) -> tuple[Self, float]:
+    def with_return(self, rate: Rate, earliest: float, latest: float) -> tuple[Self, float]:
         """Book a time to come back to the line. Calls return about as fast as places come free."""
         pace = SLOWEST_PACE if self.call_seconds is None else self.call_seconds / (rate.concurrency or 1)
-        due = max(earliest, self.next_return)
+        if (due := max(earliest, self.next_return)) > latest:  # the pace is only a guess
+            return self, latest
         return replace(self, next_return=due + min(max(pace, rate.interval), SLOWEST_PACE)), due
 
     def has_place_for(self, rate: Rate, line: str, since: float, now: float) -> bool:
@@ -125,6 +127,10 @@ class RateState:
             for other, (its_since, until) in self.lines.items()
         )
         return rate.concurrency is None or len(self.in_use) + ahead < rate.concurrency
+
+    def room(self, rate: Rate) -> int:
+        """Return how many calls may as well ask to start together."""
+        return min(rate.concurrency - len(self.in_use), MOST_AT_ONCE) if rate.concurrency else MOST_AT_ONCE
 
     def with_line(self, line: str, entry: tuple[float, float] | None, now: float) -> Self:
         lines = {other: its for other, its in self.lines.items() if other != line and now < its[1]}
@@ -137,8 +143,9 @@ class RateState:
         return replace(self, places={each: its for each, its in self.places.items() if each not in holders})
 
     def with_call_of(self, seconds: float) -> Self:
+        """Return the state with one more call in its average, which a few that hang must not throw off."""
         before = seconds if self.call_seconds is None else self.call_seconds
-        return replace(self, call_seconds=0.8 * before + 0.2 * seconds)
+        return replace(self, call_seconds=0.8 * before + 0.2 * min(seconds, 2 * before))
 
 
 RATES = Space("rates", RateState)

@@ -4,7 +4,7 @@ import asyncio
 import json
 import random
 import time
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import Context
 from dataclasses import replace
@@ -13,7 +13,7 @@ from typing import NamedTuple, TypeVar, cast
 from uuid import uuid4
 
 from sennit.core.rates import waiting
-from sennit.core.rates.line import CHECK_INTERVAL, Line, Waiter
+from sennit.core.rates.line import CHECK_INTERVAL, Change, Line, Waiter
 from sennit.core.rates.state import MINUTE, Place, Rate, RateState
 from sennit.core.scope import Scope
 from sennit.journal import kinds
@@ -28,8 +28,8 @@ FIRST_RECHECK = 300.0
 LINE_LAPSES = 2.0
 """A worker that has not asked for a place for this many seconds is no longer ahead of the others."""
 LONGEST_POLL = 0.25
-LONGEST_ABSENCE = 30.0
-"""A call that leaves the line for a place is back within this many seconds, unless many others are first."""
+ABSENCE = 30.0
+"""A call that leaves the line is away for up to this many seconds, or in a crowd about as long as it waited."""
 WATCH_INTERVAL = 0.2
 
 
@@ -113,7 +113,7 @@ class Turn:
             self._watching.cancel()
         await self._give_up_place()
 
-    async def _change(self, change: Callable[[RateState], tuple[RateState, T]]) -> T:
+    async def _change(self, change: Change[T]) -> T:
         return await self._execution.stored(self._line.change(change))
 
     # Waiting for a time.
@@ -127,14 +127,17 @@ class Turn:
         return booking if booking and booking.rate == self._rate.name else None
 
     async def _book(self) -> Booking:
-        now = self._clock.now()
-        due = await self._change(lambda state: state.with_booking(self._rate, now, self._window))
-        return Booking(self._rate.name, due, now, self._since)
+        def book(state: RateState) -> tuple[RateState, Booking]:
+            state, due = state.with_booking(self._rate, now := self._clock.now(), self._window)
+            return state, Booking(self._rate.name, due, now, self._since)
+
+        return await self._change(book)
 
     async def _book_return(self) -> Booking:
-        now = self._clock.now()
-        earliest = now + min((time.time() - self._since) / 4, LONGEST_ABSENCE)
-        due = await self._change(lambda state: state.with_return(self._rate, earliest))
+        now, waited = self._clock.now(), time.time() - self._since
+        earliest = now + min(waited / 4, ABSENCE)
+        latest = now + max(waited, ABSENCE) * random.uniform(1, 2)
+        due = await self._change(lambda state: state.with_return(self._rate, earliest, latest))
         return Booking(self._rate.name, due, now, self._since)
 
     async def _wait_for_first(self, booking: Booking) -> None:
@@ -193,7 +196,7 @@ class Turn:
                 is_forced = False
                 if is_nested and time.monotonic() - checked >= CHECK_INTERVAL:
                     checked, is_forced = time.monotonic(), await self._must_break_deadlock(waiter)
-                if line.waiters[0] is waiter or is_forced or self._can_borrow():
+                if line.is_in_front(waiter) or is_forced or self._can_borrow():
                     if (opens_in := await self._try(is_forced)) is None:
                         return None
                     if opens_in > (waiting.SHORT_WAIT if self._clock.is_real else 0):
@@ -219,8 +222,8 @@ class Turn:
 
     def _is_far_back(self, waiter: Waiter) -> bool:
         """Tell whether others will take the next places, and the run has no other reason to be in memory."""
-        front = self._line.waiters[: self._rate.concurrency or 1]
-        return front[-1] < waiter and self._execution not in self._line.holders.values()
+        is_next = self._line.position(waiter) < (self._rate.concurrency or 1)
+        return not is_next and self._execution not in self._line.holders.values()
 
     async def _must_break_deadlock(self, waiter: Waiter) -> bool:
         """Tell whether the call goes on without a free place, since none will come free until it has."""
@@ -240,27 +243,30 @@ class Turn:
         return opens_in
 
     def _admit(self, is_forced: bool, state: RateState) -> tuple[RateState, float | None]:
-        rate, line, now, real_now = self._rate, self._line.id, self._clock.now(), time.time()
+        rate, now, self._line.room = self._rate, self._clock.now(), 0
         is_start = rate.per_minute is not None and self._started is None
         if is_start and (opens_at := state.opens_at(rate, self._window)) > now:
             return state, opens_at - now
         if rate.concurrency:
-            lender = self._lender._id if self._lender else None
-            shares = lender in state.in_use or any(its.inside == self._id for its in state.places.values())
-            if not (is_forced or shares or state.has_place_for(rate, line, self._since, real_now)):
-                since, until = state.lines.get(line, (0, 0))
-                if since != self._since or until < real_now + LINE_LAPSES / 2:
-                    state = state.with_line(line, (self._since, real_now + LINE_LAPSES), real_now)
+            state = self._with_place_or_in_line(is_forced, state)
+            if self._id not in state.places:
                 return state, 0.0
-            lease = tuple(self._execution.lease) if self._execution.durable else None
-            state = state.with_place(self._id, Place(lease, lender))  # type: ignore[arg-type]
-            state = state.with_line(line, self._next_in_line(real_now), real_now)
+        self._line.room = state.room(rate)
         return state.with_start(now, self._window) if is_start else state, None
 
-    def _next_in_line(self, now: float) -> tuple[float, float] | None:
-        """Return the entry that keeps this worker's position for the call behind this one."""
-        behind = self._line.waiters[1:2]
-        return (behind[0].since, now + LINE_LAPSES) if behind else None
+    def _with_place_or_in_line(self, is_forced: bool, state: RateState) -> RateState:
+        line, now, lender = self._line, time.time(), self._lender._id if self._lender else None
+        shares = lender in state.in_use or any(its.inside == self._id for its in state.places.values())
+        if is_forced or shares or state.has_place_for(self._rate, line.id, self._since, now):
+            lease = (*self._execution.lease,) if self._execution.durable else None
+            # The worker keeps its position for the next of its calls.
+            behind = next((each.since for each in line.waiters if each.since > self._since), None)
+            state = state.with_line(line.id, (behind, now + LINE_LAPSES) if behind else None, now)
+            return state.with_place(self._id, Place(lease, lender))
+        since, until = state.lines.get(line.id, (0, 0))
+        if self._since < since or until < now + LINE_LAPSES / 2:
+            return state.with_line(line.id, (self._since, now + LINE_LAPSES), now)
+        return state
 
     # Holding a place.
 
@@ -270,7 +276,9 @@ class Turn:
                 state = state.with_call_of(time.monotonic() - self._started)
             if len(self._line.waiters) == 0:
                 state = state.with_line(self._line.id, None, time.time())
-            return state.without_places({self._id}), None
+            state = state.without_places({self._id})
+            self._line.room = state.room(self._rate)
+            return state, None
 
         try:
             # A run that can store nothing more loses its lease, and its places with that.

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import Context
 
-from sennit.core.activity import wake
+from sennit.core.activity import wake, wake_at
 from sennit.core.asyncio_timers import AsyncioTimers
 from sennit.core.scope import Scope
 from sennit.journal import kinds
@@ -57,7 +57,7 @@ async def wait_until(scope: Scope, due: float, *, leaves_memory: bool) -> None:
                 await scope.wait_for_the_world(until=due)
             continue
         woken = scope.activity.loop.create_future()
-        cancel_timer = clock.call_at(due, lambda woken=woken: wake(woken))  # type: ignore[misc]
+        cancel_timer = wake_at(clock, due, woken)
         try:
             await wait_in_memory(scope, woken, SHORT_WAIT)
         finally:
