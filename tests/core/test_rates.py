@@ -209,6 +209,75 @@ async def test_run_returns_only_once_a_run_that_left_memory_has_had_its_turn(sto
         assert any(["throttled" in await kinds_of(rt, run) for run in runs])
 
 
+async def test_a_follow_up_does_not_overtake_a_run_that_waits_for_its_turn(store):
+    clock, seen = FakeClock(), []
+
+    @step(per_minute=1)
+    async def call() -> None: ...
+
+    @flow
+    async def job(n: int) -> None:
+        if n < 2:
+            await call()
+        seen.append(n)
+
+    async with Runtime(store, [job], clock=clock) as rt:
+        runs = [await rt.start(job, n, thread="c17") for n in range(3)]
+        await until(lambda: clock._timers or len(seen) > 1)
+        clock.advance(60)
+        await finish(rt, clock, runs)
+    assert seen == [0, 1, 2]
+
+
+async def test_a_crowd_books_its_turns_with_few_swaps(monkeypatch):
+    @step(per_minute=1, fallback=lambda n: None)
+    async def call(n: int) -> None: ...
+
+    async def counted(*args):
+        swaps.append(args)
+        return await swap(*args)
+
+    async with Runtime(":memory:", clock=FakeClock()) as rt:
+        swaps, swap = [], rt.store.swap
+        monkeypatch.setattr(rt.store, "swap", counted)
+        runs = await asyncio.gather(*(rt.run(call, n) for n in range(100)))
+    assert [run.status for run in runs].count("waiting") == 99 and len(swaps) < 20
+
+
+async def test_an_effect_in_a_task_that_nobody_awaits_still_gets_its_turn(store):
+    clock, sent = FakeClock(), []
+
+    @effect(per_minute=1)
+    async def send(n: int) -> None:
+        sent.append(n)
+
+    @flow
+    async def job() -> None:
+        await send(1)
+        tasks.append(asyncio.create_task(send(2)))
+
+    tasks = []
+    async with Runtime(store, [job], clock=clock) as rt:
+        [run] = await finish(rt, clock, [await rt.start(job)], by=60)
+    assert (run.status, sent) == ("done", [1, 2])
+
+
+async def test_each_call_of_a_keyed_effect_that_times_out_takes_a_turn(store):
+    clock, starts = FakeClock(), []
+
+    @effect(per_minute=2, concurrency=1, timeout=0.01)
+    async def pay(*, idempotency_key: str) -> None:
+        starts.append(clock.now())
+        await asyncio.Event().wait()
+
+    async with Runtime(store, [pay], clock=clock) as rt:
+        run = await rt.start(pay)
+        await until(lambda: clock._timers)
+        clock.advance(60)
+        assert (await rt.wait(run)).error.type == "TimeoutError"
+    assert [at - starts[0] for at in starts] == [0, 0, 60]
+
+
 async def test_a_nodes_visits_have_a_rate(store):
     class State(TypedDict):
         n: int

@@ -1,46 +1,27 @@
 """One attempt's turn under a rate: it books a time, waits in line, starts, and gives its place back."""
 
 import asyncio
-import json
-import random
 import time
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from contextvars import Context
 from dataclasses import replace
 from functools import partial
-from typing import NamedTuple, TypeVar, cast
+from typing import TypeVar, cast
 from uuid import uuid4
 
 from sennit.core.rates import waiting
+from sennit.core.rates.bookings import Booking, Bookings
 from sennit.core.rates.line import CHECK_INTERVAL, Change, Line, Waiter
-from sennit.core.rates.state import MINUTE, Place, Rate, RateState
+from sennit.core.rates.state import Place, Rate, RateState
 from sennit.core.scope import Scope
-from sennit.journal import kinds
-from sennit.journal.records import dumps
 
 T = TypeVar("T")
 
-MARGIN = 0.5
-"""A start counts for this many seconds more than a minute, since the call begins a moment after its entry."""
-FIRST_RECHECK = 300.0
-"""After this many seconds, and then ever more rarely, a call asks whether its booking still stands."""
 LINE_LAPSES = 2.0
 """A worker that has not asked for a place for this many seconds is no longer ahead of the others."""
 LONGEST_POLL = 0.25
-ABSENCE = 30.0
-"""A call that leaves the line is away for up to this many seconds, or in a crowd about as long as it waited."""
 WATCH_INTERVAL = 0.2
-
-
-class Booking(NamedTuple):
-    """A booking says when a call is to join the line. It is the value of a `throttled` record."""
-
-    rate: str
-    due: float
-    made_at: float
-    since: float
-    """The call first asked at this real time, which decides its position in the line."""
 
 
 @asynccontextmanager
@@ -78,12 +59,11 @@ class Turn:
     """A turn lasts from when an attempt asks to start until it ends."""
 
     def __init__(self, rate: Rate, scope: Scope, may_leave: bool) -> None:
-        self._rate, self._scope, self._may_leave = rate, scope, may_leave
+        self._rate, self._scope = rate, scope
         self._execution, self._clock = scope.execution, scope.execution.clock
         self._line = Line.of(rate, scope.execution)
+        self._bookings = Bookings(rate, scope, self._line, may_leave)
         self._id = uuid4().hex[:12]
-        self._since = time.time()
-        self._window = MINUTE + (MARGIN if self._clock.is_real else 0)
         around = [turn for turn in map(_turn_of, scope.ancestors()) if turn and turn._rate.concurrency]
         self._is_nested = bool(around)
         self._lender = next((turn for turn in around if turn._line is self._line), None)
@@ -96,13 +76,9 @@ class Turn:
         self._watching: asyncio.Task[None] | None = None
 
     async def take(self) -> None:
-        if booking := self._recorded_booking():
-            self._since = booking.since
-            await self._wait_for(booking)
-        elif self._rate.per_minute:
-            await self._wait_for_first(await self._book())
+        await self._bookings.wait_for_first()
         while booking := await self._queue(self._scope):
-            await self._wait_for(booking)
+            await self._bookings.wait_for(booking)
         self._started = time.monotonic()
         if self._rate.concurrency:
             self._watching = self._scope.activity.loop.create_task(self._watch(), context=Context())
@@ -116,75 +92,13 @@ class Turn:
     async def _change(self, change: Change[T]) -> T:
         return await self._execution.stored(self._line.change(change))
 
-    # Waiting for a time.
-
-    def _recorded_booking(self) -> Booking | None:
-        """Return the booking with which the run left memory, unless an attempt has used it since."""
-        note = self._scope.entry.last_note(
-            kinds.THROTTLED, kinds.RETRY, kinds.ERROR, kinds.INTENT, kinds.RESERVED
-        )
-        booking = Booking(**json.loads(note.value)) if note and note.kind == kinds.THROTTLED else None
-        return booking if booking and booking.rate == self._rate.name else None
-
-    async def _book(self) -> Booking:
-        def book(state: RateState) -> tuple[RateState, Booking]:
-            state, due = state.with_booking(self._rate, now := self._clock.now(), self._window)
-            return state, Booking(self._rate.name, due, now, self._since)
-
-        return await self._change(book)
-
-    async def _book_return(self) -> Booking:
-        now, waited = self._clock.now(), time.time() - self._since
-        earliest = now + min(waited / 4, ABSENCE)
-        latest = now + max(waited, ABSENCE) * random.uniform(1, 2)
-        due = await self._change(lambda state: state.with_return(self._rate, earliest, latest))
-        return Booking(self._rate.name, due, now, self._since)
-
-    async def _wait_for_first(self, booking: Booking) -> None:
-        delay = booking.due - self._clock.now()
-        # A fake clock skips the spacing of starts, so that a test waits only once the minute is full.
-        if delay >= (waiting.SHORT_WAIT if self._clock.is_real else MINUTE):
-            await self._wait_for(booking)
-        elif delay > 0:
-            await waiting.pause(self._scope, delay)
-
-    async def _wait_for(self, booking: Booking) -> None:
-        scope, clock = self._scope, self._clock
-        while True:
-            if self._rate.per_minute and clock.now() - booking.made_at >= FIRST_RECHECK:
-                booking = await self._confirmed(booking)
-            if (left := booking.due - (now := clock.now())) <= 0:
-                return
-            await waiting.check_run(scope)
-            leaves = (left > waiting.SHORT_WAIT or not clock.is_real) and self._can_leave()
-            if leaves and booking != self._recorded_booking():
-                scope.write(kinds.THROTTLED, dumps(booking._asdict()))
-                await scope.commit()
-            recheck = now + max(FIRST_RECHECK, now - booking.made_at) * random.uniform(1, 3)
-            until = min(booking.due, recheck) if self._rate.per_minute else booking.due
-            await waiting.wait_until(scope, until, leaves_memory=leaves)
-
-    async def _confirmed(self, booking: Booking) -> Booking:
-        """Return the booking, or an earlier one if the calls ahead of it have gone."""
-        if booking.due <= (now := self._clock.now()):
-            return booking
-
-        def check(state: RateState) -> tuple[RateState, bool]:
-            state = state.without_unused_bookings(self._rate, now)
-            return state, booking.made_at < state.reset_at
-
-        return await self._book() if await self._change(check) else booking
-
-    def _can_leave(self) -> bool:
-        return self._may_leave and waiting.may_leave_memory(self._scope)
-
     # Waiting in line.
 
     async def _queue(self, scope: Scope) -> Booking | None:
         """Wait in line until the call may go on, or else return when it is to come back."""
         # A call that takes its place back may hold others inside it.
         is_nested = self._is_nested or self._started is not None
-        line, waiter = self._line, Waiter(self._since, is_nested, self._can_borrow)
+        line, waiter = self._line, Waiter(self._bookings.since, is_nested, self._can_borrow)
         joined = checked = time.monotonic()
         is_patient = self._started is not None or not self._clock.is_real
         line.join(waiter)
@@ -203,8 +117,8 @@ class Turn:
                         break
                     delay = opens_in or min(0.005 + waited / 10, LONGEST_POLL)
                 elif waited >= waiting.SHORT_WAIT and not is_patient and self._is_far_back(waiter):
-                    if self._can_leave():
-                        return await self._book_return()
+                    if self._bookings.can_leave():
+                        return await self._bookings.book_return()
                     is_patient = True
                 self._is_in_line = True
                 delay = min(delay, CHECK_INTERVAL) if is_nested else delay
@@ -212,7 +126,7 @@ class Turn:
         finally:
             self._is_in_line = False
             line.leave(waiter)
-        return await self._book()
+        return await self._bookings.book()
 
     def _can_borrow(self) -> bool:
         """Tell whether a call of the same rate, around this one or inside it, has a place to share."""
@@ -245,27 +159,27 @@ class Turn:
     def _admit(self, is_forced: bool, state: RateState) -> tuple[RateState, float | None]:
         rate, now, self._line.room = self._rate, self._clock.now(), 0
         is_start = rate.per_minute is not None and self._started is None
-        if is_start and (opens_at := state.opens_at(rate, self._window)) > now:
+        if is_start and (opens_at := state.opens_at(rate, self._bookings.window)) > now:
             return state, opens_at - now
         if rate.concurrency:
             state = self._with_place_or_in_line(is_forced, state)
             if self._id not in state.places:
                 return state, 0.0
         self._line.room = state.room(rate)
-        return state.with_start(now, self._window) if is_start else state, None
+        return state.with_start(now, self._bookings.window) if is_start else state, None
 
     def _with_place_or_in_line(self, is_forced: bool, state: RateState) -> RateState:
         line, now, lender = self._line, time.time(), self._lender._id if self._lender else None
         shares = lender in state.in_use or any(its.inside == self._id for its in state.places.values())
-        if is_forced or shares or state.has_place_for(self._rate, line.id, self._since, now):
+        if is_forced or shares or state.has_place_for(self._rate, line.id, self._bookings.since, now):
             lease = (*self._execution.lease,) if self._execution.durable else None
             # The worker keeps its position for the next of its calls.
-            behind = next((each.since for each in line.waiters if each.since > self._since), None)
+            behind = next((each.since for each in line.waiters if each.since > self._bookings.since), None)
             state = state.with_line(line.id, (behind, now + LINE_LAPSES) if behind else None, now)
             return state.with_place(self._id, Place(lease, lender))
         since, until = state.lines.get(line.id, (0, 0))
-        if self._since < since or until < now + LINE_LAPSES / 2:
-            return state.with_line(line.id, (self._since, now + LINE_LAPSES), now)
+        if self._bookings.since < since or until < now + LINE_LAPSES / 2:
+            return state.with_line(line.id, (self._bookings.since, now + LINE_LAPSES), now)
         return state
 
     # Holding a place.

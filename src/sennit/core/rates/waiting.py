@@ -15,8 +15,9 @@ SHORT_WAIT = 5.0
 
 
 def may_leave_memory(scope: Scope) -> bool:
-    """Tell whether nothing would be lost or done twice if the run left memory while this call waits."""
-    if scope.execution.durable is None:
+    """Tell whether the run can leave memory during this wait with nothing lost, repeated or overtaken."""
+    # A waiting run does not block its thread, so the next message would be answered before this one.
+    if scope.execution.durable is None or scope.execution.durable.row.thread is not None:
         return False
     around = list(scope.ancestors())
     for outer in around:
