@@ -14,6 +14,7 @@ from sennit.chat import MaxTurns
 from sennit.errors import UsageError
 from sennit.interop.a2a import Refused, RemoteAgent, RemoteFailed, link
 from sennit.models import File, Rules, ToolCall
+from sennit.testing import FakeClock
 from tests.interop.a2a_kit import Travel, serving, travel_app
 from tests.kit import answer, events, resume, run, until
 from tests.server.site import listening
@@ -265,6 +266,15 @@ async def test_an_agent_that_is_down_opens_its_breaker():
             first, second = await rt.run(agent, "x"), await rt.run(agent, "y")
             assert list(await ops.breakers(rt)) == ["travel"]
     assert (first.error.type, second.status, second.questions) == ("Unreachable", "waiting", [])
+
+
+async def test_the_retries_of_an_agent_that_is_down_keep_to_its_rate():
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        agent = RemoteAgent("travel", f"http://127.0.0.1:{closed.getsockname()[1]}", per_minute=2)
+        async with Runtime(":memory:", clock=FakeClock()) as rt:
+            run = await rt.run(agent, "x")
+    assert (run.status, run.usage.retries) == ("waiting", 2)
 
 
 async def test_an_agent_that_never_answers_is_timed_out():

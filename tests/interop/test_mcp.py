@@ -16,7 +16,7 @@ from sennit.agents import Tool
 from sennit.errors import InvalidValue, UsageError
 from sennit.interop.mcp import MCP, RemoteError, ToolError
 from sennit.models import File, ToolCall
-from sennit.testing import Script
+from sennit.testing import FakeClock, Script
 from tests.interop.mcp_kit import ROGUE, TOKEN, Site, clerk
 from tests.interop.mcp_shop import READS, is_alive
 from tests.kit import answer, events, resume, run, until
@@ -183,6 +183,13 @@ async def test_failing_calls_open_the_breaker_though_the_server_lists_its_tools(
         assert [each.status for each in runs] == ["failed", "failed", "waiting"]
         assert await ops.breakers(rt)
     assert len(site.did) == 2
+
+
+async def test_a_servers_listings_and_calls_share_its_rate(site, db):
+    refund = MCP("shop", site.url, per_minute=3).tool("refund")
+    async with Runtime(db, [refund], clock=FakeClock()) as rt:
+        runs = [await rt.run(refund, {"order": "unknown"}) for _ in range(2)]
+    assert ([each.status for each in runs], len(site.did)) == (["failed", "waiting"], 1)
 
 
 async def test_a_server_on_this_machine_is_not_reached_through_a_proxy(site, monkeypatch):
