@@ -9,8 +9,8 @@ import pytest
 
 import sennit
 from sennit import END, START, Agent, Chat, Graph, Keep, Runtime, audit, effect, flow, step
-from sennit.models import Message, Model, Reply, ToolCall
-from sennit.testing import replay_file
+from sennit.models import Message, Model, Reply, Rules, ToolCall
+from sennit.testing import crash_matrix, replay_file
 
 
 @step
@@ -256,3 +256,15 @@ async def test_an_edit_takes_the_calls_of_its_turn_away(store):
         await rt.run(desk, "order 3", thread="t", replacing=run.id)
         await talk(rt, desk, "and?")
     assert [text for text in model.seen if "parcel" in text] == ["parcel of 1", "parcel of 3"]
+
+
+@pytest.mark.parametrize("way", [with_turns, in_chat])
+async def test_a_crash_at_any_write_changes_nothing_that_is_remembered(way):
+    def reply(messages):
+        results = [m.content for m in messages if m.role == "tool"]
+        is_answered = messages[-1].role == "tool"
+        return ", ".join(results) if is_answered else ToolCall.of("lookup", order=messages[-1].content)
+
+    desk = way(Agent("clerk", model=Rules(reply), tools=[lookup]))
+    result = await crash_matrix(desk, "2", thread="t", setup=lambda rt: rt.run(desk, "1", thread="t"))
+    assert getattr(result.run.output, "output", result.run.output) == "parcel of 1, parcel of 2"
