@@ -52,6 +52,7 @@ MATRIX = {
     "GET /v1/runs/{run_id}/records": (OWN_RUN,),
     "POST /v1/runs/{run_id}/resume": (OWN_RUN, {}),
     "POST /v1/runs/{run_id}/messages": (OWN_RUN, {"value": "hello"}),
+    "POST /v1/events": (OPERATORS, {"name": "paid"}),
     "POST /v1/files": (USERS,),
     "GET /v1/files/limit": (ANYONE,),
     "GET /v1/runs/{run_id}/files/{sha256}": ((404,) * 6,),  # it has none: see tests/files/test_http.py

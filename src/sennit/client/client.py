@@ -5,6 +5,7 @@ import json
 from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping
 from contextlib import aclosing, asynccontextmanager
 from dataclasses import MISSING, fields, is_dataclass
+from datetime import UTC, datetime, timedelta
 from functools import partial
 from typing import TYPE_CHECKING, Any, Literal, Self
 from urllib.parse import quote
@@ -85,16 +86,18 @@ class Client:
         limits: wire.Limits | None = None,
         *,
         replacing: str | None = None,
+        at: datetime | timedelta | None = None,
         if_busy: Literal["queue", "reject", "cancel"] = "queue",
         context: Mapping[str, Any] | None = None,
     ) -> wire.Run:
         """Start a run, and return it once it is stored. The same `id` twice gives one run.
 
         `replacing` takes the thread back to just before the run with that id, as for an edit.
+        With `at`, the run waits until then. A datetime without a zone is in this machine's local time.
         Only an operator may give `limits` or a `context`.
         """
         parts = input if isinstance(input, list | tuple) else [input]
-        pinned = [at for at, part in enumerate(parts) if getattr(part, "__sennit_tag__", "") == "exact_fact"]
+        pinned = [n for n, part in enumerate(parts) if getattr(part, "__sennit_tag__", "") == "exact_fact"]
         if (isinstance(input, BaseModel) or is_dataclass(input)) and await self._is_graph(runnable):
             input = await self._uploaded(partial(_fields_given, input))
         else:
@@ -102,17 +105,11 @@ class Client:
         id = f"r_{uuid4().hex[:20]}" if id is None else id
         body = {"runnable": runnable, "input": input, "thread": thread, "id": id, "if_busy": if_busy}
         body |= {} if replacing is None else {"replacing": replacing}
+        body |= {} if at is None else {"at": _with_zone(at)}
         body |= {"pinned": pinned} if pinned else {}
         body |= {} if context is None else {"context": dict(context)}
-        failures = 0
-        while True:
-            try:
-                return wire.Run(**await self._post("runs", **body, limits=_limits_set(limits)))
-            except ServerError as error:
-                if not failures and (error.status == 429 or isinstance(error.__cause__, self._unsent)):
-                    raise  # no run was stored, so the caller's own retry is safe
-                advice = f"{error} The run may have started. To try again, pass id={id!r}."
-                failures = await _wait_to_retry(failures, ServerError(advice, error.status))
+        body["limits"] = _limits_set(limits)
+        return wire.Run(**await self._post_until_answered("runs", body, "The run may have started."))
 
     async def run(
         self,
@@ -123,22 +120,26 @@ class Client:
         limits: wire.Limits | None = None,
         *,
         replacing: str | None = None,
+        at: datetime | timedelta | None = None,
         if_busy: Literal["queue", "reject", "cancel"] = "queue",
         context: Mapping[str, Any] | None = None,
     ) -> wire.Run:
         """Start a run, and return it once it has ended or is waiting."""
         run = await self.start(
-            runnable, input, thread, id, limits, replacing=replacing, if_busy=if_busy, context=context
+            runnable, input, thread, id, limits, replacing=replacing, at=at, if_busy=if_busy, context=context
         )
         return await self.wait(run.id)
 
     async def wait(self, run_id: str) -> wire.Run:
-        """Return the run once it is done, failed, cancelled or waiting, even if the server restarts."""
+        """Return the run once it is done, failed, cancelled or waiting, even if the server restarts.
+
+        One that waits for children counts as waiting only once they have nothing to do either.
+        """
         failures = 0
         while True:
             try:
                 run, failures = wire.Run(**await self._get(_run_path(run_id), wait=_LONG_POLL_SECONDS)), 0
-                if run.status not in ("queued", "running"):
+                if not _is_at_work(run):
                     return run
                 await asyncio.sleep(_PAUSES[0])  # a server that is stopping answers at once
             except ServerError as error:
@@ -153,11 +154,12 @@ class Client:
         status: wire.Status | None = None,
         thread: str | None = None,
         *,
+        parent: str | None = None,
         after: str | None = None,
         limit: int = 100,
     ) -> list[wire.RunSummary]:
-        """List runs, newest first. For the next page, pass the last run's id as `after`."""
-        page = await self._get("runs", status=status, thread=thread, after=after, limit=limit)
+        """List runs, or a `parent`'s children, newest first. To page, pass the last run's id as `after`."""
+        page = await self._get("runs", status=status, thread=thread, parent=parent, after=after, limit=limit)
         return [wire.RunSummary(**item) for item in page["items"]]
 
     async def threads(
@@ -210,6 +212,16 @@ class Client:
     async def send(self, run_id: str, message: Any) -> None:
         """Send a message to the run's agent or chat, or to `sennit.receive()`."""
         await self._post(f"{_run_path(run_id)}/messages", value=message)
+
+    async def publish(self, name: str, value: Any = None, id: str | None = None) -> bool:
+        """Store an event for the `wait_for` of the tenant's runs. Only an operator may.
+
+        The same `id` twice is one event, and the second call returns False. So may a call whose first answer
+        was lost on the way.
+        """
+        body = {"name": name, "value": value, "id": f"e_{uuid4().hex[:20]}" if id is None else id}
+        answer = await self._post_until_answered("events", body, "The event may have been published.")
+        return wire.Published(**answer).is_new or id is None
 
     async def fork(
         self, run_id: str, at: int, state: Mapping[str, Any] | None = None, *, effects: Effects = "reuse"
@@ -318,8 +330,8 @@ class Client:
 
     async def _is_over(self, run_id: str, after: int, through_waits: bool) -> bool:
         """Tell a stream that is complete from one that ended cleanly because the server stopped."""
-        status = (await self.get(run_id)).status
-        if status in ("queued", "running") or (through_waits and status == "waiting"):
+        run = await self.get(run_id)
+        if _is_at_work(run) or (through_waits and run.status == "waiting"):
             return False
         return not (await self._get(f"{_run_path(run_id)}/records", after=after, limit=1))["items"]
 
@@ -344,6 +356,18 @@ class Client:
         except ValueError as error:
             raise errors.InvalidValue(f"The request cannot be sent as JSON: {error}.") from None
         return await self._json("POST", path, content=text, headers={"Content-Type": "application/json"})
+
+    async def _post_until_answered(self, path: str, body: dict[str, Any], doubt: str) -> Any:
+        """Send a request again while its outcome is not known, which the `id` in its body makes safe."""
+        failures = 0
+        while True:
+            try:
+                return await self._post(path, **body)
+            except ServerError as error:
+                if not failures and (error.status == 429 or isinstance(error.__cause__, self._unsent)):
+                    raise  # nothing was stored, so the caller's own retry is safe
+                advice = f"{error} {doubt} To try again, pass id={body['id']!r}."
+                failures = await _wait_to_retry(failures, ServerError(advice, error.status))
 
     async def _json(self, method: str, path: str, **request: Any) -> Any:
         async with self._request(method, path, **request) as response:
@@ -377,6 +401,19 @@ async def _wait_to_retry(failures: int, error: ServerError) -> int:
         raise error
     await asyncio.sleep(_PAUSES[failures])
     return failures + 1
+
+
+def _is_at_work(run: wire.Run) -> bool:
+    return run.at_work or run.status in ("queued", "running")
+
+
+def _with_zone(at: datetime | timedelta) -> datetime:
+    """Fix the time here, so that neither a resend nor the server's zone can move it."""
+    if isinstance(at, timedelta):
+        return datetime.now(UTC) + at
+    if not isinstance(at, datetime):
+        raise UsageError(f"`at` is {at!r:.80}. Give a datetime, or a timedelta from now.")
+    return at.astimezone(UTC)
 
 
 def _fields_given(state: Any) -> dict[str, Any]:

@@ -4,7 +4,7 @@ import json
 from datetime import datetime
 from typing import Annotated, Any, Generic, Literal, TypeVar
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import AwareDatetime, BaseModel, ConfigDict, Field
 
 T = TypeVar("T")
 
@@ -40,6 +40,7 @@ class Start(Body):
     # No "~" or "@", which forks and schedules use in theirs.
     id: Annotated[str, Field(pattern=r"^[A-Za-z0-9][A-Za-z0-9._:-]{0,127}$")] | None = None
     replacing: str | None = Field(None, description="The thread goes back to just before this run.")
+    at: AwareDatetime | None = Field(None, description="The run waits until this time, which needs a zone.")
     if_busy: Literal["queue", "reject", "cancel"] = "queue"
     limits: Limits | None = Field(None, description="For operators.")
     priority: int = Field(0, ge=-1000, le=1000, description="For operators.")
@@ -48,6 +49,17 @@ class Start(Body):
 
 class Answer(Body):
     value: Any
+
+
+class Publish(Body):
+    name: Name
+    value: Any = None
+    id: Name | None = Field(None, description="Give the webhook's own, so that its retries do no harm.")
+
+
+class Published(BaseModel):
+    id: str
+    is_new: bool = Field(description="False if the event with this id was there already.")
 
 
 class Title(Body):
@@ -128,7 +140,7 @@ class Failure(BaseModel):
 
 
 class Usage(BaseModel):
-    """Usage counts what a run has used so far."""
+    """Usage counts what a run and its descendants have used so far."""
 
     steps: int = 0
     model_calls: int = 0
@@ -137,6 +149,7 @@ class Usage(BaseModel):
     cache_write_tokens: int = Field(default=0, description="The part of the input that was written to one.")
     output_tokens: int = 0
     cost: float = 0
+    children: int = 0
 
 
 class RunSummary(BaseModel):
@@ -151,6 +164,8 @@ class RunSummary(BaseModel):
     usage: Usage
     created_at: datetime
     updated_at: datetime
+    parent: str | None = Field(default=None, description="The id of the run that spawned it.")
+    successor: str | None = Field(default=None, description="If it continued as new, the next run's id.")
 
 
 class ThreadSummary(BaseModel):
@@ -217,10 +232,14 @@ class Run(RunSummary):
     """A run is one use of a runnable, with its input, its outcome so far and its open questions."""
 
     input: Any
-    output: Any = Field(description="Null unless it is done.")
+    output: Any = Field(description="Null unless it is done and has no successor.")
     error: Failure | None
     questions: list[Question]
     wakes_at: datetime | None
+    at_work: bool = Field(
+        default=False,
+        description="It will go on with nobody's help. A waiting run does while its children are at work.",
+    )
     in_doubt: list[Event] = Field(
         [], description="A cancelled run's effects that may have happened. A user gets only their names."
     )

@@ -14,6 +14,7 @@ from sennit.journal.records import dumps
 from sennit.journal.store import EventRow, Store
 from sennit.journal.stored import details_of, packed
 from sennit.runtime import access
+from sennit.runtime.files import uploads_of, with_uploads
 
 MAX_EVENT_BYTES = 256_000
 
@@ -27,7 +28,8 @@ async def publish(
     tenant = DEFAULT_TENANT if tenant is None else check_name(tenant, "A tenant")
     check_name(name, "The name of an event")
     id = f"e_{uuid4().hex[:20]}" if id is None else check_name(id, "An event's id")
-    with InlineFiles(None, ()).in_use():
+    with InlineFiles(store, [uploads_of(tenant, caller)], lambda: now).in_use():
+        value = with_uploads(value)
         stored = _encoded(value, f"the event {name!r}")
         _check_against(await store.awaited_schemas(tenant, name), value, f"the event {name!r}")
     earlier = await store.publish(EventRow(tenant, id, name, stored, now, now + EVENT_LIFETIME))

@@ -11,17 +11,19 @@ from typing import Any
 from sennit.core.caller import Caller
 from sennit.core.questions import Question
 from sennit.core.runnable import Runnable
-from sennit.errors import UsageError
+from sennit.errors import Forbidden, NotFound, UsageError
 from sennit.journal.masks import Reader
 from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import Filter, QuestionRow, RunRow, Status, Store
 from sennit.models.messages import Request
 from sennit.runtime import access
+from sennit.runtime.families import awaits_children
 from sennit.runtime.views import Event, Run, event_view, prompt_view, question_view, run_view
 
 RECORDS_AT_ONCE = 1000
 MAX_PAGE = 10_000
+FAMILY_QUESTIONS = 20
 
 
 class RunQueries:
@@ -54,6 +56,13 @@ class RunQueries:
         if row is None or await access.is_deleted_for(self._store, self._caller, row):
             return None
         return row if access.controls(self._caller, row) else None
+
+    async def own_latest(self, run_id: str) -> RunRow | None:
+        """Return a run that the caller controls, or its latest successor, even if the run has been pruned."""
+        try:
+            return await access.find_latest(self._store, run_id, self._caller, self.tenant)
+        except (NotFound, Forbidden):
+            return None
 
     async def runs(
         self,
@@ -133,6 +142,26 @@ class RunQueries:
         questions = await self._store.questions(Filter(run_id=row.id))
         theirs = (asked for asked in questions if access.may_answer(self._caller, asked, row))
         return [question_view(asked, row.tenant, self.clearance) for asked in theirs]
+
+    async def to_answer_in_family(self, row: RunRow) -> list[Question]:
+        """Add a page of its descendants' questions, if the run waits for children.
+
+        This is for readers that know only the run, such as the client of a chat protocol.
+        """
+        found = await self.to_answer(row)
+        for each in (
+            await self._store.descendants(row.tenant, public_id(row.id)) if awaits_children(row) else ()
+        ):
+            if len(found) >= FAMILY_QUESTIONS:
+                break
+            if each.status == "waiting" and (descendant := await self._store.run(each.id)):
+                found += await self.to_answer(descendant)
+        return found
+
+    async def ancestors(self, row: RunRow) -> list[RunRow]:
+        """Return the runs above a child that the caller controls, its parent first."""
+        parent = row.parent and await self.own(row.parent, row.tenant)
+        return [parent, *await self.ancestors(parent)] if parent else []
 
 
 def page_size(limit: int) -> int:

@@ -17,6 +17,7 @@ from sennit.core.scope import current
 from sennit.errors import UsageError, whole_number
 from sennit.journal.files import File
 from sennit.journal.run_ids import public_id
+from sennit.journal.series import latest_of
 from sennit.journal.store import RunRow, Status, Store
 from sennit.models.messages import Request
 from sennit.runtime.blocking import LoopThread, opened_on_thread
@@ -635,3 +636,17 @@ class BlockingRuntime:
 async def wait_for_row(rt: Runtime, row: RunRow) -> RunRow:
     """Return a run's row once it ends or waits. Unlike `rt.wait`, this does not decode its output."""
     return await rt._follower().settled(row.id)
+
+
+async def wait_for_series(rt: Runtime, row: RunRow) -> RunRow:
+    """Wait as `wait_for_row` does, through the run's successors, since only the last has an output."""
+    while (row := await wait_for_row(rt, row)).successor is not None:
+        if (latest := await latest_of(rt.store, row)).id == row.id:  # its successors have been erased
+            break
+        row = latest
+    return row
+
+
+async def is_at_work(rt: Runtime, row: RunRow) -> bool:
+    """Tell whether `wait_for_row` would still wait for a run."""
+    return await rt._follower().is_at_work(row)

@@ -41,6 +41,15 @@ class RunFollower(NamedTuple):
             raise StoreError(f"{error} {fix}") from error
         return row
 
+    async def is_at_work(self, row: RunRow) -> bool:
+        """Tell whether a run, or a child that it waits for, will go on with nobody's help."""
+        if row.status != "waiting":
+            return row.status in ("queued", "running")
+        if not awaits_children(row):
+            return not self._is_at_rest(row)
+        with self.notifier.listen(row.id) as listener:
+            return not await self._is_settled(row, listener)
+
     async def stream(
         self, run_id: str, after: int, queries: RunQueries, so_far: Iterable[LiveDelta], through_waits: bool
     ) -> AsyncGenerator[Event | LiveItem, None]:

@@ -49,7 +49,7 @@ async def start(ctx: RequestContext, body: wire.Start) -> RunRow:
         await ctx.service.admit(ctx.who)
     limits = limits_of(body.limits, ctx.service.limits)
     options: dict[str, Any] = {"if_busy": body.if_busy, "priority": body.priority, "tenant": tenant}
-    options["replacing"] = body.replacing
+    options |= {"replacing": body.replacing, "at": body.at}
     options["context"] = await _context_of(ctx, body.context)
     run = await ctx.rt.start(runnable, input, body.thread, body.id, limits, ctx.who.caller, **options)
     return await ctx.find_in(run.tenant, run.id)

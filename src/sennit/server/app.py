@@ -25,6 +25,7 @@ from sennit.server.middleware import LOOPBACK, Bounds, RequestChecks
 from sennit.server.routes import (
     access,
     chat,
+    events,
     files,
     inspection,
     operating,
@@ -84,7 +85,7 @@ def create_app(
     app.state.service = Service(
         rt, {runnable.name: runnable for runnable in exposed}, authenticator, bounds, limits, context
     )
-    for module in (runs, threads, questions, files, inspection, operating, chat, protocols, access):
+    for module in (runs, threads, questions, events, files, inspection, operating, chat, protocols, access):
         app.include_router(module.router, prefix="/v1", responses=DOCUMENTED)
 
     @app.get("/healthz", tags=["access"])

@@ -1,11 +1,10 @@
 """Gives each route its context: the server's shared state, the caller, and runs as that caller sees them."""
 
 import asyncio
-import json
 import time
-from collections.abc import AsyncIterator, Awaitable, Callable, Mapping
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import asdict, dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Annotated, Any
 
@@ -22,10 +21,12 @@ from sennit.core.runnable import Runnable
 from sennit.errors import NotFound, suggest
 from sennit.journal.records import dumps
 from sennit.journal.run_ids import public_id
+from sennit.journal.series import latest_of
 from sennit.journal.store import RunRow
 from sennit.runtime import access
+from sennit.runtime.families import usage_with_descendants
 from sennit.runtime.queries import RunQueries
-from sennit.runtime.runtime import Runtime, wait_for_row
+from sennit.runtime.runtime import Runtime, is_at_work, wait_for_row, wait_for_series
 from sennit.runtime.views import Event, event_view
 from sennit.server.auth import Authenticator, Principal
 from sennit.server.errors import Refusal
@@ -95,7 +96,14 @@ class RequestContext:
 
     async def find(self, run_id: str) -> RunRow:
         """Find a run that the caller controls. Over HTTP, being asked opens only the question."""
-        if (row := await self.queries.own(run_id)) is None:
+        return self._found(await self.queries.own(run_id), run_id)
+
+    async def find_latest(self, run_id: str) -> RunRow:
+        """Find the run that a change goes to, which is the latest of its series."""
+        return self._found(await self.queries.own_latest(run_id), run_id)
+
+    def _found(self, row: RunRow | None, run_id: str) -> RunRow:
+        if row is None:
             raise NotFound(f"There is no run {run_id!r:.100}. List the runs to find its id.")
         self.log_fields.setdefault("run", run_id)
         return row
@@ -129,23 +137,38 @@ class RequestContext:
                 return await self.find_in(*_CURSOR.validate_json(cursor))
         return await self.find(cursor)
 
-    async def settle(self, row: RunRow, seconds: float | None = None, *, grace: float = 0) -> RunRow:
-        """Return the run once it ends or waits, or else after `seconds`, or `grace` after shutdown begins."""
+    async def settle(self, row: RunRow, seconds: float | None = None) -> RunRow:
+        """Return the run once it ends or waits, or else after `seconds`, or when shutdown begins."""
+        return await self._within(wait_for_row(self.rt, row), seconds, 0) or await self.reread(row)
 
+    async def settle_series(self, row: RunRow, seconds: float | None = None, *, grace: float = 0) -> RunRow:
+        """Wait as `settle` does, through the run's successors, and for `grace` seconds into a shutdown."""
+        return await self._within(wait_for_series(self.rt, row), seconds, grace) or await self.latest(row)
+
+    async def after_stream(self, row: RunRow) -> RunRow:
+        """Read a run whose stream has ended. If it has continued as new, wait for its successors."""
+        row = await self.reread(row)
+        return row if row.successor is None else await self.settle_series(row)
+
+    async def latest(self, row: RunRow) -> RunRow:
+        """Read a run again, or the latest of its successors."""
+        return await latest_of(self.rt.store, await self.reread(row))
+
+    async def _within(
+        self, waiting: Coroutine[Any, Any, RunRow], seconds: float | None, grace: float
+    ) -> RunRow | None:
         async def closed() -> None:
             await self.service.closing.wait()
             await asyncio.sleep(grace)
 
-        settled = asyncio.create_task(wait_for_row(self.rt, row))
+        settled = asyncio.create_task(waiting)
         endings = (settled, asyncio.create_task(closed()))
         try:
             await asyncio.wait(endings, timeout=seconds, return_when=asyncio.FIRST_COMPLETED)
-            if settled.done():
-                return settled.result()
+            return settled.result() if settled.done() else None
         finally:
             for task in endings:
                 task.cancel()
-        return await self.reread(row)
 
     async def find_as_operator(self, run_id: str) -> RunRow:
         """Find a run, and require the operator's role. Another tenant's is not found, whatever the role."""
@@ -153,7 +176,7 @@ class RequestContext:
         self.who.require("operator")
         return row
 
-    def summary(self, row: RunRow) -> dict[str, Any]:
+    async def summary(self, row: RunRow) -> dict[str, Any]:
         """Return the fields that a list shows of a run, and its input."""
         input = event_view(row.first, self.queries.clearance).value
         return {
@@ -163,10 +186,12 @@ class RequestContext:
             "thread": row.thread,
             "tenant": row.tenant,
             "input": input,
-            "usage": json.loads(row.usage),
+            "usage": asdict(await usage_with_descendants(self.rt.store, row)),
             "preview": (input if isinstance(input, str) else "" if input is None else dumps(input))[:200],
             "created_at": datetime.fromtimestamp(row.started_at, UTC),
             "updated_at": datetime.fromtimestamp(row.last.at / 1e6, UTC),
+            "parent": row.parent,
+            "successor": row.successor,
         }
 
     async def view(self, row: RunRow) -> wire.Run:
@@ -189,11 +214,12 @@ class RequestContext:
             for intent in run.in_doubt
         ]
         return wire.Run(
-            **self.summary(row),
+            **await self.summary(row),
             output=output,
             error=error,
             questions=shown,
             wakes_at=run.wakes_at,
+            at_work=await is_at_work(self.rt, row),
             in_doubt=in_doubt,
         )
 

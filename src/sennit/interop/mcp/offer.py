@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from contextlib import suppress
 from copy import deepcopy
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from functools import cached_property, partial
 from importlib.metadata import version
 from inspect import Parameter
@@ -29,10 +29,12 @@ from sennit.interop.admission import (
 )
 from sennit.journal.codec import TypeCodec
 from sennit.journal.schemas import typed_dict
+from sennit.journal.series import latest_of
 from sennit.models import ToolBinding
 from sennit.models.messages import ToolSpec
+from sennit.runtime.access import row_at
 from sennit.runtime.queries import RunQueries
-from sennit.runtime.runtime import Runtime, wait_for_row
+from sennit.runtime.runtime import Runtime, wait_for_series
 from sennit.runtime.views import Run
 
 MAX_WAIT = 45
@@ -117,11 +119,14 @@ class _CallerSession:
     async def sennit_wait(self, run_id: str) -> Run[Any]:
         """Get the outcome of a run that was still running or waiting."""
         queries = RunQueries(self.rt.store, self.caller, roles=self._clearance)
-        row = await queries.find(run_id)
+        row = await queries.own_latest(run_id) or await queries.find(run_id)
         with suppress(TimeoutError):
             async with asyncio.timeout(MAX_WAIT):
-                await wait_for_row(self.rt, row)
-        return await queries.view(await queries.find(run_id))
+                row = await wait_for_series(self.rt, row)
+        row = await latest_of(self.rt.store, await row_at(self.rt.store, row.id))
+        run = await queries.view(row)
+        # The client has no other way to learn what the run's children ask.
+        return run if run.questions else replace(run, questions=await queries.to_answer_in_family(row))
 
     async def sennit_answer(self, question_id: str, answer: Any) -> Run[Any]:
         """Pass on the user's answer to a question that a run has asked, and get the run's outcome.
@@ -134,7 +139,10 @@ class _CallerSession:
             raise Forbidden(self._next_step(question))
         await refuse_forbidden_answer(self.rt, self.caller, question_id, answer)
         await self.rt.answer(question_id, answer, by=self.caller)
-        return await self.sennit_wait(question.run_id)
+        queries = RunQueries(self.rt.store, self.caller)
+        asker = await queries.find(question.run_id)
+        *_, started = asker, *await queries.ancestors(asker)
+        return await self.sennit_wait(started.series)
 
     def report(self, run: Run[Any]) -> dict[str, Any]:
         report: dict[str, Any] = {"run_id": run.id, "status": run.status}

@@ -1,5 +1,6 @@
 """Implements A2A's methods on runs, behind the SDK's JSON-RPC dispatcher."""
 
+import asyncio
 import json
 from collections.abc import AsyncGenerator, Iterator
 from contextlib import aclosing, contextmanager
@@ -20,14 +21,18 @@ from starlette.requests import Request
 from starlette.responses import Response
 
 from sennit.client import wire
-from sennit.core.deltas import Delta
+from sennit.core.deltas import Delta, LiveItem
 from sennit.core.runnable import Runnable
 from sennit.errors import Conflict, InvalidValue, NotFound, UsageError
 from sennit.interop.a2a.parts import QUESTION, data_of
+from sennit.journal import kinds
 from sennit.journal.records import dumps
 from sennit.journal.run_ids import public_id
+from sennit.journal.series import latest_of
 from sennit.journal.store import RunRow
 from sennit.models.messages import File
+from sennit.runtime.families import has_children
+from sennit.runtime.views import Event as RunEvent
 from sennit.server import conversation
 from sennit.server.a2a.views import OUTPUT, context_of, state_of, task_of
 from sennit.server.actions import answer, start
@@ -37,6 +42,8 @@ from sennit.server.streams import event_stream, frame, is_answer
 _RUNS_PER_PAGE = 1000
 """This many runs are looked at for one page of tasks, and for the total."""
 _CANCEL_SECONDS = 5
+_CHILDREN_POLL = 1
+"""A child's question leaves no record in its parent, so a stream looks this often, in seconds."""
 _SETTLED = {*TERMINAL_TASK_STATES, TaskState.TASK_STATE_INPUT_REQUIRED}
 
 
@@ -91,7 +98,7 @@ class _Tasks(RequestHandler):
         with self._translated():
             row = await self._start_or_answer(params)
             if not params.configuration.return_immediately:
-                row = await self._ctx.settle(row, grace=conversation.GRACE)
+                row = await self._ctx.settle_series(row, grace=conversation.GRACE)
             return apply_history_length(await self._task(row), params.configuration)
 
     @validate_request_params
@@ -129,7 +136,7 @@ class _Tasks(RequestHandler):
             if row.status in ("done", "failed", "cancelled"):
                 raise errors.TaskNotCancelableError(f"Task {public_id(row.id)} has ended already.")
             await ctx.cancel(row)
-            return await self._task(await ctx.settle(row, _CANCEL_SECONDS))
+            return await self._task(await ctx.settle_series(row, _CANCEL_SECONDS))
 
     async def on_list_tasks(
         self, params: a2a.ListTasksRequest, context: ServerCallContext
@@ -160,7 +167,10 @@ class _Tasks(RequestHandler):
 
     async def _find(self, task_id: str) -> RunRow:
         try:
-            if (row := await self._ctx.find(task_id)).name in (self._runnable.name, self._runnable.was):
+            if (row := await self._ctx.find_latest(task_id)).name in (
+                self._runnable.name,
+                self._runnable.was,
+            ):
                 return row
         except NotFound:
             pass
@@ -176,7 +186,7 @@ class _Tasks(RequestHandler):
         ctx, since = self._ctx, params.status_timestamp_after.ToMicroseconds()
         thread, name = params.context_id or None, self._runnable.name
         rows = await ctx.queries.runs(thread=thread, name=name, after=last, limit=_RUNS_PER_PAGE)
-        recent = [row for row in rows if row.last.at >= since]
+        recent = [row for row in rows if row.last.at >= since and row.successor is None]
         found = [row for row in recent if not params.status or (await state_of(ctx, row))[0] == params.status]
         return found, ctx.cursor(rows[-1]) if len(rows) == _RUNS_PER_PAGE else ""
 
@@ -187,7 +197,7 @@ class _Tasks(RequestHandler):
             await self._push(params, ServerCallContext())
         if message.task_id:
             await self._answer(await self._find(message.task_id), message)
-            return await ctx.find(message.task_id)
+            return await ctx.find_latest(message.task_id)
         data = [data_of(part) for part in message.parts if part.HasField("data")]
         is_typed = len(data) == 1 and runnable.input_type is not str
         input = data[0] if is_typed else conversation.input_of(ctx, runnable, _content(message))
@@ -198,7 +208,7 @@ class _Tasks(RequestHandler):
         body = wire.Start.model_construct(
             runnable=runnable.name, input=input, thread=message.context_id or id, id=id
         )
-        return await start(ctx, body)
+        return await latest_of(ctx.rt.store, await start(ctx, body))
 
     async def _answer(self, row: RunRow, message: a2a.Message) -> None:
         if message.context_id not in ("", context_of(row)):
@@ -207,7 +217,8 @@ class _Tasks(RequestHandler):
             )
         named = MessageToDict(message.metadata).get(QUESTION)
         asked = next(
-            (each for each in await self._ctx.queries.to_answer(row) if named in (None, each.id)), None
+            (each for each in await self._ctx.queries.to_answer_in_family(row) if named in (None, each.id)),
+            None,
         )
         if asked is None:
             raise Conflict(
@@ -231,24 +242,41 @@ class _Tasks(RequestHandler):
             return
         ids: dict[str, Any] = {"task_id": task.id, "context_id": task.context_id}
         ctx, path, status = self._ctx, "", task.status
-        items = ctx.stream(row, row.last.seq, through_waits=True)
-        async with aclosing(items):  # type: ignore[type-var]
+        async with aclosing(self._follow(row)) as items:
             async for item in items:
                 if isinstance(item, Delta):
                     if is_answer(row, item) and self._runnable.output_type is str:
                         piece = a2a.Artifact(artifact_id=OUTPUT, parts=[a2a.Part(text=item.text)])
                         goes_on, path = item.path == path and not item.reset, item.path
                         yield a2a.TaskArtifactUpdateEvent(artifact=piece, append=goes_on, **ids)
-                elif item.seq is not None and (
-                    not item.path or status.state == TaskState.TASK_STATE_SUBMITTED
+                elif item is None or (
+                    item.seq is not None and (not item.path or status.state == TaskState.TASK_STATE_SUBMITTED)
                 ):
-                    now = await self._task(await ctx.reread(row))
+                    now = await self._task(await ctx.latest(row))
                     for whole in now.artifacts:
                         yield a2a.TaskArtifactUpdateEvent(artifact=whole, last_chunk=True, **ids)
                     if now.status != status:
                         yield a2a.TaskStatusUpdateEvent(status=(status := now.status), **ids)
                     if status.state in _SETTLED:
                         return
+
+    async def _follow(self, row: RunRow) -> AsyncGenerator[RunEvent | LiveItem | None, None]:
+        """Stream a run and its successors. None means that a child may have asked a question."""
+        ctx, after = self._ctx, row.last.seq
+        while True:
+            items = ctx.stream(row, after, through_waits=not has_children(row))
+            async with aclosing(items):  # type: ignore[type-var]
+                async for item in items:
+                    yield item
+                    after = item.seq or after
+                    if item.kind == kinds.SPAWN and not has_children(row):
+                        break
+            before, row = row, await ctx.latest(row)
+            yield None
+            if row.id != before.id:
+                after = 0
+            elif row.status == "waiting":
+                await asyncio.sleep(_CHILDREN_POLL)
 
 
 def _content(message: a2a.Message) -> str | list[Any]:

@@ -14,7 +14,6 @@ from sennit.core.questions import Question
 from sennit.core.runnable import Runnable
 from sennit.interop.a2a.parts import JSON, SAFE_REPEATS, data_part
 from sennit.interop.admission import input_type_for
-from sennit.journal.run_ids import public_id
 from sennit.journal.store import RunRow
 from sennit.server import conversation
 from sennit.server.actions import schema_of
@@ -63,12 +62,12 @@ def card(ctx: RequestContext, runnable: Runnable[Any, Any], request: Request) ->
 
 
 def context_of(row: RunRow) -> str:
-    return row.thread or public_id(row.id)
+    return row.thread or row.series
 
 
 async def state_of(ctx: RequestContext, row: RunRow) -> tuple[TaskState, Question | None]:
     """Return a task's state, and the caller's next question. Waiting for anyone else counts as working."""
-    if row.status == "waiting" and (asked := await ctx.queries.to_answer(row)):
+    if row.status == "waiting" and (asked := await ctx.queries.to_answer_in_family(row)):
         return TaskState.TASK_STATE_INPUT_REQUIRED, asked[0]
     if row.status == "queued" and row.last.seq == 1:
         return TaskState.TASK_STATE_SUBMITTED, None
@@ -76,12 +75,15 @@ async def state_of(ctx: RequestContext, row: RunRow) -> tuple[TaskState, Questio
 
 
 async def task_of(ctx: RequestContext, runnable: Runnable[Any, Any], row: RunRow) -> a2a.Task:
-    """Return a run as a task, with its input as the history and its output as the artifact."""
+    """Return a run as a task, with its input as the history and its output as the artifact.
+
+    Runs that continue as new are one task, with the id of the first. Give the latest as `row`.
+    """
     run, (state, asked) = await ctx.view(row), await state_of(ctx, row)
-    ids: dict[str, Any] = {"task_id": run.id, "context_id": context_of(row)}
+    ids: dict[str, Any] = {"task_id": row.series, "context_id": context_of(row)}
     given = a2a.Message(message_id=f"{run.id}:input", role=a2a.Role.ROLE_USER, parts=_parts(run.input), **ids)
     task = a2a.Task(
-        id=run.id, context_id=context_of(row), status=a2a.TaskStatus(state=state), history=[given]
+        id=row.series, context_id=context_of(row), status=a2a.TaskStatus(state=state), history=[given]
     )
     task.status.timestamp.FromDatetime(run.updated_at)
     if said := _said(run, asked):

@@ -72,8 +72,8 @@ class EventTranslator:
             if isinstance(item, Event) and item.kind in (INPUT, NODE, EDIT):
                 for event in self._from_state(await self._state_after(item)):
                     yield event
-        run = await ctx.view(row := await ctx.reread(row))
-        for event in self._ending(run, await ctx.queries.to_answer(row), ids):
+        run = await ctx.view(row := await ctx.after_stream(row))
+        for event in self._ending(run, await ctx.queries.to_answer_in_family(row), ids):
             yield event
 
     def _id(self, *place: str) -> str:

@@ -106,7 +106,8 @@ async def _question(
     ctx: RequestContext, runnable: Runnable[Any, Any], given: ui.RunAgentInput, entry: ui.ResumeEntry
 ) -> tuple[Question, RunRow]:
     asked = await ctx.rt.question(entry.interrupt_id, caller=ctx.who.caller)
-    row = await ctx.find_in(asked.tenant, asked.run_id)
+    asker = await ctx.find_in(asked.tenant, asked.run_id)
+    *_, row = asker, *await ctx.queries.ancestors(asker)  # the front end knows only the run on its thread
     if row.thread != given.thread_id or row.name not in (runnable.name, runnable.was):
         raise NotFound(f"Question {asked.id} is not of {runnable.name!r} on this thread. Check `threadId`.")
     return asked, row
@@ -117,13 +118,15 @@ async def _abandon(ctx: RequestContext, row: RunRow, asked: Question) -> None:
     if asked.kind == "approval":
         with suppress(AlreadyAnswered):
             await answer(ctx, asked.id, False)
-    elif any(still.id == asked.id for still in await ctx.queries.to_answer(row)):
+    elif any(still.id == asked.id for still in await ctx.queries.to_answer_in_family(row)):
         await ctx.cancel(row)
 
 
 async def _shown_until(ctx: RequestContext, row: RunRow, found: list[tuple[Question, RunRow]]) -> int:
     """Return the `seq` at which the front end got these questions. The run may have moved on since."""
     ids, seen, is_asked = {asked.id for asked, _ in found}, 0, False
+    if any(asked.run_id != public_id(row.id) for asked, _ in found):  # a child's is not in this journal
+        return row.last.seq
     for record in await ctx.rt.store.records(row.id, 0, row.last.seq):
         if record.kind == kinds.ASKED and record.details()["question"] in ids:
             seen, is_asked = record.seq, True

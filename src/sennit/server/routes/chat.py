@@ -15,6 +15,7 @@ from sennit.agents.kinds import AGENT
 from sennit.agents.prompts import client_conversation
 from sennit.client import wire
 from sennit.core.deltas import Delta, ReasoningDelta
+from sennit.core.questions import Question
 from sennit.core.runnable import Runnable
 from sennit.errors import UsageError
 from sennit.journal import kinds
@@ -157,8 +158,8 @@ async def complete(
     if body.stream:
         cut_off = frame(bytes(conversation.unfinished(run_id).response.body).decode())
         return event_stream(ctx, _chunks(ctx, runnable, row, response), cut_off)
-    run = await ctx.view(row := await ctx.settle(row, grace=conversation.GRACE))
-    message = {"content": _reply(runnable, run)}
+    run = await ctx.view(row := await ctx.settle_series(row, grace=conversation.GRACE))
+    message = {"content": _reply(runnable, run, await ctx.queries.to_answer_in_family(row))}
     if reasoning := await _whole_reasoning(ctx, runnable, row):
         message["reasoning_content"] = reasoning
     return response.whole(message, run.usage, run.status)
@@ -253,9 +254,9 @@ async def _chunks(
             yield chunk({"content": more})
         if isinstance(item, Event) and item.tools:
             yield response.progress(item.tools)
-    run = await ctx.view(await ctx.reread(row))
+    run = await ctx.view(row := await ctx.after_stream(row))
     try:
-        reply = _reply(runnable, run)
+        reply = _reply(runnable, run, await ctx.queries.to_answer_in_family(row))
     except Refusal as refusal:
         yield frame(bytes(refusal.response.body).decode())
         return
@@ -320,11 +321,11 @@ def _file(given: Document) -> File:
     return conversation.file_of(media_type, encoded, name)
 
 
-def _reply(runnable: Runnable[Any, Any], run: wire.Run) -> str:
+def _reply(runnable: Runnable[Any, Any], run: wire.Run, asked: list[Question]) -> str:
     if run.status in ("queued", "running"):
         raise conversation.unfinished(run.id)
     if run.status == "waiting":
-        return "\n".join(question.prompt for question in run.questions) or conversation.WAITING
+        return "\n".join(question.prompt for question in run.questions or asked) or conversation.WAITING
     if run.status != "done":
         raise conversation.failure_of(run)
     return conversation.as_text(conversation.reply_in(runnable, run.output))

@@ -93,6 +93,7 @@ async def list_runs(
     status: wire.Status | None = None,
     thread: Text = None,
     runnable: Text = None,
+    parent: Annotated[Text, Query(description="Only the children of the run with this id.")] = None,
     search: Annotated[
         Text, Query(description="Text in the id, the thread, or an input with nothing private.")
     ] = None,
@@ -101,8 +102,11 @@ async def list_runs(
 ) -> Any:
     """List the caller's runs, newest first."""
     last = None if after is None else await ctx.find_cursor(after)
-    rows = await ctx.queries.runs(status, thread, name=runnable, text=search or None, after=last, limit=limit)
-    return page([ctx.summary(row) for row in rows], limit, ctx.cursor(rows[-1]) if rows else None)
+    of_parent = None if parent is None else await ctx.find(parent)
+    rows = await ctx.queries.runs(
+        status, thread, name=runnable, text=search or None, parent=of_parent, after=last, limit=limit
+    )
+    return page([await ctx.summary(row) for row in rows], limit, ctx.cursor(rows[-1]) if rows else None)
 
 
 @router.get("/runs/{run_id}")
@@ -166,9 +170,9 @@ async def list_records(
 
 @router.post("/runs/{run_id}/cancel")
 async def cancel_run(ctx: Authenticated, run_id: str) -> wire.Run:
-    """End a run for good, unless it is done."""
-    await ctx.cancel(row := await ctx.find(run_id))
-    return await ctx.view(await ctx.reread(row))
+    """End a run or its latest successor for good, unless it is done, with its attached children."""
+    await ctx.cancel(await ctx.find_latest(run_id))
+    return await ctx.view(await ctx.find_latest(run_id))
 
 
 @router.post("/runs/{run_id}/resume")
@@ -176,18 +180,18 @@ async def resume_run(
     ctx: Authenticated, run_id: str, body: wire.Resume | None = None, wait: Wait = 0
 ) -> wire.Run:
     """Queue a failed run again. Only an operator may change limits or accept changed code."""
-    await ctx.find(run_id)
+    await ctx.find_latest(run_id)
     body = body or wire.Resume()
     limits = limits_of(body.limits, None)
     await ctx.rt.resume(
         run_id, limits, accept_changes=body.accept_changes, caller=ctx.who.caller, tenant=ctx.tenant
     )
-    return await settled_view(ctx, await ctx.find(run_id), wait)
+    return await settled_view(ctx, await ctx.find_latest(run_id), wait)
 
 
 @router.post("/runs/{run_id}/messages", status_code=204)
 async def send_message(ctx: Authenticated, run_id: str, body: wire.Answer) -> None:
     """Send a message to the run's agent or chat, or to `sennit.receive()`."""
-    await ctx.find(run_id)
+    await ctx.find_latest(run_id)
     refuse_addresses(ctx.who.caller, body.value)
     await ctx.rt.send(run_id, body.value, caller=ctx.who.caller, tenant=ctx.tenant)
