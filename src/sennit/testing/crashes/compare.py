@@ -4,13 +4,17 @@ import json
 import re
 from collections import Counter
 from collections.abc import Collection, Iterator
+from itertools import count
 from typing import Any
 
 from pydantic_core import to_json
 
 from sennit.errors import UsageError
+from sennit.journal import kinds
 from sennit.journal.call_tree import CallTree
 from sennit.journal.records import Record
+from sennit.journal.run_ids import public_id
+from sennit.runtime.views import Run
 from sennit.testing.crashes.trial import Trial
 
 _MOMENT = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d(\.\d+)?")
@@ -44,23 +48,27 @@ class Baseline:
         return None
 
     def _was_stopped_by_lost_spending(self, trial: Trial) -> bool:
-        """Return whether a limit rightly stopped the run earlier, as a cut-off model call is paid for."""
+        """Return whether a limit rightly stopped the run earlier, as a cut-off model call is paid for.
+
+        Under a limit that a family shares, a crash may also change which of its runs gets the last of it.
+        """
         lost = [sum(run.usage.reserved_tokens for run in each.runs) for each in (trial, self._clean)]
         was_stopped = any(run.error and run.error.type == "LimitReached" for run in trial.runs)
-        return was_stopped and (lost[0] > lost[1] or trial.has_lost_a_hold)
+        return was_stopped and (lost[0] > lost[1] or trial.may_have_lost_spending)
 
     def _summary(self, trial: Trial) -> dict[str, Any]:
-        runs = [
-            {
+        runs: dict[str, Any] = {}
+        calls: dict[str, Any] = {}
+        for label, run, journal in _labelled(trial, self._stable_paths):
+            runs[label] = {
                 "status": run.status,
                 "error": run.error and run.error.type,
                 "output": run.output if run.status == "done" else None,
             }
-            for run in trial.runs
-        ]
-        calls: dict[str, Any] = {}
-        for number, journal in enumerate(trial.journals):
-            calls |= dict(_results(journal, self._stable_paths, f"run {number}: " if number else ""))
+            prefix = "" if label == "run 0" else f"{label}: "
+            for place, record in _outcomes(journal, self._stable_paths):
+                value = json.loads(record.value)
+                calls[prefix + place] = value["type"] if record.kind == "error" else value
         text = to_json({"world": trial.world, "runs": runs, "calls": calls}, fallback=repr).decode()
         return json.loads(_MOMENT.sub("<time>", text))  # type: ignore[no-any-return]
 
@@ -69,7 +77,27 @@ def _paths(trial: Trial) -> set[str]:
     return {record.path for journal in trial.journals for record in journal}
 
 
-def _results(journal: list[Record], stable_paths: Collection[str], prefix: str) -> Iterator[tuple[str, Any]]:
+def _labelled(trial: Trial, stable_paths: Collection[str]) -> Iterator[tuple[str, Run[Any], list[Record]]]:
+    """Yield each run under a label that says where it came from, since a crash may change their order."""
+    runs = {(run.tenant, run.id): (run, j) for run, j in zip(trial.runs, trial.journals, strict=True)}
+
+    def family(label: str, tenant: str, run_id: str | None) -> Iterator[tuple[str, Run[Any], list[Record]]]:
+        for number in count():
+            if (found := runs.pop((tenant, run_id or ""), None)) is None:
+                return
+            run, journal = found
+            yield (own := f"{label}, successor {number}" if number else label), run, journal
+            for place, record in _outcomes(journal, stable_paths):
+                if record.kind == kinds.SPAWN:
+                    yield from family(f"{own}, child {place}", tenant, json.loads(record.value))
+            run_id = run.successor
+
+    requested = set(map(public_id, trial.write_log.requested))
+    for number, run in enumerate(run for run in trial.runs if run.id in requested):
+        yield from family(f"run {number}", run.tenant, run.id)
+
+
+def _outcomes(journal: list[Record], stable_paths: Collection[str]) -> Iterator[tuple[str, Record]]:
     """Yield each call's last outcome. A call whose arguments hold a new id goes by its name and count."""
     seen: Counter[str] = Counter()
     for record in sorted(e.outcome for e in CallTree.of(journal).root.beneath(finished=True) if e.outcome):
@@ -78,8 +106,7 @@ def _results(journal: list[Record], stable_paths: Collection[str], prefix: str) 
         if (place := record.path) not in stable_paths:
             seen[name := _DIGEST.sub("", place)] += 1
             place = f"{name}#{seen[name]}"
-        value = json.loads(record.value)
-        yield prefix + place, value["type"] if record.kind == "error" else value
+        yield place, record
 
 
 def _differences(first: Any, second: Any, got: Any, place: str) -> Iterator[str]:

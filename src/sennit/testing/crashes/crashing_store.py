@@ -8,7 +8,7 @@ from typing import Any, Literal, TypeVar
 
 from sennit.errors import LeaseLost
 from sennit.journal.records import Record
-from sennit.journal.store import Batch, Lease, RunRow, Signal, Store, Tags
+from sennit.journal.store import Batch, EventRow, Lease, RunRow, Signal, Store, Tags
 
 T = TypeVar("T")
 When = Literal["before", "after"]
@@ -26,6 +26,8 @@ class WriteLog:
     deaths: list[str] = field(default_factory=list)
     records: dict[str, list[Record]] = field(default_factory=dict)
     """These are the records that the store has taken, by run."""
+    requested: list[str] = field(default_factory=list)
+    """These are the runs that came from outside, in order. The rest are children and successors."""
     answered: set[str] = field(default_factory=set)
     unsent: list[tuple[Lease, Batch]] = field(default_factory=list)
     """These are the commits that a process was about to make when it died."""
@@ -64,7 +66,9 @@ class CrashingStore:
 
     async def submit(self, run: RunRow, *, records: Sequence[Record] = (), **terms: Any) -> RunRow:
         def stored(row: RunRow) -> None:
-            self._write_log.records.setdefault(row.id, [*records] or [row.first])
+            if row.id not in self._write_log.records:
+                self._write_log.records[row.id] = [*records] or [row.first]
+                self._write_log.requested.append(row.id)
 
         send = partial(self._store.submit, run, records=records, **terms)
         return await self._write(f"the start of {run.name!r}", send, stored)
@@ -79,6 +83,8 @@ class CrashingStore:
     def commit(self, lease: Lease, batch: Batch) -> "asyncio.Future[None]":
         def stored(_: None) -> None:
             self._write_log.records.setdefault(lease.run_id, []).extend(batch.records)
+            for new in batch.submitted:
+                self._write_log.records.setdefault(new.id, [new.first])
 
         if not self.death.done() and self._write_log.crashes.get(len(self._write_log.writes) + 1) == "before":
             self._write_log.unsent.append((lease, batch))
@@ -94,6 +100,10 @@ class CrashingStore:
 
         send = partial(self._store.signal, run_id, signal)
         return await self._write(f"the signal {signal.kind!r}", send, stored)
+
+    async def publish(self, event: EventRow) -> EventRow | None:
+        send = partial(self._store.publish, event)
+        return await self._write(f"the event {event.name!r}", send, lambda _: None)
 
     async def swap(
         self, space: str, key: str, old: str | None, new: str | None, tags: Tags | None = None

@@ -16,7 +16,7 @@ from sennit.runtime.views import Run
 from sennit.stores import MemoryStore
 from sennit.testing.crashes.compare import Baseline
 from sennit.testing.crashes.crashing_store import CLAIM, When
-from sennit.testing.crashes.trial import RUN_ID, Job, Trial
+from sennit.testing.crashes.trial import RUN_ID, Job, MakeRequest, Request, Trial
 
 Out = TypeVar("Out")
 
@@ -35,13 +35,14 @@ async def crash_matrix(
     runnable: Runnable[Any, Out],
     input: Any = None,
     *,
+    runnables: Sequence[Runnable[Any, Any]] = (),
     answer: Callable[[Question], Any] | None = None,
     deps: Callable[[], Any] | None = None,
     observe: Callable[[Any], Any] | None = None,
     thread: str | None = None,
     limits: Limits | None = None,
     setup: Callable[[Runtime], Awaitable[Any]] | None = None,
-    then: Sequence[Callable[[Runtime, Run[Any]], Awaitable[Any]]] = (),
+    then: Sequence[MakeRequest | tuple[Duration, MakeRequest]] = (),
     store: Callable[[], str | os.PathLike[str] | Store] = MemoryStore,
     timeout: Duration = 30,
 ) -> MatrixResult[Out]:
@@ -50,15 +51,21 @@ async def crash_matrix(
     `answer(question)` gives an answer, or None to leave the question open. `deps()` and `store()` make a
     fresh world and an empty store for each trial, and `observe(deps)` says what became of that world.
     `setup(rt)` comes first, with no crash. Each of `then` is called as `request(rt, run)` once nothing
-    moves, and makes one request, such as a cancel, a fork or a follow-up.
+    moves, and makes one request, such as a cancel, a fork, a follow-up or an event. Timers fire first,
+    unless it is given as `(after, request)`: then the clock stops for it that long after the start.
+    `runnables` are those that the run spawns, or that a request starts.
     """
     for name, given in {"answer": answer, "deps": deps, "observe": observe, "store": store}.items():
         if given is not None and not callable(given):
             raise UsageError(f"`{name}` is {given!r:.80}. Give a function: it is called in every trial.")
     if callable(then):
         raise UsageError("`then` is one function. Give a list of them, each of which makes one request.")
-    timeout_seconds = seconds(timeout, "`timeout`")
-    job = Job(runnable, input, answer, deps, observe, thread, limits, setup, then, store, timeout_seconds)
+    if isinstance(runnables, Runnable):
+        raise UsageError(f"`runnables` is one runnable. Write `[{runnables.name}]`.")
+    requests, limit = _requests(then), seconds(timeout, "`timeout`")
+    job = Job(
+        runnable, input, answer, deps, observe, thread, limits, setup, requests, store, limit, runnables
+    )
     clean = await _run_trial(job, {})
     baseline, crashes = Baseline(clean, await _run_trial(job, {})), 0
     for number, write in enumerate(clean.write_log.writes, 1):
@@ -69,6 +76,23 @@ async def crash_matrix(
     return MatrixResult(
         next(run for run in clean.runs if run.id == RUN_ID), clean.world, clean.write_log.writes, crashes
     )
+
+
+def _requests(then: Sequence[MakeRequest | tuple[Duration, MakeRequest]]) -> list[Request]:
+    requests = []
+    for item in then:
+        if callable(item):
+            requests.append(Request(item))
+        elif isinstance(item, tuple) and len(item) == 2 and callable(item[1]):
+            requests.append(Request(item[1], seconds(item[0], "A time in `then`")))
+        else:
+            raise UsageError(f"`then` has {item!r:.80}. Give a function, or a duration and a function.")
+    times = [request.after for request in requests if request.after is not None]
+    if times != sorted(times):
+        raise UsageError(
+            f"The times in `then` are {times}. Each counts from the start, so put them in order."
+        )
+    return requests
 
 
 async def _run_trial(job: Job, crashes: dict[int, When], baseline: Baseline | None = None) -> Trial:

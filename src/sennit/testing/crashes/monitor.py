@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Awaitable, Callable, Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
+from hashlib import sha256
 from random import Random
 from typing import Any
 from unittest.mock import patch
@@ -17,7 +18,9 @@ from uuid import UUID
 from sennit.core.answers import Happened
 from sennit.core.calls import RecordedCall
 from sennit.core.effects.attempt import EffectAttempt
+from sennit.core.new_runs import NewRun
 from sennit.core.scope import Scope
+from sennit.journal.blobs import Holder, copy_holds
 from sennit.journal.kinds import NOTES
 from sennit.journal.records import Record
 from sennit.models.call import ModelCall
@@ -136,6 +139,21 @@ class Monitor:
         finally:
             effect_call.has_ended = True
 
+    async def prepare(self, real: Any, scope: Scope, *rest: Any) -> NewRun:
+        """Give a child or successor the same id in every trial, so that its run can be compared.
+
+        A call that has stored a run already gets another id, so that a second run is not hidden.
+        """
+        new: NewRun = await real(scope, *rest)
+        assert scope.execution.durable is not None
+        (store, row, _), log = scope.execution.durable, self._write_log
+        run_id = f"{log.requested.index(row.id) if row.id in log.requested else row.id} {scope.entry.path}"
+        while (run_id := f"r_{sha256(run_id.encode()).hexdigest()[:20]}") in log.records:
+            pass
+        old_holder, new_holder = (Holder(row.tenant, "run", each) for each in (new.id, run_id))
+        await copy_holds(store.blobs, old_holder, new_holder, scope.execution.clock.now())
+        return new._replace(id=run_id)
+
     async def complete(self, real: Any, call: ModelCall, scope: Scope, *rest: Any) -> Any:
         self.model_calls[scope.execution.lease.run_id] += 1
         reply = await real(call, scope, *rest)
@@ -148,6 +166,7 @@ _HOOKS = (
     (RecordedCall, "_hand_back", Monitor.hand_back),
     (EffectAttempt, "_run_function", Monitor.fire),
     (ModelCall, "_complete", Monitor.complete),
+    (NewRun, "prepare", Monitor.prepare),
 )
 _monitors: dict[Any, Monitor] = {}
 _wrappers = ExitStack()

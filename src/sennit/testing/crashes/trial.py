@@ -1,31 +1,43 @@
 """Takes one job from start to end, through as many processes as its crashes call for."""
 
 import asyncio
+import json
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
+from functools import partial
 from inspect import isawaitable
-from typing import Any, cast
+from typing import Any, NamedTuple, cast
 
-from sennit.core.accounts import HELD_FOR, SPENT
+from sennit.core.accounts import SPENT, Account
 from sennit.core.answers import DidNotHappen, Happened
-from sennit.core.budgets import DEFAULT_BOUNDS
+from sennit.core.family_limits import family_account
 from sennit.core.limits import Limits
 from sennit.core.questions import Question
 from sennit.core.runnable import Runnable
-from sennit.errors import AlreadyAnswered, LeaseLost, StoreError
-from sennit.journal.kinds import kind_named
+from sennit.errors import AlreadyAnswered, LeaseLost, StoreError, UsageError
 from sennit.journal.records import Record
-from sennit.journal.store import Store
+from sennit.journal.store import Filter, Store
 from sennit.runtime.runtime import Runtime
 from sennit.runtime.views import Run
 from sennit.stores import MemoryStore, store_at
 from sennit.testing.crashes.crashing_store import CrashingStore, When, WriteLog
+from sennit.testing.crashes.journals import JournalChecks, StoredRun
 from sennit.testing.crashes.monitor import Monitor, watching
 from sennit.testing.fakes import FakeClock
 
 RUN_ID = "crash-matrix"
+
+MakeRequest = Callable[[Runtime, Run[Any]], Awaitable[Any]]
+
+
+class Request(NamedTuple):
+    """One item of `then`."""
+
+    make: MakeRequest
+    after: float | None = None
+    """It is made this many seconds after the start, or with None once no timer is left."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +52,10 @@ class Job:
     thread: str | None = None
     limits: Limits | None = None
     setup: Callable[[Runtime], Awaitable[Any]] | None = None
-    then: Sequence[Callable[[Runtime, Run[Any]], Awaitable[Any]]] = ()
+    then: Sequence[Request] = ()
     store: Callable[[], str | os.PathLike[str] | Store] = MemoryStore
     timeout: float = 30
+    runnables: Sequence[Runnable[Any, Any]] = ()
 
 
 class Trial:
@@ -55,9 +68,13 @@ class Trial:
         """The runs are as they ended, oldest first."""
         self.journals: list[list[Record]] = []
         self.world: Any = None
-        self.has_lost_a_hold = False
+        self.may_have_lost_spending = False
+        """A process died while it held something in an account, or while a family shared a limit."""
         self._job = job
         self._clock = FakeClock()
+        self._began_at = self._clock.now()
+        self._runnables = [job.runnable, *job.runnables]
+        self._mistake: UsageError | None = None
         self._store = store_at(job.store())
         self._deps = job.deps() if job.deps else None
         self._accepted = 0
@@ -66,21 +83,28 @@ class Trial:
     async def run(self) -> None:
         job = self._job
         if job.setup:
-            async with Runtime(self._store, [job.runnable], self._deps, clock=self._clock) as rt:
+            async with Runtime(self._store, self._runnables, self._deps, clock=self._clock) as rt:
                 await job.setup(rt)
         while await self._run_process():
-            pass
-        async with Runtime(self._store, [job.runnable], worker=False, clock=self._clock) as rt:
+            await self._free_holds()
+        if self._mistake:
+            raise self._mistake
+        async with Runtime(self._store, self._runnables, worker=False, clock=self._clock) as rt:
             self.runs = (await rt.runs(limit=10_000))[::-1]
-            self.journals = [await self._store.records(run.id) for run in self.runs]
+            rows = (await self._store.runs(Filter()))[::-1]
+            stored = [StoredRun(row, await self._store.records(row.id)) for row in rows]
+            self.journals = [run.journal for run in stored]
             await self._check_fencing()
-        self._check_journals()
+        JournalChecks(stored, self.write_log, self.monitor).check_all()
         self.world = await _result(job.observe(self._deps)) if job.observe else None
 
     async def _run_process(self) -> bool:
         """Act as one process, and return whether it died."""
         process, job = CrashingStore(self._store, self.write_log), self._job
-        rt = Runtime(cast(Store, process), [job.runnable], self._deps, lease=3600, drain=0, clock=self._clock)
+        rt = Runtime(
+            cast(Store, process), self._runnables, self._deps, lease=3600, drain=0, clock=self._clock
+        )
+        rt._state.resolve = partial(self._resolve, rt)
         with watching(process, self.monitor):
             async with rt:
                 client = asyncio.create_task(self._act_as_client(rt, process))
@@ -102,12 +126,29 @@ class Trial:
                     await asyncio.gather(client, return_exceptions=True)
         return process.death.done()
 
+    def _resolve(self, rt: Runtime, child: Any) -> Any:
+        """Remember a child that cannot be spawned, or the matrix would only prove that its parent fails."""
+        try:
+            return rt.runnables.resolve(child)
+        except UsageError:
+            name = getattr(child, "name", child)
+            self._mistake = UsageError(f"The run spawns {name!r}. Give that runnable in `runnables=[...]`.")
+            raise
+
+    async def _free_holds(self) -> None:
+        """End what a dead process held, as time would. Moving the clock would fire the job's own timers."""
+        await self._store.open()
+        accounts = SPENT.on(self._store)
+        # A resumed run frees what it held in these by itself.
+        of_runs = {family_account(row) for row in await self._store.runs(Filter())}
+        for key, account in (await accounts.all()).items():
+            self.may_have_lost_spending |= bool(account.held or account.bounds)
+            if account.held and json.loads(key)[-1] not in of_runs:
+                await accounts.update(key, _with_holds_expired)
+        await self._store.close()
+
     async def _act_as_client(self, rt: Runtime, process: CrashingStore) -> None:
         job, me = self._job, asyncio.current_task()
-        # What a dead process held against a cap is freed only by time.
-        if any(account.held for account in (await SPENT.on(self._store).all()).values()):
-            self._clock.advance(HELD_FOR)
-            self.has_lost_a_hold = True
         await self._settle(rt)
         for number in range(self._accepted, 1 + len(job.then)):
 
@@ -117,27 +158,31 @@ class Trial:
 
             process.on_write = note_accepted
             if number:
-                await job.then[number - 1](rt, await rt.get(RUN_ID))
+                await job.then[number - 1].make(rt, await rt.get(RUN_ID))
             else:
                 await rt.start(job.runnable, job.input, job.thread, RUN_ID, job.limits)
             note_accepted()
             await self._settle(rt)
 
     async def _settle(self, rt: Runtime) -> None:
-        """Answer questions and skip to timers, until no run can move."""
+        """Answer questions and skip to timers, until no run can move before the next request is due."""
+        due_at = self._next_request_due_at()
         while True:
-            await asyncio.sleep(0)
-            runs = [await rt.wait(run.id) for run in reversed(await rt.runs(limit=10_000))]
-            waiting = [run for run in runs if run.status == "waiting"]
-            if [run.questions for run in waiting] != [(await rt.get(run.id)).questions for run in waiting]:
-                continue  # a later run has answered or withdrawn one meanwhile
+            waiting = [run for run in await _at_rest(rt) if run.status == "waiting"]
             for question in (question for run in waiting for question in run.questions):
                 if await self._answer(rt, question):
                     break
             else:
-                if not (timers := [run.wakes_at.timestamp() for run in waiting if run.wakes_at]):
-                    return
-                self._clock.advance(max(min(timers) - self._clock.now(), 0) + 0.001)
+                timers = [run.wakes_at.timestamp() for run in waiting if run.wakes_at]
+                if timers and (due_at is None or min(timers) <= due_at):
+                    self._clock.advance(max(min(timers) - self._clock.now(), 0) + 0.001)
+                    continue
+                self._clock.advance(max((due_at or 0) - self._clock.now(), 0))
+                return
+
+    def _next_request_due_at(self) -> float | None:
+        upcoming = self._job.then[self._accepted - 1 :] if self._accepted else ()
+        return self._began_at + upcoming[0].after if upcoming and upcoming[0].after is not None else None
 
     async def _answer(self, rt: Runtime, question: Question) -> bool:
         if question.id in self.write_log.answered and not question.problem:
@@ -178,38 +223,25 @@ class Trial:
             else:
                 self.monitor.report("P3", "the store took a commit under a lost lease.")
 
-    def _check_journals(self) -> None:
-        report, journals = (
-            self.monitor.report,
-            {r.id: j for r, j in zip(self.runs, self.journals, strict=True)},
-        )
-        for run_id, taken in self.write_log.records.items():
-            if lost := set(taken).difference(journals.get(run_id, ())):
-                report("P1", f"the store has lost the record {min(lost).kind} {min(lost).name!r}.")
-        for run, journal in zip(self.runs, self.journals, strict=True):
-            if journal[-1].kind == "failed" and run.error and run.error.type == "Diverged":
-                report("P7", run.error.message)
-            for unmatched in (record for record in journal if record.kind == "unmatched"):
-                report("P7", f"the resumed code did not reach {unmatched.value}. {_REPEATABLE}")
-            self._check_usage(run, journal)
 
-    def _check_usage(self, run: Run[Any], journal: list[Record]) -> None:
-        bounds, steps, usage = dict(DEFAULT_BOUNDS), 0, run.usage
-        for record in journal:
-            bounds |= {} if record.path else record.details().get("limits", {})
-            bounds = {} if record.kind == "cancelling" else bounds  # undoing knows no limits
-            steps = 0 if record.kind == "forked" else steps + kind_named(record.kind).counts_as_step
-        made = {"steps": steps, "model_calls": self.monitor.model_calls[run.id]}
-        made["tokens"] = self.monitor.tokens[run.id]
-        for name in ("steps", "model_calls", "retries", "tokens", "cost"):
-            counted = getattr(usage, name) + getattr(usage, f"reserved_{name}", 0)
-            if counted < made.get(name, 0):
-                self.monitor.report("P5", f"{name} came to {made[name]}, and the run counts {counted:g}.")
-            if (bound := bounds.get(name)) is not None and counted > bound + 1e-9:
-                self.monitor.report("P5", f"the run counts {name}={counted:g}, above its limit of {bound:g}.")
+async def _at_rest(rt: Runtime) -> list[Run[Any]]:
+    """Return all the runs, oldest first, once none is starting, waking or answering another."""
+    while True:
+        await asyncio.sleep(0)
+        waited = [await rt.wait(run) for run in reversed(await rt.runs(limit=10_000))]
+        runs = (await rt.runs(limit=10_000))[::-1]
+        if list(map(_state, runs)) == list(map(_state, waited)):
+            return runs
 
 
-_REPEATABLE = "Take a call's arguments from steps, `sennit.now()` and `sennit.uuid()`, or give it `key=`."
+def _state(run: Run[Any]) -> tuple[object, ...]:
+    return run.id, run.status, run.wakes_at, run.questions
+
+
+def _with_holds_expired(account: Account | None) -> Account | None:
+    for amounts in account.held.values() if account else ():
+        amounts["until"] = 0
+    return account
 
 
 async def _result(value: Any) -> Any:
