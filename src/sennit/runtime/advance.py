@@ -34,10 +34,11 @@ from sennit.runtime.succession import successor_of
 async def advance(execution: Execution, isolation: Isolation) -> None:
     """Advance and release a run. If the store fails, raise, and the run is taken up when its lease ends."""
     assert execution.durable is not None
-    await (loader := RunLoader(execution)).read()
-    records = loader.records
+    # Before anything is awaited, since the worker may read the inbox while the run is still being loaded.
     commands: list[Signal] = []
     execution.inbox.on_command = commands.append
+    await (loader := RunLoader(execution)).read()
+    records = loader.records
     await execution.inbox.refresh()
     execution.inbox.on_command = partial(_apply_command, execution)
     for signal in commands:

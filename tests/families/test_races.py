@@ -1,0 +1,31 @@
+"""Signals that reach a member of a family at an awkward moment."""
+
+from sennit import Runtime, ask, flow, spawn
+
+
+@flow
+async def asking() -> str:
+    return await ask("Well?")
+
+
+async def test_a_cancel_that_is_read_while_a_child_is_being_loaded_is_not_lost(store, monkeypatch):
+    @flow
+    async def parent() -> None:
+        child = await spawn(asking)
+        await ask("Cancel it?", bool, to="staff")
+        await child.cancel()
+
+    async with Runtime(store, [parent, asking]) as rt:
+        run = await rt.run(parent)
+        [child] = await rt.runs(parent=run.id)
+        await rt.wait(child)
+        get = rt.store.get
+
+        async def get_while_the_worker_reads_inboxes(space, key):
+            await rt._services.worker._read_inboxes()
+            return await get(space, key)
+
+        monkeypatch.setattr(rt.store, "get", get_while_the_worker_reads_inboxes)
+        await rt.answer(run.questions[0].id, True)
+        assert (await rt.wait(run)).status == "done"
+        assert (await rt.get(child.id)).status == "cancelled"
