@@ -39,7 +39,7 @@ CURSORS = "event cursors"
 @never_true
 async def wait_for(
     name: str,
-    type: TypeForm[T] = Any,  # type: ignore[assignment]
+    type: TypeForm[T] = Any,
     *,
     timeout: Duration | None = None,
     default: Default = NO_DEFAULT,
