@@ -12,8 +12,10 @@ from sennit.graph.records import input_record, merge_order
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry, CallTree
 from sennit.journal.records import Record
-from sennit.journal.store import Status
+from sennit.journal.run_ids import run_of_tenant
+from sennit.journal.store import Filter, RunRow, Status, Store
 from sennit.journal.usage import Usage, add_record
+from sennit.runtime.families import usage_with_descendants
 from sennit.runtime.queries import RunQueries
 from sennit.runtime.runtime import Runtime
 
@@ -98,7 +100,9 @@ async def _side(rt: Runtime, run_id: str, caller: Caller | None, tenant: str | N
     run = await queries.view(row := await queries.find(run_id))
     records = await rt.store.records(row.id, 0, row.last.seq)
     route = list(_route(CallTree.of(records).root, "", run.status == "done"))
-    side = Side(run_id, run.status, str(run.error) if run.error else None, route, _cost(records), run.usage)
+    cost = _cost(records)
+    cost.add((await _cost_of_children(rt.store, row, records)).amounts())
+    side = Side(run_id, run.status, str(run.error) if run.error else None, route, cost, run.usage)
     return side, run.output if run.status == "done" else None
 
 
@@ -132,6 +136,16 @@ def _cost(records: list[Record]) -> Usage:
         add_record(cost, record)
         if reused := record.details().get("reused"):
             cost.add({**reused["usage"], "steps": 0, "model_calls": int(record.kind == kinds.MODEL)})
+    return cost
+
+
+async def _cost_of_children(store: Store, run: RunRow, records: list[Record]) -> Usage:
+    """Add up the children that a run has spawned or reused, as far as the store has them."""
+    cost = Usage()
+    for child_id in {json.loads(record.value) for record in records if record.kind == kinds.SPAWN}:
+        successors = await store.runs(Filter(run.tenant, continues=child_id))
+        for child in filter(None, [await run_of_tenant(store, run.tenant, child_id), *successors]):
+            cost.add((await usage_with_descendants(store, child)).amounts())
     return cost
 
 

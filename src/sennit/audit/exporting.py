@@ -139,7 +139,7 @@ class Exporter:
         turns, branches = [], await Branches.read(self._store, home.tenant, home.thread)
         left = branches.left_behind(branches.last_with(home.id))
         async for row in rows(self._store, Filter(home.tenant, home.thread, after=home.id)):
-            if row.id in left:
+            if row.id in left or row.successor:
                 continue
             input, output = self._value(row.first.value, marked(row.first).marks, row.first), None
             if row.status == "done":

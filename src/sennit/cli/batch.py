@@ -8,6 +8,7 @@ import unicodedata
 from collections import Counter
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import datetime
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
@@ -21,6 +22,7 @@ from sennit.core.runnable import Runnable
 from sennit.errors import Conflict, InvalidValue, UsageError
 from sennit.journal.json_schema import Schema
 from sennit.journal.run_ids import public_id, run_of_tenant
+from sennit.journal.series import latest_of
 from sennit.journal.shared import Space
 from sennit.journal.store import Filter, RunRow, Store
 from sennit.ops.cells import CellReader
@@ -46,6 +48,7 @@ class Start:
     priority: int = 0
     context: dict[str, Any] | None = None
     replacing: str | None = None
+    at: datetime | None = None
 
     async def __call__(self, ctx: Context, input: Any, run_id: str | None) -> RunRow:
         # With no caller, the run and its thread belong to no user, not even one named like the login.
@@ -56,6 +59,7 @@ class Start:
             run_id,
             self.limits,
             replacing=self.replacing,
+            at=self.at,
             priority=self.priority,
             tenant=self.tenant,
             context=self.context,
@@ -191,6 +195,7 @@ async def _run(ctx: Context, start: Start, job: Job, retry_failed: bool) -> Run[
         row = await start(ctx, job.input, job.id)
     except Conflict as error:  # such as a row whose run was pruned, which must not stop the others
         return f"{job.row.place}: {error}"
+    row = await latest_of(ctx.store, row)
     if row.status == "failed" and retry_failed:
         await ctx.rt.resume(job.id, start.limits, tenant=row.tenant)
     return await ctx.settled(row)
@@ -225,7 +230,7 @@ def _report(ctx: Context, job: Job, run: Run[Any] | str) -> str:
 def _sum_up(ctx: Context, counts: Counter[str]) -> None:
     output.note(tally(counts, "row"))
     if counts["waiting"] and ctx.is_persistent:
-        output.note(f"See what they wait for: {ctx.command('questions')}")
+        output.note(f"See what they wait for: {ctx.command('questions')}, or {ctx.command('show', 'RUN')}")
     if counts["failed"] and ctx.is_persistent:
         output.note("Add --retry-failed to resume the failed ones.")
 

@@ -9,6 +9,7 @@ import signal
 import time
 from collections.abc import Awaitable, Callable, Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import wraps
 from typing import Any, NoReturn
 
@@ -21,12 +22,14 @@ from sennit.cli.user_code import UserCode, load
 from sennit.core.caller import DEFAULT_TENANT, Caller
 from sennit.errors import NotFound, StoreError, UsageError
 from sennit.journal.run_ids import public_id
+from sennit.journal.series import latest_of
 from sennit.journal.store import Filter, RunRow
 from sennit.runtime import access
+from sennit.runtime.families import awaits_children
 from sennit.runtime.notifications import Observer
 from sennit.runtime.outbox import Receiver
 from sennit.runtime.queries import RunQueries
-from sennit.runtime.runtime import Runtime, wait_for_row
+from sennit.runtime.runtime import Runtime, wait_for_series
 from sennit.runtime.temporal import Temporal
 from sennit.runtime.views import Run
 from sennit.stores import MemoryStore, store_at
@@ -68,6 +71,7 @@ class Context:
         alerts: Sequence[Receiver] = (),
         observers: Sequence[Observer] = (),
         max_running: int | None = None,
+        max_running_per_tenant: int | None = None,
         temporal: Temporal | None = None,
         tenant: str | None = None,
     ) -> None:
@@ -91,8 +95,10 @@ class Context:
             settings = {"deps": users_rt.deps, "lease": users_rt.lease, "clock": users_rt.clock}
             alerts, observers = [*users_rt.alerts, *alerts], [*users_rt.observers, *observers]
             max_running = max_running or users_rt.max_running
+            max_running_per_tenant = max_running_per_tenant or users_rt.max_running_per_tenant
             temporal = temporal or (users_rt.temporal if store is None or is_postgres(store) else None)
         settings |= {"alerts": alerts, "observers": observers, "max_running": max_running}
+        settings["max_running_per_tenant"] = max_running_per_tenant
         runnables = code.runnables.values() if code else ()
         # A command that leaves within moments must not take strangers' runs, and then cut them off.
         worker: Any = code is not None and advances and (serves or "awaited")
@@ -123,23 +129,34 @@ class Context:
         return RunQueries(self.store, None, self.tenant if tenant is None else tenant, roles=self.roles)
 
     async def find(self, run_id: str, tenant: str | None = None) -> RunRow:
-        if (row := await self.queries(tenant).own(run_id)) is None:
+        return self._found(await self.queries(tenant).own(run_id), run_id)
+
+    async def find_latest(self, run_id: str) -> RunRow:
+        """Find the run that a change goes to, which is the latest of its series."""
+        return self._found(await self.queries().own_latest(run_id), run_id)
+
+    def _found(self, row: RunRow | None, run_id: str) -> RunRow:
+        if row is None:
             raise NotFound(f"There is no run {run_id!r:.100}. List the runs with: {self.command('runs')}")
         return row
 
     async def reread(self, row: RunRow) -> RunRow:
         return await access.row_at(self.store, row.id)
 
+    async def latest(self, row: RunRow) -> RunRow:
+        """Read a run again, or the latest of its successors."""
+        return await latest_of(self.store, await self.reread(row))
+
     async def view(self, row: RunRow) -> Run[Any]:
         """Return the run as the user may see it, with its input and output as plain data."""
         return await self.queries().view(row)
 
     async def settled(self, row: RunRow) -> Run[Any]:
-        """Wait until the run ends, waits, or is queued behind a run that this code cannot advance."""
-        waiting = asyncio.ensure_future(wait_for_row(self.rt, row))
+        """Wait until the run or its last successor ends, waits, or needs a run that this code lacks."""
+        waiting = asyncio.ensure_future(wait_for_series(self.rt, row))
         try:
             while not (await asyncio.wait([waiting], timeout=POLL_INTERVAL))[0]:
-                if head := await self._stuck_behind(await self.reread(row)):
+                if head := await self._stuck_behind(await self.latest(row)):
                     ours, ahead = public_id(row.id), public_id(head.id)
                     output.note(f"Run {ours} is in line behind {ahead}, which needs {head.name!r}.")
                     break
@@ -147,16 +164,35 @@ class Context:
                 waiting.result()
         finally:
             waiting.cancel()
-        return await self.view(await self.reread(row))
+        return await self.view(await self.latest(row))
 
     async def carry_on(self, row: RunRow) -> Run[Any]:
-        """Advance the run if the command has its code, and return where it then stands."""
+        """Advance the run if the command has its code, and return where it then stands.
+
+        If its end lets a parent go on, do the same for the parent.
+        """
+        if not self.code:
+            return await self.view(await self.latest(row))
         try:
-            return await self.settled(row) if self.code else await self.view(await self.reread(row))
+            parent = await self._waiting_parent(row)
+            run = await self.settled(row)
         except asyncio.CancelledError:
             command = self.command("resume", public_id(row.id), with_code=True, tenant=row.tenant)
             output.note(f"To carry the run on later: {command}")
             raise
+        if run.id != public_id(row.id):
+            output.note(f"Run {public_id(row.id)} has continued as new.")
+        if parent is None or run.status not in ("done", "failed", "cancelled"):
+            return run
+        output.note(f"Run {run.id} is {run.status}, and its parent goes on.")
+        return await self.carry_on(parent)
+
+    async def _waiting_parent(self, row: RunRow) -> RunRow | None:
+        """Return a run's parent if it waits for its children, and this code can advance it."""
+        parent = await self.queries(row.tenant).own(row.parent) if row.parent else None
+        if parent is None or parent.name not in self.rt.runnables:
+            return None
+        return parent if awaits_children(parent) or parent.status in ("queued", "running") else None
 
     def check_code(self, row: RunRow) -> RunRow:
         """Return the row, or refuse code that lacks the run's runnable before anything has changed."""
@@ -196,11 +232,15 @@ class Context:
         return output.hint(*words, *code, *(["--store", self.path] if self.path else []))
 
     async def _stuck_behind(self, row: RunRow) -> RunRow | None:
-        """Return the overdue run that blocks this run's thread, if this code lacks its runnable."""
-        if row.status != "queued" or row.due is not None:
+        """Return the overdue run ahead on this run's thread, or its child, if this code lacks it."""
+        if awaits_children(row):
+            where = Filter(row.tenant, parent=public_id(row.id), limit=100)
+        elif row.status == "queued" and row.due is None:
+            where = Filter(row.tenant, row.thread)
+        else:
             return None
         for status in ("running", "queued"):
-            for other in await self.store.runs(Filter(row.tenant, row.thread, status=status)):
+            for other in await self.store.runs(replace(where, status=status)):
                 if (
                     other.name not in self.rt.runnables
                     and other.due

@@ -61,6 +61,10 @@ MaxRunning = Annotated[
     int | None,
     typer.Option(min=1, metavar="N", help="Take no run while so many are in progress on the store."),
 ]
+MaxRunningPerTenant = Annotated[
+    int | None,
+    typer.Option(min=1, metavar="N", help="Take no run of a tenant that has so many in progress."),
+]
 Webhook = Annotated[
     str | None,
     typer.Option(

@@ -9,6 +9,7 @@ from sennit.cli.context import Context
 from sennit.cli.options import LIMIT_NAMES
 from sennit.cli.output import ExitCode, counted, dollars, moment, one_line
 from sennit.cli.values import ways_to_answer
+from sennit.cli.waits import children_lines, wait_lines
 from sennit.core.caller import DEFAULT_TENANT
 from sennit.core.questions import Question
 from sennit.errors import LimitReached
@@ -25,11 +26,14 @@ def run_data(run: Run[Any]) -> dict[str, Any]:
         "questions": [asdict(question) for question in run.questions],
         "in_doubt": [vars(intent) for intent in run.in_doubt],
         "usage": asdict(run.usage) | {"tokens": run.usage.tokens},
-        **{name: getattr(run, name) for name in ("created_at", "updated_at", "wakes_at")},
+        **{
+            name: getattr(run, name)
+            for name in ("created_at", "updated_at", "wakes_at", "parent", "successor")
+        },
     }
 
 
-def print_outcome(ctx: Context, run: Run[Any], accepted: str = "") -> ExitCode:
+async def print_outcome(ctx: Context, run: Run[Any], accepted: str = "") -> ExitCode:
     """Print where a run stands after a command that started or moved it."""
     left = run.status in ("queued", "running")
     if left:
@@ -40,15 +44,20 @@ def print_outcome(ctx: Context, run: Run[Any], accepted: str = "") -> ExitCode:
         output.note(f"{accepted} Run {run.id}: {run.status} ({spent}).".strip())
     if ctx.as_json:
         output.json_line(run_data(run))
+    elif run.successor:
+        output.note(outcome_line(run, None))
     elif run.status == "done":
         is_text = isinstance(run.output, str)
         output.line(run.output if is_text else json.dumps(run.output, ensure_ascii=False, indent=2))
     elif run.error:
         output.note("\n".join([str(run.error), *failure_advice(ctx, run)]))
     elif run.status == "waiting":
-        output.line("\n".join(waiting_lines(ctx, run)))
+        output.line("\n".join(await waiting_lines(ctx, run)))
     elif run.in_doubt:
         output.note("\n".join(doubt_lines(run)))
+    if run.status in ("done", "failed") and run.usage.children:
+        for line in await children_lines(ctx, await ctx.find(run.id, run.tenant)):
+            output.note(line)
     if not ctx.is_persistent and run.status == "waiting":
         output.note("The store is in memory, so the run ends here. Name a file with --store to keep it.")
     return ExitCode.FAILED if run.status in ("failed", "cancelled") else ExitCode.OK
@@ -75,11 +84,13 @@ def doubt_lines(run: Run[Any]) -> list[str]:
     ]
 
 
-def waiting_lines(ctx: Context, run: Run[Any], width: int | None = 500) -> list[str]:
-    lines = [line for question in run.questions for line in question_lines(ctx, question, width)]
-    if run.wakes_at and not run.questions:
-        lines.append(f"It sleeps until {moment(run.wakes_at)}. A worker will carry it on then.")
-    return lines
+async def waiting_lines(ctx: Context, run: Run[Any], width: int | None = 500) -> list[str]:
+    """Describe all that a run waits for, with the first questions of its children."""
+    questions, waits = run.questions, []
+    if run.status == "waiting":
+        row = await ctx.find(run.id, run.tenant)
+        questions, waits = await ctx.queries().to_answer_in_family(row), await wait_lines(ctx, row, run)
+    return [line for question in questions for line in question_lines(ctx, question, width)] + waits
 
 
 def question_lines(ctx: Context, question: Question, width: int | None = 500) -> list[str]:
@@ -108,6 +119,8 @@ def _about(about: Any, width: int | None) -> str:
 
 def outcome_line(run: Run[Any], width: int | None) -> str:
     """Sum a run up in one line: its output, its error or its first question."""
+    if run.successor:
+        return f"Continued as {run.successor}."
     if run.status == "done":
         return one_line(run.output, width)
     return one_line(str(run.error or (run.questions[0].prompt if run.questions else "")), width)

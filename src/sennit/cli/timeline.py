@@ -88,6 +88,7 @@ def _heading(call: CallEntry, result: Event | None, began: int) -> str:
         facts.insert(0, duration((call.outcome.at - began) / 1e6))
         facts += [details["model"]] if "model" in details else []
         facts += [f"done before, by run {details['once']}"] if "once" in details else []
+        facts += [f"id {details['event']}"] if "event" in details else []
         facts += ["replaced"] if details.get("replaced") else []
         if reused := details.get("reused"):
             facts.append(f"reused from event {reused['seq']} of {reused['run']}")
@@ -112,6 +113,13 @@ def _note(event: Event, width: int | None) -> str:
             return f"called with {one_line(value, width)}"
         case kinds.TIMER:
             return f"due at {moment(datetime.fromtimestamp(value))}"
+        case kinds.AWAITING:
+            until = value["until"] if isinstance(value, dict) else None
+            return f"waits for the event{f' until {moment(datetime.fromtimestamp(until))}' if until else ''}"
+        case kinds.PASSED_OVER:
+            return one_line(f"passed over the event {details['event']}: {details.get('problem', '')}", width)
+        case kinds.DONE if "successor" in details:
+            return f"continued as {details['successor']}"
         case kinds.PARTIAL:
             return f"cut off after {one_line(value, width)}"
         case kinds.HELD:

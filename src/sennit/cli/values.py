@@ -6,16 +6,18 @@ import mimetypes
 import os
 import re
 import sys
+import time
 from contextlib import suppress
-from datetime import datetime
+from datetime import UTC, datetime
 from typing import Any
 
 from sennit.cli import output
 from sennit.core import settings
+from sennit.core.clock import moment
 from sennit.core.questions import Question
 from sennit.core.run_info import details_of_start
 from sennit.core.runnable import Runnable
-from sennit.errors import InvalidValue
+from sennit.errors import InvalidValue, UsageError
 from sennit.journal.codec import MAX_VALUE_CHARS
 from sennit.journal.file_storage import Files
 from sennit.journal.files import File
@@ -150,15 +152,29 @@ def age(text: str) -> float:
 
 def since(text: str | None) -> datetime | float | None:
     """Parse `--since` as seconds back from now, or as a point in time, which is local by default."""
+    return None if text is None else _duration_or_time(text, "--since")
+
+
+def start_time(text: str | None) -> datetime | None:
+    """Parse `--at` as a duration from now, or as a point in time, which is local by default."""
     if text is None:
         return None
+    when, now = _duration_or_time(text, "--at"), time.time()
+    try:
+        at = moment(when if isinstance(when, datetime) else now + when, now, "--at")
+    except UsageError:
+        raise InvalidValue(f"--at is {text!r:.80}, which is too far from today. Check the year.") from None
+    return datetime.fromtimestamp(at, UTC)
+
+
+def _duration_or_time(text: str, option: str) -> datetime | float:
     if (seconds := _duration(text)) is not None:
         return seconds
     try:
         return datetime.fromisoformat(text).astimezone()
     except (ValueError, OverflowError, OSError):
         raise InvalidValue(
-            f"--since is {text!r:.80}. Write it like 30m, 2h, 7d or 2024-12-31T09:00."
+            f"{option} is {text!r:.80}. Write it like 30m, 2h, 7d or 2024-12-31T09:00."
         ) from None
 
 

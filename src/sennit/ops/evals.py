@@ -28,6 +28,7 @@ from sennit.ops.cases import Case, read_cases
 from sennit.ops.forms import parse
 from sennit.ops.settings import set_setting
 from sennit.ops.statistics import percentile
+from sennit.runtime.queries import RunQueries
 from sennit.runtime.runtime import Runtime
 from sennit.runtime.views import Run, run_view
 from sennit.stores import MemoryStore
@@ -172,13 +173,15 @@ async def _run_case(
         run = await rt.run(runnable, case.input, limits=limits)
     except InvalidValue as error:
         return Scored(case, "invalid", None, f"{case.place}{case.place and ': '}{error}")
+    run = await _through_successors(rt, run)
     seconds, row = time.perf_counter() - began, await rt.store.run(run.id)
     assert row is not None
     public = await run_view(rt.store, row, None, ())
     if run.error:
         return Scored(case, "failed", 0.0, str(run.error), seconds=seconds, usage=run.usage)
     if run.status != "done":
-        reason = public.questions[0].prompt if public.questions else "It waits for a timer or a breaker."
+        asked = await RunQueries(rt.store, roles=()).to_answer_in_family(row)
+        reason = asked[0].prompt if asked else "It waits for an event, a timer or a breaker."
         return Scored(case, "waiting", 0.0, reason, usage=run.usage)
     done = Scored(case, "done", None, "", _main_output(runnable, public.output), seconds, run.usage)
     if isinstance(scorer, Agent):
@@ -195,6 +198,16 @@ async def _run_case(
         return replace(done, score=float(_matches(output, shown(case.expected, "the expected value")[0])))
     except Exception as error:
         return replace(done, status="unscored", score=0.0, reason=f"The scorer failed: {Failure.of(error)}")
+
+
+async def _through_successors(rt: Runtime, run: Run[Any]) -> Run[Any]:
+    """Return the last run of a series once it ends or waits, with the usage of them all."""
+    ids = [run.id]
+    while run.successor:
+        ids.append((run := await rt.wait(run.successor)).id)
+    for earlier in ids[:-1]:
+        run.usage.add((await rt.get(earlier)).usage.amounts())
+    return run
 
 
 def _judged(done: Scored, verdict: Run[Judgement]) -> Scored:

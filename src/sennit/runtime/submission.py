@@ -32,7 +32,7 @@ class Catalog(dict[str, Runnable[Any, Any]]):
         if isinstance(wanted, Runnable) and wanted.name not in self and not self._is_open:
             raise UsageError(
                 f"{wanted.name!r} was not given to this Runtime, so no worker could recover its runs. "
-                "Add it to the list in `Runtime(store, [...])`."
+                "Add it to the list in `Runtime(store, [...])`, and give a command that Runtime as FILE:NAME."
             )
         self._add(wanted)
         return wanted

@@ -26,6 +26,7 @@ class OwnTurns(NamedTuple):
         store, tenant, owner = ctx.rt.store, ctx.tenant or DEFAULT_TENANT, access.author(ctx.who.caller)
         where, names = Filter(tenant, check_name(thread, "A thread")), (runnable.name, runnable.was)
         own = [row async for row in rows(store, where) if row.owner == owner and row.name in names][::-1]
+        own = [row for row in own if row.continues is None]  # a successor's input is no message
         left = await left_behind(store, tenant, thread)
         return cls([row for row in own if row.id not in left], [row for row in own if row.id in left])
 

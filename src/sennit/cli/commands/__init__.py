@@ -13,6 +13,7 @@ COMMANDS = {
     "questions": ("questions", "List open questions, oldest first."),
     "answer": ("questions", "Answer a question."),
     "send": ("runs", "Send a message to a run's agent or chat, or to `receive()`."),
+    "publish": ("events", "Publish an event for the runs that wait for it."),
     "resume": ("runs", "Queue a failed run again, or raise its limits."),
     "cancel": ("runs", "End a run for good, and close its questions."),
     "draw": ("inspection", "Print a graph as Mermaid."),

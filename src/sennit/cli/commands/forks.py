@@ -53,7 +53,7 @@ def fork(
         caller = operator(by, ctx.check_code(await ctx.find(run_id)).tenant)
         copy = await ctx.rt.fork(run_id, at, state, effects="live" if live else "reuse", caller=caller)
         run = await ctx.view(await ctx.find(copy.id, copy.tenant))
-        return report.print_outcome(ctx, run, accepted="Forked.")
+        return await report.print_outcome(ctx, run, accepted="Forked.")
 
     ctx.exit_after(work)
 
@@ -96,7 +96,7 @@ def replay(
         )
         await _print_diff(ctx, run_id, copy.id)
         run = await ctx.view(await ctx.find(copy.id, copy.tenant))
-        if lines := report.failure_advice(ctx, run) if run.error else report.waiting_lines(ctx, run):
+        if lines := report.failure_advice(ctx, run) if run.error else await report.waiting_lines(ctx, run):
             output.note("\n".join(lines))
         return ExitCode.FAILED if run.status in ("failed", "cancelled") else ExitCode.OK
 

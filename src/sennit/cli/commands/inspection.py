@@ -45,6 +45,7 @@ async def show(
     facts = [f"started {moment(run.created_at)}"]
     facts += [f"tenant {run.tenant}"] if run.tenant != DEFAULT_TENANT else []
     facts += [f"thread {run.thread}"] if run.thread else []
+    facts += [f"child of {run.parent}"] if run.parent else []
     facts += [counted(run.usage.steps, "step"), *report.spending(run.usage)]
     lines = [
         f"Run {run.id} of {run.name}: {run.status}",
@@ -53,7 +54,9 @@ async def show(
         *timeline(records, as_event, width),
         "",
     ]
-    if run.status == "done":
+    if run.successor:
+        lines.append(report.outcome_line(run, None))
+    elif run.status == "done":
         lines.append(f"Output: {one_line(run.output, width and 1000)}")
     if run.error:
         advice = report.failure_advice(ctx, run)
@@ -61,7 +64,7 @@ async def show(
             [run.error.traceback.rstrip(), *advice[1:]] if traceback else [f"Error: {run.error}", *advice]
         )
     lines += report.doubt_lines(run)
-    lines += report.waiting_lines(ctx, run, width and 500)
+    lines += await report.waiting_lines(ctx, run, width and 500)
     output.line("\n".join(lines).rstrip())
 
 

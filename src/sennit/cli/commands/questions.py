@@ -79,7 +79,7 @@ def answer(
         parsed = values.answer_for(read_question(asked, ()), value) if asked.state == "open" else None
         await ctx.rt.answer(question_id, parsed, by=operator(by, row.tenant).id)
         run = await ctx.carry_on(row)
-        exit_code = report.print_outcome(ctx, run, accepted="Answer accepted.")
+        exit_code = await report.print_outcome(ctx, run, accepted="Answer accepted.")
         return (
             ExitCode.MISTAKE if any(question.id == question_id for question in run.questions) else exit_code
         )

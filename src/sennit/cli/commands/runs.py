@@ -44,6 +44,10 @@ def run(
     replacing: Annotated[
         str | None, typer.Option(metavar="RUN", help="Take the thread back to just before this run first.")
     ] = None,
+    at: Annotated[
+        str | None,
+        typer.Option(metavar="WHEN", help="Start later: in 30m, 2h or 7d, or at 2040-12-31T09:00."),
+    ] = None,
     tenant: opt.Tenant = None,
     priority: Annotated[
         int,
@@ -84,7 +88,8 @@ def run(
         raise UsageError("--column, --decimal, --new-rows and --retry-failed go with --each FILE.")
     code = load(source)
     given = None if context is None else values.context_of(context, encoding)
-    start = batch.Start(code.pick(runnable), thread, tenant, limits, priority, given, replacing)
+    when = values.start_time(at)
+    start = batch.Start(code.pick(runnable), thread, tenant, limits, priority, given, replacing, when)
     ctx = Context(store, json, code, roles=role, creates=True, temporal=temporal)
     if each is not None:
         jobs = batch.read_jobs(start, each, column, encoding, decimal)
@@ -99,7 +104,7 @@ def run(
             output.note(
                 f"Run {id} exists already, and keeps the input, context and limits that it began with."
             )
-        return report.print_outcome(ctx, await ctx.carry_on(await start(ctx, value, id)))
+        return await report.print_outcome(ctx, await ctx.carry_on(await start(ctx, value, id)))
 
     ctx.exit_after(work)
 
@@ -113,11 +118,13 @@ async def runs(
         typer.Option(help="Only runs in this state."),
     ] = None,
     thread: opt.Thread = None,
+    parent: Annotated[str | None, typer.Option(metavar="RUN", help="Only this run's children.")] = None,
     tenant: opt.Tenant = None,
     limit: opt.Limit = None,
 ) -> None:
     """List runs, newest first."""
-    page = partial(ctx.queries(tenant).runs, status, thread)
+    of_parent = None if parent is None else await ctx.find(parent, tenant)
+    page = partial(ctx.queries(tenant).runs, status, thread, parent=of_parent)
     if ctx.as_json:
         left, last = limit or float("inf"), None
         while left and (rows := await page(after=last, limit=int(min(left, PAGE_SIZE)))):
@@ -137,6 +144,7 @@ async def runs(
             "STATUS": run.status,
             "TENANT": "" if run.tenant == DEFAULT_TENANT else run.tenant,
             "THREAD": run.thread or "",
+            "PARENT": "" if parent else run.parent or "",
             "STARTED": moment(run.created_at),
             "SPENT": ", ".join(report.spending(run.usage)),
             "RESULT": report.outcome_line(run, 50),
@@ -163,7 +171,7 @@ async def send(
     by: opt.By = None,
 ) -> None:
     """Send a message to a run's agent or chat, or to `receive()`."""
-    row = await ctx.find(run_id)
+    row = await ctx.find_latest(run_id)
     value = parse(values.text_of(message, None), Schema({}), "The message")
     await ctx.rt.send(run_id, value, caller=operator(by, row.tenant))
     ctx.print_result({"id": run_id, "sent": value}, f"The message is in the inbox of run {run_id}.")
@@ -192,9 +200,9 @@ def resume(
     ctx = Context(store, json, load(source) if source else None, roles=role, tenant=tenant)
 
     async def work() -> ExitCode:
-        row = ctx.check_code(await ctx.find(run_id))
+        row = ctx.check_code(await ctx.find_latest(run_id))
         await ctx.rt.resume(run_id, limits, accept_changes=accept_changes, caller=operator(by, row.tenant))
-        return report.print_outcome(ctx, await ctx.carry_on(row), accepted="Resumed.")
+        return await report.print_outcome(ctx, await ctx.carry_on(row), accepted="Resumed.")
 
     ctx.exit_after(work)
 
@@ -203,9 +211,9 @@ def resume(
 @with_context(roles=opt.Roles, tenant=opt.TenantOfName)
 async def cancel(ctx: Context, run_id: opt.RunId, by: opt.By = None) -> None:
     """End a run for good, and close its questions."""
-    row = await ctx.find(run_id)
+    row = await ctx.find_latest(run_id)
     await ctx.rt.cancel(run_id, caller=operator(by, row.tenant))
-    run = await ctx.view(await ctx.reread(row))
+    run = await ctx.view(await ctx.latest(row))
     if run.status == "done":
         raise Conflict(f"Run {run_id} is done already, so it cannot be cancelled.")
     if ctx.as_json:
@@ -214,6 +222,6 @@ async def cancel(ctx: Context, run_id: opt.RunId, by: opt.By = None) -> None:
         output.line("\n".join([f"Run {run_id} is cancelled.", *report.doubt_lines(run)]))
     elif run.status == "waiting" and run.questions:
         why = f"Run {run_id} is not cancelled yet: it needs an answer before it can undo its effects."
-        output.line("\n".join([why, *report.waiting_lines(ctx, run)]))
+        output.line("\n".join([why, *await report.waiting_lines(ctx, run)]))
     else:
         output.line(f"Run {run_id} is {run.status}. The worker that has it, or takes it next, will stop it.")

@@ -40,6 +40,7 @@ def worker(
         float, typer.Option(min=0, metavar="S", help="How long runs in progress get to finish on stopping.")
     ] = 5,
     max_running: opt.MaxRunning = None,
+    max_running_per_tenant: opt.MaxRunningPerTenant = None,
     webhook: opt.Webhook = None,
     webhook_format: opt.WebhookFormat = "json",
     store: opt.Store = None,
@@ -56,6 +57,7 @@ def worker(
         drain=drain,
         alerts=_webhooks(webhook, webhook_format),
         max_running=max_running,
+        max_running_per_tenant=max_running_per_tenant,
         temporal=temporal,
     )
 
@@ -121,6 +123,7 @@ def serve(
         int, typer.Option(min=1, metavar="N", help="Queued runs, for each tenant.")
     ] = 10_000,
     max_running: opt.MaxRunning = None,
+    max_running_per_tenant: opt.MaxRunningPerTenant = None,
     limits: Limits | None = None,
     drain: Annotated[
         float, typer.Option(min=0, metavar="S", help="How long runs get to finish on a stop.")
@@ -150,6 +153,7 @@ def serve(
         drain=drain,
         observers=[log_run],
         max_running=max_running,
+        max_running_per_tenant=max_running_per_tenant,
         temporal=temporal,
     )
     if not worker and not ctx.is_persistent:

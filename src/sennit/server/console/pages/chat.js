@@ -38,14 +38,18 @@ function turnView(first, slot, onAnswer, signal) {
   const draw = onChange((run) => {
     fill(
       reply,
-      run.status === "done" && valueView(replyOf(run.output)),
+      run.status === "done" && !run.successor && valueView(replyOf(run.output)),
       run.error && problem(run.error),
       isActive(run) && live,
     );
     fill(state, badge(run.status), h("a.code", { href: runLink(run.id, { tenant: run.tenant }) }, run.id));
     questions.show(run.questions);
   });
-  turn.refresh = async () => draw((turn.run = await readRun(first, signal)));
+  turn.refresh = async () => {
+    let run = await readRun(turn.run, signal);
+    while (run.successor) run = await readRun({ id: run.successor, tenant: run.tenant }, signal);
+    draw((turn.run = run));
+  };
   turn.follow = async () => {
     let speaking = null;
     const take = (item) => {
@@ -54,7 +58,7 @@ function turnView(first, slot, onAnswer, signal) {
       speaking = item.path;
       live.append(item.text);
     };
-    await follow(first.id, { tenant: first.tenant, take, onOpen: () => fill(live), signal });
+    await follow(turn.run.id, { tenant: first.tenant, take, onOpen: () => fill(live), signal });
     await turn.refresh();
   };
   const questions = questionList(() => turn.refresh().then(onAnswer));

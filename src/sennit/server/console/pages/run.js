@@ -12,6 +12,7 @@ import {
   hint,
   linkInTenant,
   remember,
+  runLink,
   section,
   switcher,
 } from "../lib/ui.js";
@@ -74,7 +75,7 @@ function outside(calls) {
   );
   const draw = () => {
     const live = [...calls.speech].at(-1)?.text;
-    drawOutput(calls.run.status === "done" ? [calls.run.output] : live ? [live] : []);
+    drawOutput(calls.run.status === "done" && !calls.run.successor ? [calls.run.output] : live ? [live] : []);
   };
   return { element, draw };
 }
@@ -101,6 +102,8 @@ function summary({ run, root }) {
     [t("started"), time(forked?.at ?? run.created_at)],
     run.thread && [t("thread"), h("a", { href: `#/runs?${queryOf({ thread: run.thread })}` }, run.thread)],
     source && [t("run.copyOf"), h("a", { href: linkInTenant(path`#/compare/${source}/${run.id}`) }, source)],
+    run.parent && [t("run.parent"), h("a", { href: runLink(run.parent) }, run.parent)],
+    run.successor && [t("run.successor"), h("a", { href: runLink(run.successor) }, run.successor)],
     [t("limit.model_calls"), count(run.usage.model_calls)],
     [t("tokens"), count(tokens(run.usage))],
     [t("cost"), money(run.usage.cost)],

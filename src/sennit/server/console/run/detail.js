@@ -90,7 +90,7 @@ function outputView(run, call, state) {
   if (!call.parent)
     return run.error
       ? section(t("error"), failureView(run.error))
-      : run.status === "done" && section(t("output"), valueView(run.output));
+      : run.status === "done" && !run.successor && section(t("output"), valueView(run.output));
   if (!outcome)
     return (
       call.kind === "model" &&

@@ -41,7 +41,7 @@ export async function watchRun(id, onUpdate, signal) {
   return { calls, refresh };
 }
 
-function waitingFor({ run, byPath }) {
+function waitingFor({ run, byPath, last }) {
   const [question, ...others] = run.questions;
   if (question) {
     const key = question.kind === "in_doubt" ? "why.doubt" : question.to ? "why.askedRole" : "why.asked";
@@ -49,6 +49,11 @@ function waitingFor({ run, byPath }) {
   }
   const held = [...byPath.values()].find((call) => !call.outcome && call.events.at(-1)?.kind === "held");
   if (held) return t("why.held", { name: held.find("held").value });
+  const listening = [...byPath.values()].find(
+    (call) => !call.outcome && ["awaiting", "passed_over"].includes(call.events.at(-1)?.kind),
+  );
+  if (listening) return t("why.event", { name: listening.name });
+  if (run.at_work ? run.usage.children : last?.value?.awaits_children) return t("why.children");
   return run.wakes_at ? t("why.timer", { at: moment(run.wakes_at) }) : t("why.someone");
 }
 
