@@ -183,6 +183,8 @@ async def _error_of(scope: Scope, child: Child[Any], row: RunRow) -> Exception:
 
 async def _cancel(child: Child[Any]) -> None:
     scope = current_scope("`child.cancel`")
+    if await scope.execution.fork.reuse_outcome(scope, ANY, "cancel"):
+        return  # an export does not have the child
     row = await _read(scope, child)
     if row.parent == scope.execution.run_id:  # a copy leaves its source's children alone
         await _signal(scope, row, "cancel")
