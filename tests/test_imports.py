@@ -13,7 +13,7 @@ import sennit
 from tests.test_api import MODULES
 
 SOURCE = Path(sennit.__file__).parent
-STYLES = ["graph", "agents", "chat", "crew"]
+STYLES = ["graph", "workspace", "agents", "chat", "crew"]
 
 
 def imports_in(file):

@@ -30,6 +30,7 @@ __all__ = [
     "TaskFailed",
     "UsageError",
     "Withdrawn",
+    "WorkspaceError",
 ]
 
 _FRAMEWORKS = ("langchain", "langgraph", "crewai", "autogen", "agent_framework")
@@ -148,6 +149,10 @@ class AgentError(SennitError):
 
 class Blocked(Final):
     """A guard stopped an agent's input or output."""
+
+
+class WorkspaceError(Final):
+    """A workspace refused a path or a command, and its files are as they were."""
 
 
 class TaskFailed(SennitError):
