@@ -1,0 +1,247 @@
+"""The default sandbox, which uses Linux namespaces through the program bubblewrap."""
+
+import os
+import re
+import shutil
+import sys
+import threading
+import time
+from collections.abc import Collection, Iterable, Mapping
+from functools import cached_property
+from pathlib import Path
+from tempfile import TemporaryDirectory
+
+from sennit.errors import UsageError, WorkspaceError
+from sennit.extend.trees import MOUNT
+from sennit.workspace.bubblewrap_process import BubblewrapProcess, NotStarted, started
+from sennit.workspace.python_environment import PythonEnvironment, find_environment
+from sennit.workspace.sandbox import Completed, command_refused
+from sennit.workspace.sizes import amount
+from sennit.workspace.usage import MEMORY_FOLDERS, limit_reached
+
+MAX_OUTPUT_BYTES = 100_000_000
+_POLL_SECONDS = 0.02
+
+_ISOLATION = (
+    *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent"),
+    *("--new-session", "--clearenv", "--uid", "1000", "--gid", "1000", "--hostname", "sandbox"),
+)
+# Not all of /usr is shown, since /usr/src/app and /usr/local/app are common homes of a program and its store.
+_SYSTEM = (
+    *(
+        f"{prefix}/{name}"
+        for prefix in ("", "/usr", "/usr/local")
+        for name in ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
+    ),
+    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/fonts", "/etc/mime.types"),
+)
+_FOR_NETWORK = (
+    *("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/services", "/etc/ssl/certs"),
+    *("/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/ca-trust", "/etc/ca-certificates"),
+)
+_FILES = {
+    "/etc/passwd": "agent:x:1000:1000:agent:/tmp:/bin/bash\n",
+    "/etc/group": "agent:x:1000:\n",
+    "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
+    "/etc/gitconfig": "[user]\nname = agent\nemail = agent@sandbox.invalid\n[gc]\nautoDetach = false\n",
+}
+_VARIABLES = {
+    "HOME": "/tmp",
+    "USER": "agent",
+    "LANG": "C.UTF-8",
+    # Python trusts bytecode by the time of its source, and a workspace does not keep times.
+    "PYTHONDONTWRITEBYTECODE": "1",
+    # Without this, a script that is stopped at a limit shows nothing of what it had printed.
+    "PYTHONUNBUFFERED": "1",
+    # Numerical libraries start a thread for each core, which on a large machine would pass the limit.
+    "OMP_NUM_THREADS": "4",
+}
+_WITHOUT_SHELL = "The file tools work without it, and another sandbox can be plugged in: see docs/sandbox.md."
+
+
+class Bubblewrap:
+    """This sandbox shows a command the workspace and the system's programs, and no other files or secrets."""
+
+    def __init__(
+        self,
+        *,
+        network: bool = False,
+        read_only: Iterable[str | Path] = (),
+        python: bool | str | Path | None = None,
+        env: Mapping[str, str] | None = None,
+        memory: int = 2_000_000_000,
+        processes: int = 256,
+    ) -> None:
+        """`read_only` names more paths to show. `python` is an environment's folder, or True for this one.
+
+        `memory` is in bytes, and `processes` counts threads too. Both are for all of one command together.
+        """
+        _check_options(network, read_only, env or {}, memory=memory, processes=processes)
+        self.has_network, self.memory, self.processes = network, memory, processes
+        self._read_only = [_absolute(path) for path in read_only]
+        self._python = _absolute(python) if python and python is not True else bool(python)
+        self._env = dict(env or {})
+        self._program: str | None = None
+
+    def check(self) -> None:
+        """Raise an error that names the fix if commands cannot run here. A success is remembered."""
+        self._checked_program()
+
+    def check_hides(self, paths: Collection[Path]) -> None:
+        """Refuse to go on if a command could read one of these paths, such as the store's file."""
+        for path in paths:
+            for shown, real in self._shown.items():
+                if path.resolve().is_relative_to(real):
+                    raise UsageError(
+                        f"The sandbox would show {str(shown)!r} to commands, and that holds "
+                        f"{str(path)!r}, which they must not read. Move it elsewhere, or give read_only= a "
+                        "folder that does not hold it."
+                    )
+
+    def run(self, command: str, folder: Path, *, timeout: float, stop: threading.Event) -> Completed:
+        """Run a command with bash, with `folder` as /work. Return once all of its processes are dead."""
+        program = self._checked_program()
+        self.check_hides([folder])  # The folders of other tenants are beside it.
+        try:
+            return self._run(program, command, folder, timeout, stop)
+        except NotStarted as error:
+            raise WorkspaceError(f"The sandbox did not start, so the command was not run: {error}") from None
+
+    def _run(
+        self, program: str, command: str, folder: Path, timeout: float, stop: threading.Event
+    ) -> Completed:
+        files = {path: text for path, text in _FILES.items() if Path(path) not in self._shown}
+        with started(program, self._options(folder), files, command, self._kernel_limit()) as running:
+            deadline, reason = time.monotonic() + timeout, None
+            while (code := running.wait(_POLL_SECONDS)) is None and not stop.is_set():
+                if time.monotonic() > deadline:
+                    reason = f"The command took more than {timeout:g} seconds. Do less in one command."
+                if reason := reason or self._limit_reached(running):
+                    break
+        if reason:
+            raise command_refused(reason, running.output.text())
+        return Completed(137 if code is None else code, running.output.text())
+
+    def _limit_reached(self, running: BubblewrapProcess) -> str | None:
+        if running.output.size > MAX_OUTPUT_BYTES:
+            return (
+                f"The command printed more than {amount(MAX_OUTPUT_BYTES)}. Print less, as with head or grep."
+            )
+        return limit_reached(running.root, memory=self.memory, processes=self.processes)
+
+    def _kernel_limit(self) -> int | None:
+        """Return a cap on processes that holds between two measurements. The kernel ignores it for root."""
+        release = tuple(map(int, re.findall(r"\d+", os.uname().release)[:2]))
+        # An older kernel would count the user's processes outside the sandbox too.
+        return 2 * self.processes + 2 if release >= (5, 14) else None
+
+    def _options(self, folder: Path) -> list[str]:
+        options = [
+            *_ISOLATION,
+            *(["--share-net"] if self.has_network else []),
+            "--proc",
+            "/proc",
+            "--dev",
+            "/dev",
+        ]
+        for path in MEMORY_FOLDERS:
+            options += ["--size", str(self.memory), "--tmpfs", path]
+        options += ["--bind", str(folder), MOUNT]
+        for shown, real in self._shown.items():
+            options += ["--ro-bind", str(real), str(shown)]
+        programs = [str(self._environment.programs)] if self._environment else []
+        search = ":".join([*programs, "/usr/local/bin", "/usr/bin", "/bin"])
+        for name, value in {**_VARIABLES, "PATH": search, **self._env}.items():
+            options += ["--setenv", name, value]
+        return [
+            *options,
+            "--remount-ro",
+            "/proc",
+            "--remount-ro",
+            "/dev",
+            "--remount-ro",
+            "/",
+            "--chdir",
+            MOUNT,
+        ]
+
+    @cached_property
+    def _environment(self) -> PythonEnvironment | None:
+        return find_environment(None if self._python is True else self._python) if self._python else None
+
+    @cached_property
+    def _shown(self) -> dict[Path, Path]:
+        """Map each read-only path in the sandbox to the host's. One that is inside another needs no mount."""
+        if missing := [path for path in self._read_only if not path.exists()]:
+            raise UsageError(
+                f"Bubblewrap's read_only= has {str(missing[0])!r}, which does not exist. Remove it."
+            )
+        system = map(Path, (*_SYSTEM, *(_FOR_NETWORK if self.has_network else ())))
+        paths = {*system, *self._read_only, *(self._environment.paths if self._environment else ())}
+        outermost = [path for path in sorted(paths) if path.exists() and paths.isdisjoint(path.parents)]
+        return {path: path.resolve() for path in outermost}
+
+    def _checked_program(self) -> str:
+        if self._program is None:
+            program = _find_program()
+            with TemporaryDirectory() as folder:
+                try:
+                    probe = self._run(program, "true", Path(folder), 60, threading.Event())
+                    if probe.exit_code:
+                        raise NotStarted(probe.output)
+                except NotStarted as error:
+                    raise UsageError(_why_not(str(error))) from None
+            self._program = program
+        return self._program
+
+
+def _find_program() -> str:
+    if sys.platform != "linux":
+        raise UsageError(
+            f"The shell needs bubblewrap, which runs only on Linux. Use a Linux virtual machine, or WSL 2. "
+            f"{_WITHOUT_SHELL}"
+        )
+    if (program := shutil.which("bwrap")) is None:
+        raise UsageError(
+            "The shell needs bubblewrap 0.8 or later, and 'bwrap' is not on PATH. Install it, as with: "
+            f"apt-get install bubblewrap. {_WITHOUT_SHELL}"
+        )
+    return os.path.abspath(program)
+
+
+def _why_not(printed: str) -> str:
+    if "Unknown option" in printed:
+        fix = "Install bubblewrap 0.8 or later."
+    elif "execvp" in printed:
+        fix = "Install bash as /bin/bash."
+    else:
+        fix = (
+            "It needs user namespaces. In Docker, add --security-opt seccomp=unconfined --security-opt "
+            "apparmor=unconfined --security-opt systempaths=unconfined. On Ubuntu 24.04 or later, give "
+            "bwrap an AppArmor profile that allows 'userns'."
+        )
+    return f"Bubblewrap cannot make a sandbox here. It said: {printed!r:.500}. {fix} {_WITHOUT_SHELL}"
+
+
+def _absolute(path: str | Path) -> Path:
+    return Path(os.path.abspath(os.path.expanduser(path)))
+
+
+def _check_options(network: object, read_only: object, env: Mapping[str, str], **limits: int) -> None:
+    if not isinstance(network, bool):
+        raise UsageError(f"Bubblewrap's network= is {network!r}. Give True or False.")
+    if isinstance(read_only, str | Path):
+        raise UsageError(f"Bubblewrap's read_only= is one path. Give a list: [{str(read_only)!r}].")
+    for name, value in env.items():
+        # A NUL would end one of bubblewrap's options and begin another.
+        if (
+            not (isinstance(name, str) and isinstance(value, str) and name)
+            or "=" in name
+            or "\0" in name + value
+        ):
+            raise UsageError(
+                f"Bubblewrap's env= has a bad entry for {name!r}. Give text, with no NUL character."
+            )
+    for name, limit in limits.items():
+        if type(limit) is not int or limit < 1:
+            raise UsageError(f"Bubblewrap's {name}= is {limit!r}. Give a whole number of 1 or more.")

@@ -1,0 +1,70 @@
+"""Turns a folder on a disk into a version, and reads only the files that have changed."""
+
+import os
+import stat
+from typing import BinaryIO
+
+from sennit.extend.trees import EMPTY, Entry, Trees
+from sennit.workspace.listing import Listing, Signature, open_folder
+
+Known = dict[str, tuple[Signature, Entry]]
+"""This says, by path, which entry a file or link on the disk holds for as long as it has this signature."""
+
+
+def stored_mode(mode: int) -> int:
+    """Return the mode that a workspace keeps. The owner can always read a file, and use a folder."""
+    return mode & 0o777 | (0o700 if stat.S_ISDIR(mode) else 0o400)
+
+
+def open_file(name: str, folder: int) -> BinaryIO:
+    """Open a file to read. If it has become a link or a FIFO, this neither follows it nor waits."""
+    return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
+
+
+class Scan:
+    """A scan stores what a listing names, except for sockets, FIFOs and devices."""
+
+    def __init__(self, trees: Trees, known: Known) -> None:
+        self.trees, self._known = trees, known
+        self.found: Known = {}
+
+    def version(self, folder: int, listing: Listing, before: str = EMPTY) -> str:
+        """Return the version of a folder. `before` is a stored version that has every known entry."""
+        return self.trees.add_folder(self._entries(folder, listing, before, "")).sha256
+
+    def add_file(self, folder: int, name: str, path: str, mode: int) -> Entry:
+        with open_file(name, folder) as file:
+            return self.trees.add_file(file, mode)
+
+    def _entries(self, folder: int, listing: Listing, before: str, prefix: str) -> dict[str, Entry]:
+        entries, old = {}, self.trees.folder(before)
+        for name, (signature, inside) in listing.items():
+            path = prefix + name
+            if inside is not None:
+                was = old.get(name)
+                entries[name] = self._folder(folder, name, path, stored_mode(signature.mode), inside, was)
+            elif entry := self._leaf(folder, name, path, signature):
+                entries[name] = entry
+                # A version has no hard links. Such a file stays unknown, so the next restore writes it anew.
+                if signature.links == 1:
+                    self.found[path] = signature, entry
+        return entries
+
+    def _folder(
+        self, outer: int, name: str, path: str, mode: int, inside: Listing, was: Entry | None
+    ) -> Entry:
+        was = was if was and was.kind == "folder" else None
+        with open_folder(name, outer) as folder:
+            entries = self._entries(folder, inside, was.sha256 if was else EMPTY, f"{path}/")
+        if was and entries == self.trees.folder(was.sha256):
+            return was._replace(mode=mode)
+        return self.trees.add_folder(entries, mode)
+
+    def _leaf(self, folder: int, name: str, path: str, signature: Signature) -> Entry | None:
+        if (known := self._known.get(path)) and known[0] == signature:
+            return known[1]
+        if stat.S_ISLNK(signature.mode):
+            return self.trees.add_bytes(os.fsencode(os.readlink(name, dir_fd=folder)), 0o777, "link")
+        if stat.S_ISREG(signature.mode):
+            return self.add_file(folder, name, path, stored_mode(signature.mode))
+        return None
