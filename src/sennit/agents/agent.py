@@ -7,15 +7,17 @@ from typing import Any, Unpack, overload
 from typing_extensions import TypeForm, TypeVar
 
 from sennit import Runnable
+from sennit.agents.built_ins import BuiltIns
 from sennit.agents.conversation import ThreadConversation, effects_note, given_messages, recall_messages
 from sennit.agents.effects import EffectReport, describe_effects
 from sennit.agents.guards import Guard, GuardRunner, Judgement
 from sennit.agents.kinds import AGENT
-from sennit.agents.options import AgentChanges
+from sennit.agents.options import AgentChanges, Folder
 from sennit.agents.output import Output
 from sennit.agents.plugins import Hook, Source
 from sennit.agents.prompts import AnyInput, as_text
 from sennit.agents.runner import AgentRunner, TurnOptions
+from sennit.agents.tool_search import MAX_TOOLS
 from sennit.agents.tools import Tool, ToolSet, check_distinct
 from sennit.agents.turns import AnswerOrHandoff, Handoff, TurnObserver, handoff_tool
 from sennit.errors import UsageError
@@ -47,8 +49,12 @@ class Agent(Runnable[Any, Out]):
         hooks: Your code around its model calls and tool calls, outermost first.
         memory: Notes that it is reminded of, and can save.
         knowledge: Documents that it searches and cites.
+        skills: Folders of `SKILL.md`, which it reads when it needs them.
+        subagents: Agents to which it can give tasks, several at once. Each task has a context of its own.
+        plan: Whether it keeps a to-do list, which outlasts summaries and trimming.
         summarise: Whether to summarise what outgrows the context window, or the model that does so.
         pinned: Whether its prompts may go to one model only, with no fallback and no other in a replay.
+        max_tools: With more tools than this, the model searches for those that it needs. None offers all.
         max_turns: The most model calls for one answer.
         max_corrections: How many faulty replies in a row are sent back before the agent gives up.
         max_result_chars: The length beyond which only the start and the end of a tool's result are shown.
@@ -74,20 +80,26 @@ class Agent(Runnable[Any, Out]):
         hooks: Iterable[Hook] = (),
         memory: Source | Iterable[Source] = (),
         knowledge: Source | Iterable[Source] = (),
+        skills: Folder | Iterable[Folder] = (),
+        subagents: "Iterable[Agent[Any]]" = (),
+        plan: bool = False,
         summarise: bool | Model = False,
         pinned: bool = False,
+        max_tools: int | None = MAX_TOOLS,
         max_turns: int = 20,
         max_corrections: int = 2,
         max_result_chars: int = 20_000,
     ) -> None:
         tools, guards, hooks, memory, knowledge = map(_listed, (tools, guards, hooks, memory, knowledge))
+        skills, subagents = _listed(skills), _listed(subagents)
         # `replace` starts from these, as they were given.
         self._given_options: dict[str, Any] = {
             "model": model, "instructions": instructions, "tools": tools, "input": input, "output": output,
             "clearance": clearance, "role": role, "goal": goal, "backstory": backstory,
             "description": description, "guards": guards, "hooks": hooks, "memory": memory,
             "knowledge": knowledge, "summarise": summarise, "pinned": pinned, "max_turns": max_turns,
-            "max_corrections": max_corrections, "max_result_chars": max_result_chars,
+            "max_corrections": max_corrections, "max_result_chars": max_result_chars, "skills": skills,
+            "subagents": subagents, "plan": plan, "max_tools": max_tools,
         }  # fmt: skip
         self.clearance = label_set(clearance)
         # A flow may pass a cleared agent's text as any of these, and `strip` would lose its labels.
@@ -115,7 +127,13 @@ class Agent(Runnable[Any, Out]):
         self.hooks: list[Hook] = self._each("hooks", hooks, Hook)
         self.sources: list[Source] = self._each("memory or knowledge", [*memory, *knowledge], Source)
         self.tools = [tool if isinstance(tool, Tool) else Tool(tool) for tool in tools]
-        self.tools += [tool for source in self.sources for tool in source.tools(self)]
+        self.subagents = [self._checked_subagent(each) for each in self._each("subagents", subagents, Agent)]
+        built_in = BuiltIns(self, self.sources, self.subagents, skills, plan)
+        self.tools += built_in.tools
+        self.guidance, self.lasting = built_in.guidance, built_in.lasting
+        self.max_tools = (
+            None if max_tools is None else Option(max_tools, f"`max_tools` of {self.name!r}").whole_number()
+        )
         self.max_turns = Option(max_turns, f"`max_turns` of {self.name!r}").whole_number()
         self.max_corrections = Option(max_corrections, f"`max_corrections` of {self.name!r}").whole_number(
             least=0
@@ -284,6 +302,14 @@ class Agent(Runnable[Any, Out]):
                 f"{self.name!r} is pinned, so no other model may summarise. Give `summarise=True`."
             )
         return self.model if summarise is True else as_model(summarise, f"`summarise` of {self.name!r}")
+
+    def _checked_subagent(self, subagent: "Agent[Any]") -> "Agent[Any]":
+        if lacking := sorted(self.clearance - subagent.clearance):
+            raise UsageError(
+                f"The sub-agent {subagent.name!r} lacks the clearance {lacking} of {self.name!r}, whose "
+                f"tasks may repeat anything that it has read. Give {subagent.name!r} that clearance too."
+            )
+        return subagent
 
     def _each(self, option: str, items: Iterable[Any], cls: type) -> list[Any]:
         for item in items:

@@ -17,5 +17,7 @@ SUMMARY = RecordKind(
     measured_as="overhead",
     position_prefixes=("summary#",),
 )
+PLAN = RecordKind("plan", replacement="result")
+"""It holds an agent's to-do list, as a list of steps that each have a `text` and a `status`."""
 PASSED_ON = RecordKind("passed_on")
 """This is a tool's result that its agent never read, because the same reply handed the conversation over."""

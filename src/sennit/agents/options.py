@@ -1,13 +1,17 @@
 """Says what the parts that run an agent may read of it, so that none of them imports `Agent`."""
 
 from collections.abc import Callable, Collection, Iterable
+from os import PathLike
 from typing import Any, Protocol, TypedDict
 
+from sennit import Runnable
 from sennit.agents.guards import Guard, GuardedAgent
 from sennit.agents.output import Output
 from sennit.agents.plugins import Hook, Source
 from sennit.agents.tools import Tool, ToolSet
 from sennit.models import Chooser, Model
+
+Folder = str | PathLike[str]
 
 
 class AgentOptions(GuardedAgent, Protocol):
@@ -28,6 +32,11 @@ class AgentOptions(GuardedAgent, Protocol):
     max_turns: int
     max_corrections: int
     max_result_chars: int
+    max_tools: int | None
+    lasting: tuple[str, ...]
+    """The last result of each of these tools outlasts summaries and trimming."""
+    guidance: str
+    """This follows the instructions, and explains the plan, the skills and the sub-agents."""
 
     @property
     def output_type(self) -> Any: ...
@@ -57,8 +66,12 @@ class AgentChanges(TypedDict, total=False):
     hooks: Iterable[Hook]
     memory: Source | Iterable[Source]
     knowledge: Source | Iterable[Source]
+    skills: Folder | Iterable[Folder]
+    subagents: Iterable[Runnable[Any, Any]]
+    plan: bool
     summarise: bool | Model
     pinned: bool
+    max_tools: int | None
     max_turns: int
     max_corrections: int
     max_result_chars: int

@@ -149,7 +149,7 @@ class AgentRunner:
             given = await self._checked(given, "input")
         self._asked = given[_place_of_question(given)].content
         instructions = await self._instructions(self._asked if isinstance(input, Message | str) else input)
-        if instructions := "\n\n".join(filter(None, (instructions, self._options.context))):
+        if instructions := "\n\n".join(filter(None, (instructions, agent.guidance, self._options.context))):
             self._system = (Message("system", instructions, source="instructions"),)
         for source in agent.sources:
             await self._consult(source)
@@ -263,7 +263,7 @@ class AgentRunner:
 
     async def _ask(self, turn: int) -> Reply:
         agent, calls = self.agent, count(1)
-        tools = (*self._tools.offered(), *self._options.handoffs.values())
+        tools = (*self._tools.offered(self.messages), *self._options.handoffs.values())
         output = agent.output_codec.schema
         if agent.summariser:
             await self._summarise_if_full(turn, Request(self._system, tools, output))
@@ -282,7 +282,8 @@ class AgentRunner:
         for hook in reversed(agent.hooks):
             proceed = partial(hook.model, proceed=proceed)
         self._streamed = ""
-        return await proceed(Request((*self._system, *self._summary.applied(self.messages)), tools, output))
+        messages = (*self._system, *self._summary.applied(self.messages, agent.lasting))
+        return await proceed(Request(messages, tools, output, lasting=agent.lasting))
 
     async def _summarise_if_full(self, turn: int, bare: Request) -> None:
         agent, recorded, position = self.agent, self._context.entry.children or {}, f"summary#{turn}"
@@ -291,7 +292,7 @@ class AgentRunner:
             room = await prompt_room(agent.model.candidates()[0]) - estimate_tokens(bare)
             overflows = (
                 f"model#{turn}" not in recorded
-                and estimate_tokens(self._summary.applied(self.messages)) > room
+                and estimate_tokens(self._summary.applied(self.messages, agent.lasting)) > room
             )
             if overflows or position in recorded:
                 self._summary = await summarise(agent, position, self.messages, room)

@@ -1,6 +1,7 @@
 """Summarises the start of a conversation that has outgrown the model's context window."""
 
 import json
+from collections.abc import Collection
 from dataclasses import asdict, dataclass
 from functools import partial
 from hashlib import sha256
@@ -17,6 +18,7 @@ from sennit.models import (
     ModelCall,
     Request,
     estimate_tokens,
+    lasting_results,
     message_groups,
     must_stay,
     prompt_room,
@@ -36,8 +38,11 @@ class Summary:
     """It stands for this many messages."""
     digest: str = ""
 
-    def applied(self, messages: list[Message]) -> list[Message]:
-        """Put the summary in place of the messages that it covers, but for those which must stay."""
+    def applied(self, messages: list[Message], lasting: Collection[str]) -> list[Message]:
+        """Put the summary in place of the messages that it covers, but for those which must stay.
+
+        `lasting` is as in a Request.
+        """
         if not self.covers:
             return messages
         pinned = [
@@ -47,7 +52,7 @@ class Summary:
             for message in group
         ]
         said = Message("user", f"A summary of the conversation so far: {self.text}", source="summary")
-        return [said, *pinned, *messages[self.covers :]]
+        return [said, *pinned, *lasting_results(messages[: self.covers], lasting), *messages[self.covers :]]
 
 
 async def summarise(agent: AgentOptions, position: str, messages: list[Message], room: float) -> Summary:
@@ -65,7 +70,7 @@ async def _summary(agent: AgentOptions, messages: list[Message], room: float) ->
     log = await ThreadCache.open(f"summaries:{agent.name}")
     recent = (Summary(**json.loads(entry)) for entry in reversed(log.entries[-8:]))
     summary = next((s for s in recent if s.digest == _digest(messages[: s.covers])), Summary())
-    if summary.covers < len(messages) and estimate_tokens(summary.applied(messages)) <= room:
+    if summary.covers < len(messages) and estimate_tokens(summary.applied(messages, agent.lasting)) <= room:
         return summary
     assert agent.summariser is not None
     pending, left = (

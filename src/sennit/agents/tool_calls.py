@@ -13,6 +13,7 @@ from sennit.agents.kinds import PASSED_ON
 from sennit.agents.options import AgentOptions
 from sennit.agents.prompts import as_data, as_text, is_pinned
 from sennit.agents.tool_results import capped, recorded_result, text_and_files
+from sennit.agents.tool_search import ToolSearch, tool_search
 from sennit.agents.tools import Tool, check_distinct, namesakes
 from sennit.errors import InvalidValue, LimitReached, UsageError
 from sennit.extend import CallEntry, CallKey, CallReport, Marked, RunContext
@@ -44,6 +45,7 @@ class ToolRunner:
         self._agent = agent
         self._context = context
         self._tools: list[Tool] = []
+        self._search: ToolSearch | None = None
         self._calls: defaultdict[str, int] = defaultdict(int)
         self._succeeded: set[str] = set()
         self._half_done: dict[str, Tool] = {}
@@ -55,10 +57,18 @@ class ToolRunner:
         self._tools = check_distinct(
             [tool for given in agent.tools for tool in await given.opened()], agent.name
         )
+        self._search = await tool_search(agent, self._tools)
+        if self._search:
+            self._tools.append(self._search.tool)
 
-    def offered(self) -> list[ToolSpec]:
-        """Return the tools that have calls left."""
-        return [tool.spec for tool in self._tools if self._calls[tool.name] != tool.max_calls]
+    def offered(self, messages: Sequence[Message]) -> list[ToolSpec]:
+        """Return the tools that have calls left, less those that the model has yet to search for."""
+        return self._with_calls_left(
+            self._search.offered(self._tools, messages) if self._search else self._tools
+        )
+
+    def _with_calls_left(self, tools: Sequence[Tool]) -> list[ToolSpec]:
+        return [tool.spec for tool in tools if self._calls[tool.name] != tool.max_calls]
 
     def check_required(self) -> None:
         """Raise InvalidValue if a required tool has not really run, whatever the model claims."""
@@ -94,7 +104,7 @@ class ToolRunner:
         for tool in self._tools:
             if name == tool.runnable.was:
                 return tool
-        offered = [spec.name for spec in self.offered()]
+        offered = [spec.name for spec in self._with_calls_left(self._tools)]
         hint = suggest(name, offered) if offered else "Answer without it."
         raise InvalidValue(f"There is no tool named {name!r:.80}. {hint}")
 
@@ -171,6 +181,8 @@ class ToolRunner:
             shown = ToolBinding.as_data(result)
         data = shown.visible_to(agent.clearance)
         (text, files), edits = text_and_files(data), self._edits(last) if last else ""
+        if tool.name in agent.lasting:
+            return message(text)
         if is_pinned(result) and isinstance(data, dict):  # it is text if the whole of it is hidden
             return message(text + edits, files=files, pinned=True)
         return message(await capped(text, agent, results) + edits, files=files)

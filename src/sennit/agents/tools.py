@@ -51,6 +51,8 @@ class Tool:
         )
         self.required = required
         self.sequential = sequential
+        self.is_built_in = False
+        """One of the agent's options has brought it, so the model never has to search for it."""
 
     async def opened(self) -> list["Tool"]:
         """Return this tool, or else the tools of the set that it stands for, each under its rules."""

@@ -6,7 +6,7 @@ An agent of your own asks a model with `ModelCall`, and can size its prompts wit
 from sennit.models.base import Price, ReplyStream
 from sennit.models.call import ModelCall
 from sennit.models.classifier import Classification, Classifier
-from sennit.models.context_window import message_groups, must_stay, prompt_room
+from sennit.models.context_window import lasting_results, message_groups, must_stay, prompt_room
 from sennit.models.embeddings import Embedder, LocalEmbedder
 from sennit.models.llm import LLM
 from sennit.models.messages import (
@@ -52,6 +52,7 @@ __all__ = [
     "check_fits_prompt",
     "decode_nested_json",
     "estimate_tokens",
+    "lasting_results",
     "measure_files",
     "message_groups",
     "must_stay",

@@ -1,8 +1,9 @@
 """Trims a prompt that is too large for a model's context window, by estimate or by the provider's word."""
 
 import math
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from dataclasses import replace
+from itertools import chain
 from typing import NamedTuple
 
 from sennit.errors import ContextOverflow
@@ -109,8 +110,14 @@ def _trimmed(request: Request, size: int, room: float) -> Request:
     fixed = schema_tokens(request) + estimate_tokens(m for m in request.messages if m.role == "system")
     kept: list[Message] = []
     gap = [_GAP]
+    restated: list[Message] = []
     for block in _blocks(earlier, (room - fixed) / 2):
-        is_dropped = size > room
+        if is_dropped := size > room:
+            size -= estimate_tokens(restated)
+            restated = lasting_results(chain(restated, *block), request.lasting)
+            size += estimate_tokens(restated)
+        else:
+            kept, restated = kept + restated, []
         for group in block:
             if is_dropped and not must_stay(group):
                 size -= estimate_tokens(group)
@@ -118,7 +125,22 @@ def _trimmed(request: Request, size: int, room: float) -> Request:
             else:
                 kept += group
     size -= estimate_tokens(gap)
+    kept += restated
     return replace(request, messages=(*kept, *(last if size <= room else _cut_results(last, size - room))))
+
+
+def lasting_results(left_out: Iterable[Message], tools: Collection[str]) -> list[Message]:
+    """Restate the last result of each of these tools, to stand in place of messages that are left out.
+
+    That depends on no later message, so a newer result does not change the start of the prompt.
+    """
+    last = {}
+    for message in left_out if tools else ():
+        # A call that was refused has the name of its tool too, but another source.
+        if (tool := message.source.rpartition("/")[2].partition("#")[0]) in tools:
+            said = f"[The last result of {tool} up to here:]\n{message.content}"
+            last[tool] = Message("user", said, source=message.source) if message.role == "tool" else message
+    return list(last.values())
 
 
 def _blocks(groups: list[Group], most: float) -> Iterator[list[Group]]:

@@ -88,6 +88,8 @@ class Request:
     output: dict[str, Any] | None = None
     """This is the JSON Schema of a typed answer, always of an object. The reply is then JSON text."""
     max_tokens: int = 4096
+    lasting: tuple[str, ...] = ()
+    """If the prompt is trimmed, the last result that is left out of each of these tools is restated."""
 
 
 @dataclass(frozen=True, slots=True)
