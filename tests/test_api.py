@@ -27,6 +27,7 @@ PARTS = [
     "extend",
     "extend.checks",
     "extend.labels",
+    "extend.trees",
     "extend.values",
     "graph",
     "graph.records",
@@ -40,6 +41,7 @@ PARTS = [
     "tables",
     "telemetry",
     "testing",
+    "workspace",
 ]
 MODULES = ["sennit", *(f"sennit.{part}" for part in PARTS if importlib.util.find_spec(f"sennit.{part}"))]
 # Users are handed these, so their constructors are no part of the API.

@@ -117,6 +117,9 @@ class Attempt:
     before_going_on: Callable[[], Awaitable[None]] | None = None
     """A blocked call awaits this when it is woken, to take back the places that were given up for it."""
 
+    before_result: Callable[[], None] | None = None
+    """It is called just before the result is written, for what must go into the same commit."""
+
     def __init__(
         self,
         activity: Activity,

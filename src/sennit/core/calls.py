@@ -213,6 +213,8 @@ class RecordedCall:
         scope.sealed = True
         if execution.replay.missing and scope.entry.last_note(kinds.RETRY):
             execution.replay.forget(scope.entry)
+        if scope.before_result:
+            scope.before_result()
         if details := details_of(result, self.kind):
             scope.attach(details)
         execution.fork.see_result(scope.write(self.kind, result.json, scope.details))

@@ -8,7 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from sennit.core.activity import Attempt
-from sennit.journal.call_tree import CallEntry
+from sennit.journal.call_tree import CallEntry, CallTree
 from sennit.journal.codec import Codec
 from sennit.journal.records import Record
 from sennit.journal.store import RunRow, Store
@@ -18,6 +18,8 @@ class Reused(NamedTuple):
     """A reused value takes the place of a call's work. The wrapper tells a None from no value."""
 
     value: Any
+    entry: CallEntry | None = None
+    """This is the source's call, if the value is its result."""
 
 
 class StateEdit(NamedTuple):
@@ -32,6 +34,8 @@ class StateEdit(NamedTuple):
 class ForkPolicy:
     original: RunRow | None = None
     """The first source of a copy, whose thread and user it reads."""
+    source_calls: CallTree | None = None
+    """The calls of the run that a copy was made from."""
     is_copy = False
     """A copy keeps nothing on its source's thread, and claims each effect before it fires it."""
     is_replay = False
@@ -49,6 +53,10 @@ class ForkPolicy:
 
     async def reuse_outcome(self, call: Attempt, codec: Codec, what: str) -> Reused | None:
         """Return what the world gave the source for an equal call: a child, its result or an event."""
+        return None
+
+    async def reuse_record(self, call: Attempt, codec: Codec, record: Record | None) -> Reused | None:
+        """Return the outcome of a call on the workspace, which the caller has looked for in `source_calls`."""
         return None
 
     async def reuse_effect(

@@ -53,6 +53,7 @@ class CopyPolicy(ForkPolicy):
         self._forked = next(note for note in reversed(own.root.notes) if note.kind == kinds.FORKED)
         details, changes = self._forked.details(), json.loads(self._forked.value)
         self.original: RunRow = ancestors[-1][0]
+        self._source_id, self.source_calls = public_id(ancestors[0][0].id), ancestors[0][1]
         self.is_replay = "replace" in changes
         self.is_offline = bool(details.get("offline"))
         self.is_isolated = details.get("effects") != "live"
@@ -139,6 +140,15 @@ class CopyPolicy(ForkPolicy):
         if found := self._find(call):
             return await self._take(call, found, codec)
         await self._refuse_offline(call, what)
+        return None
+
+    async def reuse_record(self, call: Attempt, codec: Codec, record: Record | None) -> Reused | None:
+        if record is not None:
+            assert self.source_calls is not None
+            return await self._take(
+                call, Found(self._source_id, self.source_calls.find(record.path), record), codec
+            )
+        await self._refuse_offline(call, "call on these files")
         return None
 
     async def reuse_effect(
@@ -241,7 +251,7 @@ class CopyPolicy(ForkPolicy):
         if record.kind == kinds.ERROR:
             call.final = True
             raise raised(record, Failure.decode(record.value))
-        return Reused(value)
+        return Reused(value, found.entry)
 
     async def _refuse_offline(self, call: Attempt, what: str) -> None:
         if self.is_offline:

@@ -42,6 +42,7 @@ class Replay:
         self._held: dict[asyncio.Future[None], Attempt] = {}
         self._dead_ends: dict[Attempt, Diverged] = {}
         self._to_be_interrupted: dict[asyncio.Future[None], float] = {}
+        self._until_idle: dict[asyncio.Future[None], int] = {}
         self._tie = count()
 
     def expect(self, call: CallEntry) -> None:
@@ -113,6 +114,14 @@ class Replay:
                 del self._held[held]
         await self.make_way(attempt)
 
+    async def hold_until_idle(self, attempt: Attempt, turn: "asyncio.Future[None]", rank: int) -> None:
+        """Wait for `turn`. If nothing else can move, the call with the lowest rank goes on without it."""
+        self._until_idle[turn] = rank
+        try:
+            await attempt.wait_for_the_world(turn)
+        finally:
+            del self._until_idle[turn]
+
     async def dead_end(self, attempt: Attempt, mismatch: Diverged) -> None:
         """Block for good. That is a mismatch unless the branch is cancelled, as it was in the live run."""
         self._dead_ends[attempt] = mismatch
@@ -155,7 +164,10 @@ class Replay:
     def pass_over(self) -> bool:
         """Give up on the missing calls that the next result waits for, and tell whether one waited."""
         if not self._recorded:
-            return False
+            if self._until_idle:
+                wake(min(self._until_idle, key=self._until_idle.__getitem__))
+                self._activity.note_move()
+            return bool(self._until_idle)
         while self._earlier_call_is_missing(self._recorded[0][0]):
             heapq.heappop(self._by_start)
         self._settle()
@@ -232,6 +244,8 @@ class Replay:
 def _describe(record: Record) -> str:
     if record.kind == kinds.ASKED:
         return f"the question {record.details()['question']} at {record.path}"
+    if record.kind == kinds.FILES:
+        return f"the change of files by {record.name!r} at {record.path}"
     if record.kind == kinds.SPAWN:
         return f"the child {record.name!r} at {record.path}"
     return f"the effect {record.name!r} at {record.path}"

@@ -8,6 +8,7 @@ from typing import Any, Literal, NamedTuple, NoReturn, TypeVar, cast
 from sennit.core.calls import call_at
 from sennit.core.clock import Duration, seconds
 from sennit.core.deltas import Delta
+from sennit.core.file_versions import FileSource, RunFiles, Work
 from sennit.core.parallel import in_thread, together
 from sennit.core.questions import NO_DEFAULT, Escalation, QuestionSpec
 from sennit.core.recorded_values import WriteOnly
@@ -24,6 +25,7 @@ from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry
 from sennit.journal.codec import ANY, Codec, Marked, TypeCodec, codec, shown
 from sennit.journal.details import Details, Recipe
+from sennit.journal.digest import digest
 from sennit.journal.failure import Failure, without_reason
 from sennit.journal.kinds import RecordKind
 from sennit.journal.private import marks_for
@@ -212,6 +214,20 @@ class RunContext:
             yield
         finally:
             earlier_attempts.reset(token)
+
+    async def with_files(
+        self, source: FileSource, work: Work[T], *, input: Any = None, codec: Codec | None = None
+    ) -> T:
+        """Do this call's work, in a thread, on the current version of the run's workspace.
+
+        The version that `work` gives becomes the current one when this call's result is recorded. Until then
+        the workspace is locked, so make no other call before returning. Give the call's `input` and the
+        `codec` of its result if a replay may reuse that result for the same files.
+        """
+        scope = self._scope
+        if codec is not None:
+            scope.digest = digest(input, scope.name)
+        return await RunFiles.of(scope.execution).work_on(scope, source, work, codec)
 
     async def halt(self, error: Exception) -> NoReturn:
         """Fail the whole run once its calls in flight have ended. No user code can catch this."""

@@ -1,8 +1,11 @@
 """The versions of a run's files, for a style that reads or changes them: see `RunContext.with_files`."""
 
+from sennit.core.file_versions import FilesAtHand, FileSource
+from sennit.journal.kinds import FILES
 from sennit.journal.tree_changes import (
     MAX_DEPTH,
     MOUNT,
+    Change,
     changes,
     entries_along,
     entry_at,
@@ -11,15 +14,20 @@ from sennit.journal.tree_changes import (
     visible_to,
     walk,
     with_entry,
+    without_entry,
 )
 from sennit.journal.trees import EMPTY, FILE_MODE, Entry, Trees
 
 __all__ = [
     "EMPTY",
+    "FILES",
     "FILE_MODE",
     "MAX_DEPTH",
     "MOUNT",
+    "Change",
     "Entry",
+    "FileSource",
+    "FilesAtHand",
     "Trees",
     "changes",
     "entries_along",
@@ -29,4 +37,5 @@ __all__ = [
     "visible_to",
     "walk",
     "with_entry",
+    "without_entry",
 ]

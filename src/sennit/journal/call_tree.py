@@ -86,13 +86,17 @@ class CallEntry:
         return last if last and last.kind == kinds.INTENT else None
 
     def commitment(self) -> Record | None:
-        """Return the record of an effect that may have happened here, of a child, or of an open question."""
-        if self.outcome and self.outcome.kind == kinds.SPAWN:
-            return None if self.last_note(kinds.ABANDONED) else self.outcome
+        """Return the record of an effect that may have happened here, a child, changed files or an open question."""
+        if (outcome := self.outcome) and (outcome.kind == kinds.SPAWN or _changed_files(outcome)):
+            return None if self.last_note(kinds.ABANDONED) else outcome
         if self.is_open_question:
             return self.notes[-1]
         last = self.last_note(kinds.INTENT, kinds.DECLINED, kinds.ABANDONED)
         return last if last and last.kind == kinds.INTENT else None
+
+
+def _changed_files(outcome: Record) -> bool:
+    return outcome.kind == kinds.FILES and len(set(outcome.details().get("files", ()))) > 1
 
 
 class CallTree:

@@ -105,6 +105,10 @@ class Details(_Forked, total=False):
     # Of a read of a thread's log.
     topic: str
 
+    # Of a call on a workspace.
+    files: list[str]
+    """These are the workspace's versions before and after the call."""
+
     # Of a step's outcome.
     input: dict[str, Any] | str
 

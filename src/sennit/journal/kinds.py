@@ -195,6 +195,8 @@ SPAWN = _own(RecordKind("spawn", counts_as_step=True, does_work=True))
 CHILD = _own(RecordKind("child", replacement="result"))
 CANCEL = _own(RecordKind("cancel"))
 EVENT = _own(RecordKind("event", replacement="result"))
+FILES = RecordKind("files", counts_as_step=True, does_work=True)
+"""This is a call on a workspace. The engine keeps the versions, and a style gives the work."""
 
 OWN_AGENT_PREFIX = "request#"
 """A model call at such a position is an agent by itself, as one that another framework makes is."""

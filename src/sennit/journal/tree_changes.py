@@ -107,6 +107,14 @@ def with_entry(trees: Trees, version: str, parts: Sequence[str], entry: Entry) -
     return entry.sha256
 
 
+def without_entry(trees: Trees, version: str, parts: Sequence[str]) -> str:
+    """Return the version that lacks the entry at this path, which must exist."""
+    folder = entries_along(trees, version, parts)[-2]
+    entries = {name: entry for name, entry in trees.folder(folder.sha256).items() if name != parts[-1]}
+    smaller = trees.add_folder(entries, folder.mode, folder.labels)
+    return with_entry(trees, version, parts[:-1], smaller)
+
+
 def visible_to(trees: Trees, version: str, clearance: Collection[str] | None, *, plain: bool = False) -> str:
     """Return a version without the entries that a reader may not see. If `plain`, the rest lose their labels.
 

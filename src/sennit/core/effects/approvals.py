@@ -6,6 +6,7 @@ from contextlib import suppress
 from typing import Any
 
 from sennit.core.answers import Approval
+from sennit.core.file_versions import version_to_approve
 from sennit.core.questions import Escalation, QuestionSpec, is_as_shown
 from sennit.core.scope import Scope
 from sennit.errors import Expired, InvalidValue, Rejected, UsageError
@@ -42,8 +43,9 @@ class Approvals:
                     f"The effect {outer.name!r} calls {name!r}, which needs an approval, but an effect "
                     f"cannot pause half done. Make {outer.name!r} a `@flow`."
                 )
-        spec = QuestionSpec("approval", f"Approve {name}?", self._answer, about, to, digests=digests)
         while True:
+            shown = digests | await version_to_approve(self._scope)
+            spec = QuestionSpec("approval", f"Approve {name}?", self._answer, about, to, digests=shown)
             self._asked += 1
             position = approval_key(self._asked)
             try:
@@ -55,7 +57,8 @@ class Approvals:
                 break  # a replay has reused its source's answer
             # The digests cover secrets, which are not shown. What is shown covers the fields' defaults.
             was = asked.details()["digests"]
-            is_same = all(was.get(parameter, now) == now for parameter, now in digests.items())
+            present = digests | await version_to_approve(self._scope)
+            is_same = all(was.get(parameter, now) == now for parameter, now in present.items())
             if is_same and is_as_shown(json.loads(asked.value)["about"], about[0]):
                 break
         approval = Approval(given) if isinstance(given, bool) else given

@@ -21,6 +21,8 @@ from sennit.core.effects.repeats import RepeatGuard
 from sennit.core.effects.replaced import ReplacedEffects
 from sennit.core.effects.sagas import UNDO, is_undoing, join_sagas, open_sagas, stop_if_undone
 from sennit.core.effects.verdicts import DoubtQuestions, note_thread
+from sennit.core.file_versions import RunFiles
+from sennit.core.fork_policy import Reused
 from sennit.core.interruptions import wait_to_be_interrupted
 from sennit.core.parallel import start_thread, thread_place
 from sennit.core.questions import QuestionSpec
@@ -143,6 +145,7 @@ class EffectAttempt:
         doubts.hand_over_result(made.entry)
         scope.digest = given
         scope.attach({"taken_from": made.address})
+        await RunFiles.of(execution).bring_changes(scope, made.entry)
         if self._is_undoable():
             self._write_intent(made.key)
         return Happened(result)
@@ -155,7 +158,12 @@ class EffectAttempt:
             return None
         scope.digest = given
         reused = await fork.reuse_effect(scope, self.effect.output_codec, lambda *_: None)
-        return Happened(reused.value) if reused else None
+        return await self._with_its_file_changes(reused) if reused else None
+
+    async def _with_its_file_changes(self, reused: Reused) -> Happened[Any]:
+        if reused.entry is not None:
+            await RunFiles.of(self.scope.execution).bring_changes(self.scope, reused.entry)
+        return Happened(reused.value)
 
     def _is_equal(self, entry: CallEntry, given: str) -> bool:
         """Tell whether a call made this effect with these arguments, or asked for that before an edit."""
@@ -212,7 +220,7 @@ class EffectAttempt:
         """Take the result that a fork's source got. A fork fires nothing unless it is told to."""
         effect, scope, fork = self.effect, self.scope, self.scope.execution.fork
         if reused := await fork.reuse_effect(scope, effect.output_codec, self._guard.inherit):
-            return Happened(reused.value)
+            return await self._with_its_file_changes(reused)
         if not fork.needs_permission(scope.entry) or (once and await once.is_done()):
             return None
         prompt = f"This run is a copy, and its source has no result for {effect.name}. Call it for real?"

@@ -1,0 +1,232 @@
+"""What one call can do with the files of a workspace, as far as its clearance goes. Nothing here is recorded."""
+
+import mimetypes
+from collections.abc import Collection, Iterator
+from itertools import islice
+
+from sennit.errors import WorkspaceError
+from sennit.extend.trees import (
+    FILE_MODE,
+    Change,
+    Entry,
+    FilesAtHand,
+    changes,
+    entries_along,
+    entry_at,
+    parts_of,
+    patched,
+    visible_to,
+    walk,
+    with_entry,
+    without_entry,
+)
+from sennit.models import File
+from sennit.workspace.commands import run_command
+from sennit.workspace.patterns import Pattern
+from sennit.workspace.sandbox import Completed, Sandbox
+from sennit.workspace.sizes import MaxSize, check_size
+
+MAX_READ_BYTES = 64_000_000
+SMALL_FILE = 64_000
+FILES_AT_ONCE = 200
+
+
+class View:
+    """A view begins at one version, and `version` follows its changes. Its methods block.
+
+    Entries with labels that `clearance` lacks are not there for it, and None opens them all. What it writes gets
+    `labels`, and `seen` collects the labels of what it has read.
+    """
+
+    def __init__(
+        self,
+        files: FilesAtHand,
+        clearance: Collection[str] | None,
+        labels: Collection[str],
+        max_size: MaxSize,
+    ) -> None:
+        self.trees, self.version, self._stop, self.store_paths = files
+        self.seen: set[str] = set()
+        self._clearance, self._labels, self._max_size = clearance, tuple(sorted(labels)), max_size
+
+    def read(self, path: str) -> bytes:
+        entry = self._existing(path)
+        if entry.kind != "file":
+            target = self.trees.read(entry).decode(errors="replace") if entry.kind == "link" else ""
+            what = f"a link to {target!r}. Give the path that it points to" if target else "a folder. List it"
+            raise WorkspaceError(f"{path!r} is {what}.")
+        if entry.size > MAX_READ_BYTES:
+            raise WorkspaceError(
+                f"{path!r} has {entry.size:,} bytes, and at most {MAX_READ_BYTES:,} can be read. Use the shell."
+            )
+        return self.trees.read(entry)
+
+    def read_text(self, path: str) -> str:
+        try:
+            return self.read(path).decode()
+        except UnicodeDecodeError as error:
+            raise WorkspaceError(
+                f"{path!r} is not UTF-8 text, at byte {error.start:,}. Read it as a file, or convert it in the shell."
+            ) from None
+
+    def file(self, path: str) -> File:
+        return File(media_type_of(path), self.read(path), name=printable(parts_of(path)[-1]))
+
+    def write(self, path: str, data: bytes, *, keeps_labels: bool = False) -> None:
+        """Make or replace a file, with any folders above it. One that exists keeps its mode."""
+        self._refuse_if_taken(path)
+        old = entry_at(self.trees, self.version, parts := parts_of(path))
+        if old and old.kind != "file":
+            raise WorkspaceError(f"{path!r} is a {old.kind}, so it was not written. Give the path of a file.")
+        labels = tuple(sorted({*self._labels, *(old.labels if old and keeps_labels else ())}))
+        entry = self.trees.add_bytes(data, old.mode if old else FILE_MODE)._replace(labels=labels)
+        self._move_to(with_entry(self.trees, self.version, parts, entry))
+
+    def edit(self, path: str, old: str, new: str, *, replace_all: bool) -> int:
+        """Replace text in a file, and return how often it was there."""
+        text = self.read_text(path)
+        if old not in text and "\r\n" in text:  # a model writes plain newlines
+            old, new = (part.replace("\r\n", "\n").replace("\n", "\r\n") for part in (old, new))
+        count = text.count(old) if old else 0
+        if count == 0:
+            raise WorkspaceError(
+                f"The text to replace is not in {path!r}. Read the file, and copy it exactly."
+            )
+        if count > 1 and not replace_all:
+            raise WorkspaceError(
+                f"The text to replace is in {path!r} {count} times. Give more of the text around it, or set "
+                "`replace_all`."
+            )
+        self.write(path, as_bytes(text.replace(old, new)), keeps_labels=True)
+        return count
+
+    def delete(self, path: str) -> None:
+        """Remove a file, a link, or a folder with all that the view has in it."""
+        self._existing(path)
+        if not (parts := parts_of(path)):
+            raise WorkspaceError("The workspace's top folder cannot be deleted. Give a path inside it.")
+        visible = self._visible()
+        self._move_to(patched(self.trees, self.version, visible, without_entry(self.trees, visible, parts)))
+
+    def list(self, path: str) -> dict[str, Entry]:
+        """Return the entries of a folder by their names, or of the file itself."""
+        entry = self._existing(path)
+        entries = (
+            dict(self.trees.folder(entry.sha256)) if entry.kind == "folder" else {parts_of(path)[-1]: entry}
+        )
+        self.seen.update(label for inner in entries.values() for label in inner.labels)
+        return entries
+
+    def glob(self, pattern: str, path: str = ".") -> Iterator[tuple[str, Entry]]:
+        """Yield the files and links under `path` whose paths from the top match. `.git` is searched only if named."""
+        matcher, top, parts = Pattern.of_glob(pattern), self._existing(path), parts_of(path)
+        prefix = "".join(f"{name}/" for name in parts)
+        self.seen.update(top.labels_inside)  # even that nothing matches tells something about them
+        found = walk(self.trees, top.sha256, prefix) if top.kind == "folder" else [("/".join(parts), top)]
+        wants_git = ".git" in (*parts, *pattern.split("/"))
+        for name, entry in found:
+            if (
+                entry.kind != "folder"
+                and (wants_git or ".git" not in name.split("/"))
+                and matcher.is_in(name)
+            ):
+                yield name, entry
+
+    def grep(self, pattern: str, path: str, glob: str) -> Iterator[tuple[str, int, str]]:
+        """Yield the path, number and text of each line that matches, in the files that are text."""
+        matcher = Pattern(pattern)
+        files = (
+            (name, entry)
+            for name, entry in self.glob(glob if "/" in glob else f"**/{glob}", path)
+            if entry.kind == "file" and entry.size <= MAX_READ_BYTES
+        )
+        while (group := [*islice(files, FILES_AT_ONCE)]) and not self._stop.is_set():
+            small = iter(self.trees.read_small([entry for _, entry in group if entry.size <= SMALL_FILE]))
+            for name, entry in group:
+                data = next(small) if entry.size <= SMALL_FILE else self.trees.read(entry)
+                if b"\0" not in data and matcher.is_in(
+                    text := data.decode(errors="replace").replace("\r\n", "\n")
+                ):
+                    lines = enumerate(text.removesuffix("\n").split("\n"), 1)
+                    yield from ((name, number, line) for number, line in lines if matcher.is_in(line))
+
+    def shell(self, command: str, sandbox: Sandbox, tenant: str, timeout: float) -> Completed:
+        """Run a command on the files of the view. It may have read any of them, and copied it into any other."""
+        trees, visible = self.trees, self._visible()
+        self.seen.update(trees.top(visible).labels_inside)
+        before = visible_to(trees, visible, None, plain=True)
+        try:
+            completed, after = run_command(
+                trees,
+                before,
+                command,
+                sandbox,
+                tenant=tenant,
+                max_size=self._max_size,
+                timeout=timeout,
+                stop=self._stop,
+            )
+        except WorkspaceError as error:
+            if self.seen <= set(self._labels):
+                raise
+            # No label would hide this message from the callers that it fails.
+            raise WorkspaceError(f"{str(error).splitlines()[0]} Its output may be private.") from None
+        for change in changes(trees, before, after) if visible != self.version else ():
+            self._refuse_if_taken(change.path)
+            if change.after and change.after.kind != "folder" and self._hides_some_of(change):
+                raise _taken(change.path)
+        self._move_to(patched(trees, self.version, before, after, {*self._labels, *self.seen}))
+        return completed
+
+    def _visible(self) -> str:
+        return visible_to(self.trees, self.version, self._clearance)
+
+    def _existing(self, path: str) -> Entry:
+        parts = parts_of(path)
+        along = entries_along(self.trees, self._visible(), parts)
+        self.seen.update(label for entry in along for label in entry.labels)
+        if len(along) <= len(parts):
+            raise WorkspaceError(
+                f"There is no {path!r:.200} in the workspace. List a folder to see what is in it."
+            )
+        return along[-1]
+
+    def _refuse_if_taken(self, path: str) -> None:
+        """Refuse to change a path that an entry outside the view has."""
+        entries = self.trees.folder(self.version)
+        for name in parts_of(path) if self._clearance is not None else ():
+            if (entry := entries.get(name)) and not set(entry.labels) <= set(self._clearance or ()):
+                raise _taken(path)
+            entries = self.trees.folder(entry.sha256) if entry and entry.kind == "folder" else {}
+
+    def _hides_some_of(self, change: Change) -> bool:
+        """Tell whether a folder that a command has replaced holds entries that are outside the view."""
+        if change.before is None or change.before.kind != "folder":
+            return False
+        whole = entry_at(self.trees, self.version, parts_of(change.path))
+        return whole is not None and whole.total != change.before.total
+
+    def _move_to(self, version: str) -> None:
+        if version != self.version:
+            check_size(self.trees, version, self._max_size)
+        self.version = version
+
+
+def _taken(path: str) -> WorkspaceError:
+    return WorkspaceError(
+        f"The path {path!r} is taken by something private, so nothing was changed. Give another name."
+    )
+
+
+def media_type_of(path: str) -> str:
+    return mimetypes.guess_type(path)[0] or "application/octet-stream"
+
+
+def printable(name: str) -> str:
+    """Return a path as text that can be stored. A byte that is no character becomes a question mark."""
+    return as_bytes(name).decode()
+
+
+def as_bytes(text: str) -> bytes:
+    """Encode text as UTF-8. Half an emoji, as a model may write, becomes a question mark."""
+    return text.encode(errors="replace")
