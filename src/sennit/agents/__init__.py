@@ -16,6 +16,7 @@ from sennit.agents.sandbox import MontySandbox, Sandbox, code_tool
 from sennit.agents.text import has_line, words_of
 from sennit.agents.tools import Tool, ToolSet
 from sennit.agents.turns import Handoff, TurnObserver
+from sennit.workspace import Workspace
 
 __all__ = [
     "Agent",
@@ -38,6 +39,7 @@ __all__ = [
     "Tool",
     "ToolSet",
     "TurnObserver",
+    "Workspace",
     "as_data",
     "as_messages",
     "as_text",
