@@ -1,10 +1,11 @@
 """Runs one trial for each side of each write that a clean run makes."""
 
 import os
-from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Awaitable, Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Generic, TypeVar
 
+from sennit.core.caller import Caller
 from sennit.core.clock import Duration, seconds
 from sennit.core.limits import Limits
 from sennit.core.questions import Question
@@ -41,6 +42,8 @@ async def crash_matrix(
     observe: Callable[[Any], Any] | None = None,
     thread: str | None = None,
     limits: Limits | None = None,
+    caller: Caller | None = None,
+    context: Mapping[str, Any] | None = None,
     setup: Callable[[Runtime], Awaitable[Any]] | None = None,
     then: Sequence[MakeRequest | tuple[Duration, MakeRequest]] = (),
     store: Callable[[], str | os.PathLike[str] | Store] = MemoryStore,
@@ -66,6 +69,7 @@ async def crash_matrix(
     job = Job(
         runnable, input, answer, deps, observe, thread, limits, setup, requests, store, limit, runnables
     )
+    job = replace(job, caller=caller, context=context)
     clean = await _run_trial(job, {})
     baseline, crashes = Baseline(clean, await _run_trial(job, {})), 0
     for number, write in enumerate(clean.write_log.writes, 1):

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple, cast
 
 from sennit.core.accounts import SPENT, Account
 from sennit.core.answers import DidNotHappen, Happened
+from sennit.core.caller import Caller
 from sennit.core.family_limits import family_account
 from sennit.core.limits import Limits
 from sennit.core.questions import Question
@@ -56,6 +57,8 @@ class Job:
     store: Callable[[], str | os.PathLike[str] | Store] = MemoryStore
     timeout: float = 30
     runnables: Sequence[Runnable[Any, Any]] = ()
+    caller: Caller | None = None
+    context: Mapping[str, Any] | None = None
 
 
 class Trial:
@@ -160,7 +163,9 @@ class Trial:
             if number:
                 await job.then[number - 1].make(rt, await rt.get(RUN_ID))
             else:
-                await rt.start(job.runnable, job.input, job.thread, RUN_ID, job.limits)
+                await rt.start(
+                    job.runnable, job.input, job.thread, RUN_ID, job.limits, job.caller, context=job.context
+                )
             note_accepted()
             await self._settle(rt)
 
