@@ -322,7 +322,7 @@ def test_a_foreign_or_empty_file_is_left_as_it_is(sennit, folder):
 
 @pytest.mark.parametrize(("of_run", "is_offered"), [(True, True), (False, False)])
 def test_only_the_runs_own_limit_is_offered_to_be_raised(of_run, is_offered):
-    error = Budget({"model_calls": 1}).reached("model_calls", "draft", of_run=of_run)
+    error = Budget(0, defaults={"model_calls": 1}).reached("model_calls", "draft", of_run=of_run)
     run = SimpleNamespace(id="r", tenant="default", error=Failure.decode(Failure.of(error).encode()))
     ctx = SimpleNamespace(is_persistent=True, command=lambda *words, **_: " ".join(words))
     assert ("--max-model-calls N" in failure_advice(ctx, run)[-1]) == is_offered

@@ -31,7 +31,9 @@ async def publish(
     data = None if value is None else parse(values.text_of(value, None), Schema({}), "The value")
     id = f"e_{uuid4().hex[:20]}" if id is None else id
     is_new = await ctx.rt.publish(name, data, id, tenant=tenant)
-    text = f"Event {id} is published." if is_new else f"Event {id} was there already, and keeps its value."
+    text = f"Event {id} is published{', with text as its value' if isinstance(data, str) else ''}."
+    if not is_new:
+        text = f"Event {id} was there already, and keeps its value."
     ctx.print_result({"id": id, "is_new": is_new}, text)
     if is_new:
         output.note(f"A worker will carry on the runs that wait for it: {ctx.command('worker', 'FILE:NAME')}")

@@ -104,7 +104,7 @@ export class Calls {
     call.kind =
       (call.outcome ? (event.details.call ?? (event.kind !== "error" && event.kind)) : kind.of_call) ||
       call.kind;
-    if (event.kind === "reserved") call.name = event.name;
+    if (["reserved", "awaiting"].includes(event.kind)) call.name = event.name;
     if (["model", "person", "cut-in", "answer"].includes(call.kind)) this.speech.add(call);
     if (!call.outcome) return;
     route(call, event);
