@@ -7,7 +7,7 @@ import pytest
 import sennit
 from sennit import Caller, Private, Runtime, effect, flow, wait_for
 from sennit.errors import Conflict, Forbidden, InvalidValue, UsageError
-from sennit.testing import FakeClock
+from sennit.testing import FakeClock, crash_matrix
 
 DAY = 86_400
 
@@ -213,3 +213,38 @@ async def test_no_event_is_lost_while_runs_begin_to_wait(store):
             return (await rt.wait(run.id)).output
 
         assert await asyncio.gather(*map(race, range(40))) == list(range(40))
+
+
+@flow
+async def racing(names: list[str], count: int) -> list[str]:
+    """Take one event at a time, of whichever name has one."""
+    got: list[str] = []
+    await wait_for("start")
+    while len(got) < count:
+        waits = [asyncio.create_task(wait_for(name, str)) for name in names]
+        done, pending = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        for wait in pending:
+            wait.cancel()
+        got += [wait.result() for wait in waits if wait in done]
+    await wait_for("end")  # so that a resume goes through all the races again
+    return got
+
+
+@pytest.mark.parametrize("names", [["a", "b"], ["a", "a", "b"]])
+async def test_a_wait_that_loses_a_race_leaves_its_event_for_the_next(store, names):
+    events = ["a1", "b1", "a2", "b2", "a3", "b3"]
+    async with Runtime(store, [racing]) as rt:
+        run = await rt.run(racing, {"names": names, "count": 6})
+        for event in events:
+            await rt.publish(event[0], event)
+        for name in ("start", "end"):
+            await rt.publish(name, None)
+            run = await rt.wait(run.id)
+        assert sorted(run.output, key=lambda event: event[0]) == sorted(events)
+
+
+async def test_no_crash_loses_the_event_of_a_wait_that_lost_a_race():
+    events = [("a", "a1"), ("b", "b1"), ("start", None), ("end", None)]
+    requests = [lambda rt, _, event=event: rt.publish(*event, id=event[0]) for event in events]
+    result = await crash_matrix(racing, {"names": ["a", "b"], "count": 2}, then=requests)
+    assert result.run.output == ["a1", "b1"]

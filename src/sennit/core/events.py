@@ -1,12 +1,13 @@
 """`wait_for`: a run waits, without staying in memory, for something that happens outside it.
 
 Events are stored for their tenant, and are never used up. Each run keeps a cursor for each name, which moves
-in the same commit as the record of the wait that got an event.
+in the same commit as the record of the wait that got an event. A wait that is cancelled before the code has
+its event, as the loser of a race is, puts the event back.
 """
 
+import asyncio
 from collections import Counter
 from functools import partial
-from hashlib import sha256
 from typing import Any, Union, cast
 
 from typing_extensions import TypeForm, TypeVar
@@ -14,9 +15,12 @@ from typing_extensions import TypeForm, TypeVar
 from sennit.core.answers import schema_of
 from sennit.core.awaiting import never_true
 from sennit.core.caller import check_name
-from sennit.core.calls import call
+from sennit.core.calls import RecordedCall
 from sennit.core.clock import Duration, seconds
+from sennit.core.event_cursors import Cursor, Cursors, read_cursor, save_cursor
+from sennit.core.new_runs import NewRun
 from sennit.core.questions import NO_DEFAULT
+from sennit.core.retry import NO_RETRY
 from sennit.core.scope import Scope, current_scope
 from sennit.core.waiting import durable_scope, refuse_inside_effect
 from sennit.errors import Expired, InvalidValue
@@ -24,16 +28,11 @@ from sennit.journal import kinds
 from sennit.journal.codec import TypeCodec, codec
 from sennit.journal.digest import digest
 from sennit.journal.records import dumps
-from sennit.journal.store import EventRow, Tags
+from sennit.journal.store import EventRow
 from sennit.journal.stored import json_and_details, unpacked
 
 T = TypeVar("T", default=Any)
 Default = TypeVar("Default", default=T)
-
-EVENT_LIFETIME = 7 * 86_400
-"""An event is kept for this many seconds. A cursor is kept as long again, to outlast any earlier event."""
-CURSORS = "event cursors"
-"""In this space of shared values, each run has the number of the last event of a name that it has had."""
 
 
 @never_true
@@ -56,7 +55,35 @@ async def wait_for(
     value = codec(type)
     body = partial(_wait, name, value, limit, default)
     key = f"wait_for:{digest(name, 'wait_for')}"
-    return cast(T, await call(kinds.EVENT, name, key, body, _or_default(value, default, name)))
+    wait = RecordedCall(
+        kinds.EVENT, name, key, body, _or_default(value, default, name), NO_RETRY, None, False, ""
+    )
+    try:
+        return cast(T, await wait.make())
+    except asyncio.CancelledError:
+        if scope := getattr(wait, "scope", None):  # it has none if it was turned away
+            _put_back(scope)
+        raise
+
+
+def _put_back(wait: Scope) -> None:
+    """Leave the event of a cancelled wait, if it has recorded one, to the run's next wait for the name."""
+    execution, outcome = wait.execution, wait.entry.outcome
+    if execution.activity.unwinding or outcome is None or "cursor" not in (taken := outcome.details()):
+        return
+    cursors = execution.locals.of(Cursors)
+    if wait.details is None:  # an earlier execution or attempt has recorded it
+        later = [record for record in execution.journal.calls.root.records() if record.seq >= outcome.seq]
+        if any((record.began or 0) >= outcome.seq for record in later):
+            return  # the code got the event then, and went on
+        # A cancellation cannot wait for the store, but each change of the cursor has a record too.
+        moves = (record for record in later if record.name == wait.name and "cursor" in record.details())
+        cursors.setdefault(wait.name, Cursor.of(max(moves).details()["cursor"]))
+    cursor = cursors[wait.name]
+    cursor.put_back.add(taken["number"])
+    save_cursor(execution, wait.name)
+    wait.write(kinds.PUT_BACK, details={"event": taken["event"], "cursor": cursor.numbers()})
+    execution.inbox.notify("published", wait.name)
 
 
 def _or_default(value: TypeCodec, default: Any, name: str) -> TypeCodec:
@@ -66,10 +93,6 @@ def _or_default(value: TypeCodec, default: Any, name: str) -> TypeCodec:
     either = codec(Union[value.annotation, type(default)])  # noqa: UP007
     either.encode(default, f"the default of the wait for {name!r}")
     return either
-
-
-class _Cursors(dict[str, int]):
-    """By name, the last event that the run has had, which may not be committed yet."""
 
 
 class _OpenWaits(Counter[str]):
@@ -86,6 +109,10 @@ async def _wait(name: str, value: TypeCodec, timeout: float | None, default: Any
     finally:
         wait.end()
     if event is not None:
+        if scope.execution.locals.get(
+            NewRun
+        ):  # another branch has continued as new, so it is the successor's
+            await scope.halt()
         return wait.take(event)
     if default is not NO_DEFAULT:
         return default
@@ -108,7 +135,6 @@ class _Wait:
         self._has_begun, self._is_open = began is not None, False
         self._since = began.at / 1e6 if began else scope.started
         self.until = None if timeout is None else self._since + timeout
-        self._cursor_key = sha256(dumps([self._run.tenant, self._run.series, name]).encode()).hexdigest()[:32]
         self._looked_up_to = self._run.events_after or 0
 
     async def look(self) -> EventRow | None:
@@ -120,20 +146,30 @@ class _Wait:
 
     async def _next_that_fits(self) -> EventRow | None:
         execution, name = self._scope.execution, self._name
-        cursors = execution.locals.of(_Cursors)
-        if name not in cursors:
-            cursors.setdefault(
-                name, int(await execution.stored(self._store.get(CURSORS, self._cursor_key)) or 0)
-            )
-        while True:
-            after = max(self._looked_up_to, cursors[name])
-            event = await execution.stored(self._store.next_event(self._run.tenant, name, after, self._since))
-            # One that came too late stays for a later wait, however late the run was taken up.
-            if event is None or (self.until is not None and event.at > self.until):
-                return None
-            if event.number > cursors[name] and self._fits(event):  # unless another branch has taken it
+        cursor = await read_cursor(execution, name)
+        for number in (known := sorted(cursor.put_back)):
+            event = await self._next_after(number - 1)
+            if event is None or event.number != number:
+                cursor.put_back.discard(number)  # it has expired
+            elif self._is_in_time(event) and not cursor.has_had(number) and self._fits(event):
+                return event
+        while event := await self._next_after(max(self._looked_up_to, cursor.last)):
+            if not self._is_in_time(event):
+                break
+            if cursor.put_back.difference(known):  # an older one has been put back meanwhile
+                return await self._next_that_fits()
+            if not cursor.has_had(event.number) and self._fits(event):  # another branch may have taken it
                 return event
             self._looked_up_to = event.number
+        return None
+
+    async def _next_after(self, number: int) -> EventRow | None:
+        reading = self._store.next_event(self._run.tenant, self._name, number, self._since)
+        return await self._scope.execution.stored(reading)
+
+    def _is_in_time(self, event: EventRow) -> bool:
+        """An event that came too late stays for a later wait, however late the run was taken up."""
+        return self.until is None or event.at <= self.until
 
     def _fits(self, event: EventRow) -> bool:
         text, details = json_and_details(event.value)
@@ -169,9 +205,10 @@ class _Wait:
     def take(self, event: EventRow) -> Any:
         """Move the cursor. Nothing may be awaited after this, so that the record is in the same commit."""
         scope = self._scope
-        scope.execution.locals.of(_Cursors)[self._name] = event.number
-        tags = Tags(event.tenant, expires_at=event.expires_at + EVENT_LIFETIME)
-        scope.execution.journal.writer.batch.shared += ((CURSORS, self._cursor_key, str(event.number), tags),)
-        marks = json_and_details(event.value)[1].get("private")
-        scope.attach({"event": event.id, "private": marks} if marks else {"event": event.id})
+        cursor = scope.execution.locals.of(Cursors)[self._name]
+        cursor.take(event.number)
+        save_cursor(scope.execution, self._name)
+        scope.attach({"event": event.id, "number": event.number, "cursor": cursor.numbers()})
+        if marks := json_and_details(event.value)[1].get("private"):
+            scope.attach({"private": marks})
         return unpacked(self._value, event.value, f"the event {event.id!r}")

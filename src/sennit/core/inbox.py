@@ -41,8 +41,7 @@ class Inbox:
             elif signal.is_notice:
                 # It need not be kept, because a call that comes later looks for itself before it waits.
                 self.consume(signal)
-                for watching in self._watching.get((signal.kind, signal.value), ()):
-                    wake(watching)
+                self.notify(signal.kind, signal.value)
             elif signal.kind == "message":
                 self.messages.append(signal)
             else:
@@ -78,6 +77,11 @@ class Inbox:
                 watching.remove(noticed)
                 if not watching:
                     del self._watching[kind, value]
+
+    def notify(self, kind: str, value: str) -> None:
+        """Have the calls that wait for such a notice look again."""
+        for watching in self._watching.get((kind, value), ()):
+            wake(watching)
 
     @property
     def awaits_children(self) -> bool:

@@ -129,6 +129,8 @@ class CallTree:
             self._failed[record.seq] = entry
         elif kind == kinds.INTERRUPTED:
             entry.interruption, self._failed[record.seq] = record, entry
+        elif kind == kinds.PUT_BACK:
+            entry.outcome = None
         elif kind == kinds.INTENT:
             self.unsettled[record.details()["key"]] = entry
         if isinstance(entry.notes, list):

@@ -148,6 +148,10 @@ class Details(_Forked, total=False):
     """This has the `id` and `spawned_as` of the equal child that was given up before this one."""
     child: GivenUpChild
     event: str
+    number: int
+    """This is the number of the event in the store."""
+    cursor: list[int]
+    """These are the `Cursor.numbers` of the event's name after this record."""
     problem: str
 
     # Of a model call, and of a setting.

@@ -174,6 +174,7 @@ UNDOING = _note("undoing")
 DETAIL = _note("detail")
 AWAITING = _note("awaiting", waits=True, of_call="event")
 PASSED_OVER = _note("passed_over", of_call="event")
+PUT_BACK = _note("put_back", of_call="event", drops_call=True)
 INTERRUPTED = _note("interrupted", drops_call=True)
 
 # Outcomes. `error` ends a call of any kind with a failure, and the others end theirs with a result.

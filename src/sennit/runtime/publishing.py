@@ -6,7 +6,7 @@ from uuid import uuid4
 
 from sennit.core.answers import fitting
 from sennit.core.caller import DEFAULT_TENANT, Caller, check_name
-from sennit.core.events import EVENT_LIFETIME
+from sennit.core.event_cursors import EVENT_LIFETIME
 from sennit.errors import Conflict, InvalidValue
 from sennit.journal.codec import Encoded, check_attributes, shown
 from sennit.journal.file_storage import InlineFiles

@@ -104,12 +104,12 @@ class JournalChecks:
             self._report("P1", f"{run.row.name!r} has continued as a run that the store lacks.")
 
     def _check_each_event_came_once(self) -> None:
-        deliveries = Counter(
-            (run.row.tenant, run.row.series, record.name, record.details()["event"])
-            for run in self._runs
-            for record in run.own_records
-            if record.kind == kinds.EVENT and "event" in record.details()
-        )
+        deliveries: Counter[tuple[str, str, str, str]] = Counter()
+        for run in self._runs:
+            for record in run.own_records:
+                if record.kind in (kinds.EVENT, kinds.PUT_BACK) and (event := record.details().get("event")):
+                    change = 1 if record.kind == kinds.EVENT else -1
+                    deliveries[run.row.tenant, run.row.series, record.name, event] += change
         for (_, _, name, _), times in deliveries.items():
             if times > 1:
                 self._report("P1", f"a run and its successors got one event {name!r} {times} times.")
