@@ -1,9 +1,28 @@
 import logging
+import operator
+from dataclasses import dataclass, field, replace
+from typing import Annotated, TypedDict
 
 import pytest
 
 import sennit
-from sennit import Caller, Limits, Runtime, audit, continue_as_new, effect, flow, saga, spawn, step, wait_for
+from sennit import (
+    END,
+    START,
+    Caller,
+    Graph,
+    Keep,
+    Limits,
+    Runtime,
+    audit,
+    continue_as_new,
+    effect,
+    flow,
+    saga,
+    spawn,
+    step,
+    wait_for,
+)
 from sennit.testing import FakeClock
 from tests.core.test_limits import counting
 
@@ -233,3 +252,46 @@ async def test_a_waiting_run_keeps_a_turn_that_has_since_continued_as_new(store)
         assert len((await audit.prune(rt, 0)).runs) == 1
         clock.advance(30)
         assert (await rt.wait(run.id)).output == ["waiting"]
+
+
+@dataclass
+class Watch:
+    round: int = 0
+    notes: Annotated[list[str], operator.add, Keep] = field(default_factory=list)
+
+
+class WatchDict(TypedDict):
+    round: int
+    notes: Annotated[list[str], operator.add, Keep]
+
+
+def watching(state_class, next_input):
+    """Make a graph that adds a note and continues as new, until it has three."""
+
+    def round_of(state):
+        return state["round"] if state_class is WatchDict else state.round
+
+    async def go_on(state):
+        if round_of(state) < 3:
+            await continue_as_new(next_input(state))
+
+    graph = Graph(state_class, name="watch").add_node(go_on)
+    graph.add_node("look", lambda s: {"round": round_of(s) + 1, "notes": [f"n{round_of(s)}"]})
+    return graph.add_edge(START, "look").add_edge("look", "go_on").add_edge("go_on", END)
+
+
+@pytest.mark.parametrize("thread", ["t", None])
+@pytest.mark.parametrize(("state_class", "next_input"), [(Watch, lambda state: state), (WatchDict, dict)])
+async def test_a_graph_that_continues_with_its_state_keeps_each_item_once(state_class, next_input, thread):
+    async with Runtime(":memory:") as rt:
+        run = await rt.run(watching(state_class, next_input), {"round": 0}, thread=thread)
+        while run.successor:
+            run = await rt.wait(run.successor)
+        assert run.output == state_class(round=3, notes=["n0", "n1", "n2"])
+
+
+async def test_a_state_whose_kept_field_has_changed_starts_no_successor():
+    graph = watching(Watch, lambda state: replace(state, notes=[*state.notes, "more"]))
+    async with Runtime(":memory:") as rt:
+        run = await rt.run(graph, {}, thread="t")
+        assert "the kept field 'notes' has changed" in str(run.error)

@@ -7,6 +7,7 @@ from sennit.core.execution import Execution
 from sennit.core.runnable import Runnable
 from sennit.core.scope import Scope, ambient_labels
 from sennit.journal.blobs import Holder
+from sennit.journal.codec import Codec
 from sennit.journal.details import Details
 from sennit.journal.file_storage import Files
 from sennit.journal.private import combined, marks_for
@@ -24,13 +25,15 @@ class NewRun(NamedTuple):
     details: Details
 
     @classmethod
-    async def prepare(cls, scope: Scope, runnable: Runnable[Any, Any], input: Any) -> Self:
+    async def prepare(
+        cls, scope: Scope, runnable: Runnable[Any, Any], input: Any, codec: Codec | None = None
+    ) -> Self:
         """Check the input. One that comes from work on a private value keeps the new run as private."""
         execution = scope.execution
         assert execution.durable is not None
         run_id, store, tenant = f"r_{uuid4().hex[:20]}", execution.durable.store, execution.durable.row.tenant
         with Files(store, (), execution.clock.now).in_use() as files:
-            encoded = runnable.input_codec.encode(input, f"the input of {runnable.name!r}")
+            encoded = (codec or runnable.input_codec).encode(input, f"the input of {runnable.name!r}")
         await execution.stored(files.save(Holder(tenant, "run", run_id)))
         details = details_of(encoded)
         if labels := ambient_labels.get():

@@ -1,6 +1,6 @@
 """`continue_as_new`: a loop that lasts for months sheds its journal by becoming a new run."""
 
-from typing import Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 from sennit.core.awaiting import never_true
 from sennit.core.calls import call
@@ -10,7 +10,13 @@ from sennit.core.scope import current_scope
 from sennit.core.waiting import durable_scope, refuse_inside_effect
 from sennit.errors import UsageError
 from sennit.journal import kinds
-from sennit.journal.codec import ANY
+from sennit.journal.codec import ANY, Codec
+
+
+class SuccessorInput(NamedTuple):
+    """A run that has one encodes its successor's input with this codec, and not with its runnable's."""
+
+    codec: Codec
 
 
 @never_true
@@ -33,7 +39,8 @@ async def continue_as_new(input: Any = None) -> NoReturn:
         await execution.replay.hold_until_matched(scope)
         await scope.stop_if_dry()
         runnable = execution.worker.runnables[execution.durable.row.name]
-        execution.locals.add(await NewRun.prepare(scope, runnable, input))
+        own = execution.locals.get(SuccessorInput)
+        execution.locals.add(await NewRun.prepare(scope, runnable, input, own.codec if own else None))
         await scope.halt()
 
     await call(kinds.VALUE, "continue_as_new", "continue_as_new", stop, ANY)

@@ -15,6 +15,7 @@ from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.scope import Scope, ambient_labels, current_scope, earlier_attempts, private_to
 from sennit.core.shared import Unstored, shared_values
 from sennit.core.speakers import Speaker
+from sennit.core.succession import SuccessorInput
 from sennit.core.thread_logs import branch_read
 from sennit.core.voice import has_voice, pass_voice
 from sennit.errors import UsageError
@@ -275,6 +276,11 @@ class RunContext:
         """
         if self.is_root and (note := self._scope.execution.on_checkpoint):
             note(describe)
+
+    def encode_successors_input(self, codec: Codec) -> None:
+        """Have `continue_as_new` encode its input with this codec, if this call is the whole run."""
+        if self.is_root:
+            self._scope.execution.locals.add(SuccessorInput(codec))
 
     def shared(
         self,

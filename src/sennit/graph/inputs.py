@@ -1,7 +1,7 @@
 """Decides which fields a graph's input may set: for any caller, and for an end user of a served graph."""
 
 import dataclasses
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
 from functools import cached_property
 from typing import Any
@@ -36,6 +36,9 @@ class InputCodec(FieldsCodec):
     """This codec takes a dict or a whole state, and keeps only what may be set and was meant to be."""
 
     def encode(self, value: Any, place: str) -> Encoded:
+        return super().encode(self._asked_for(value, place), place)
+
+    def _asked_for(self, value: Any, place: str) -> Mapping[str, Any]:
         schema = self.schema
         value = self._with_fields(value, place)
         given = value if isinstance(value, Mapping) else Exact.fields(value)
@@ -63,7 +66,7 @@ class InputCodec(FieldsCodec):
         if schema.has_validators and isinstance(value, Mapping) and not missing:
             given = labelled(schema.validated(given, place), marks_on(given))
         asked = {name: given[name] for name in given if name not in unasked}
-        return super().encode(MarkHolder.pass_on(value, asked), place)
+        return MarkHolder.pass_on(value, asked)
 
     def _with_fields(self, value: Any, place: str) -> Any:
         """Turn any other form of input that the class takes into a dict by field name, or a whole state."""
@@ -98,6 +101,28 @@ class InputCodec(FieldsCodec):
             return {name: values[name] for name in getattr(state, "model_fields_set", values)}
 
         return bool(fields_set(input) != fields_set({k: part for k, part in input.items() if k != key}))
+
+
+class SuccessorInputCodec(InputCodec):
+    """This codec leaves out of a whole state what the thread keeps, which would otherwise be added again."""
+
+    def __init__(self, schema: StateSchema, present: Callable[[], State]) -> None:
+        super().__init__(schema)
+        self._present = present
+
+    def _asked_for(self, value: Any, place: str) -> Mapping[str, Any]:
+        schema, asked = self.schema, super()._asked_for(value, place)
+        if isinstance(value, Mapping) and len(value) < len(schema.fields):
+            return asked
+        present = self._present().values
+        same = {name for name in schema.kept if name in asked and asked[name] == present.get(name)}
+        for name in sorted(schema.kept.intersection(asked) - same):
+            if schema.fields[name].reducer and not isinstance(value, Mapping):
+                raise InvalidValue(
+                    f"{capitalised(place)} is a state in which the kept field {name!r} has changed, and all "
+                    "of it would be added to the thread's. Return that change from an earlier node."
+                )
+        return MarkHolder.pass_on(asked, {name: asked[name] for name in asked if name not in same})
 
 
 class StateCodec:

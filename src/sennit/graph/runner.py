@@ -18,7 +18,7 @@ from sennit.graph.checkpoint import Checkpoint
 from sennit.graph.edits import StateEditor, routes_of
 from sennit.graph.frozen import own_copy
 from sennit.graph.history import StateHistory
-from sennit.graph.inputs import InputCodec, UserFields
+from sennit.graph.inputs import InputCodec, SuccessorInputCodec, UserFields
 from sennit.graph.kept import KeptFields
 from sennit.graph.nodes import CompiledGraph, Node
 from sennit.graph.outcome import NO_ITEM, NodeOutcome, OutcomeCodec, PendingNode, Visit
@@ -47,6 +47,9 @@ class GraphRunner:
         self._codec = OutcomeCodec(graph)
         self._visits = dict.fromkeys(graph.nodes, 0)
         self._is_copy = self._context.fork.is_copy
+        if kept and self._context.thread.name is not None:
+            history = self._history
+            self._context.encode_successors_input(SuccessorInputCodec(graph.schema, lambda: history.state))
 
     async def run(self, input: Change) -> StateHistory:
         """Run the graph from START, and return its final state."""
