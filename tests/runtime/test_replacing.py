@@ -224,6 +224,30 @@ async def test_an_effect_counts_once_however_often_the_reply_is_regenerated(rt, 
     assert (await say(rt, "pay:2 pay:1 pay:1", run)).output == ["pay 2 #2", "pay 1 #1", "pay 1 #3"]
 
 
+async def test_a_follow_up_gets_each_result_that_the_edit_has_not_taken(rt):
+    first, _ = await say(rt, "pay:1"), await say(rt, "pay:2")
+    await say(rt, "pay:1", first)
+    assert (await say(rt, "pay:1 pay:2")).output == ["pay 1 #3", "pay 2 #2"]
+    assert (await say(rt, "pay:2")).output == ["pay 2 #4"]
+
+
+async def test_an_effect_that_a_follow_up_took_counts_once_when_that_is_regenerated(rt):
+    await say(rt, "x", await say(rt, "pay:1"))
+    assert (await say(rt, "pay:1 pay:1", await say(rt, "pay:1"))).output == ["pay 1 #1", "pay 1 #2"]
+
+
+@pytest.mark.parametrize(
+    ("seconds", "caller"),
+    [(86_401, ANN), (0, Caller("olga", "acme", ["operator"]))],
+    ids=["late", "another's"],
+)
+async def test_a_late_follow_up_or_another_callers_makes_a_new_effect(store, world, seconds, caller):
+    async with Runtime(store, [clerk], world, clock=(clock := FakeClock())) as rt:
+        await say(rt, "x", await say(rt, "pay:1", caller=ANN), caller=ANN)
+        clock.advance(seconds)
+        assert (await say(rt, "pay:1", caller=caller)).output == ["pay 1 #2"]
+
+
 async def test_effects_of_the_runs_that_stay_are_not_reused(rt):
     await say(rt, "pay:1")
     assert (await say(rt, "pay:1", await say(rt, "b"))).output == ["pay 1 #2"]

@@ -73,6 +73,7 @@ async def test_an_edit_of_a_run_with_children_survives_any_crash():
         boss,
         "pay:1 ask",
         thread="t",
+        runnables=[clerk],
         deps=World,
         answer=lambda question: False if question.kind == "in_doubt" else None,
         then=[lambda rt, run: rt.start(boss, "pay:1 pay:2", "t", "edit", replacing=run.id)],

@@ -4,11 +4,17 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import NamedTuple, cast
 
-from sennit.core.execution import Execution, Locals, WorkerState
+from sennit.core.execution import Execution, Locals
 from sennit.journal.branches import Branches
 from sennit.journal.call_tree import CallTree
 from sennit.journal.run_ids import public_id, run_of_tenant
 from sennit.journal.store import RunRow, Store
+
+FOLLOW_UP_PERIOD = 86_400
+"""For this many seconds after an edit, follow-ups stand in for their caller's runs that it left behind.
+
+It may take several turns to get back to an effect, as when the assistant first asks "Are you sure?".
+"""
 
 
 async def branches_of(execution: Execution) -> Branches:
@@ -42,8 +48,10 @@ class ReplacedRuns:
     """These are the runs that one run stands in for, oldest first. They make no more effects."""
 
     by: str
-    """This is the key of the replacing run."""
+    """This is the key of the replacing run, or of a follow-up to it."""
     runs: list[ReplacedRun]
+    left_behind: set[str]
+    """These are the keys of all the runs that its branch has left behind."""
     locals: Locals = field(default_factory=Locals)
     """This holds what has been worked out from them."""
 
@@ -53,38 +61,54 @@ class _Found(NamedTuple):
 
 
 async def replaced_runs(execution: Execution) -> ReplacedRuns | None:
-    """Return the runs that this one has replaced, or that the run which began its family has.
+    """Return the runs that this one stands in for, or that the run which began its family does.
 
     A fork or replay goes by its source, and so has none.
     """
     if execution.durable is None or execution.fork.is_copy:
         return None
-    store, row, worker = execution.durable
+    row = execution.durable.row
     if row.thread is None and row.root_thread is None:
         return None
     if (found := execution.locals.get(_Found)) is None:
-        found = execution.locals.add(_Found(await execution.stored(_replaced_by_family(store, row, worker))))
+        found = execution.locals.add(_Found(await execution.stored(_replaced_by_family(execution))))
     return found.replaced
 
 
-async def _replaced_by_family(store: Store, row: RunRow, worker: WorkerState) -> ReplacedRuns | None:
+async def _replaced_by_family(execution: Execution) -> ReplacedRuns | None:
+    assert execution.durable is not None
+    store, row, worker = execution.durable
     root = row
     while root.parent and (parent := await run_of_tenant(store, row.tenant, root.parent)):
         root = parent
-    if root.thread is None or "replacing" not in root.first.details():
+    if root.thread is None:
+        return None
+    branches = await (
+        branches_of(execution) if root is row else Branches.read(store, row.tenant, root.thread)
+    )
+    if not branches.replacements:
         return None
     if root is row:
-        return await _read_replaced(store, root)
+        return await _read_replaced(store, root, branches)
     # Or each of thousands of children would read the journals of thousands.
     async with worker.locks["replaced runs"]:
         if worker.last_replaced is None or worker.last_replaced.by != root.id:
-            worker.last_replaced = await _read_replaced(store, root)
+            worker.last_replaced = await _read_replaced(store, root, branches)
         return cast(ReplacedRuns, worker.last_replaced)
 
 
-async def _read_replaced(store: Store, row: RunRow) -> ReplacedRuns:
-    branches = await Branches.read(store, row.tenant, row.thread_key)
-    return ReplacedRuns(row.id, await read_runs(store, row.tenant, branches.replaced_by(row.id)))
+async def _read_replaced(store: Store, row: RunRow, branches: Branches) -> ReplacedRuns:
+    runs = await read_runs(store, row.tenant, branches.replaced_by(row.id))
+    branch = branches.last_with(row.id)
+    for key in reversed(branches.replacing_runs(branch)):
+        edit = await store.run(key) if key != row.id else None
+        if edit is None or edit.started_at > row.started_at:
+            continue
+        if row.started_at - edit.started_at > FOLLOW_UP_PERIOD:
+            break
+        earlier = await read_runs(store, row.tenant, branches.replaced_by(key))
+        runs[:0] = (run for run in earlier if run.row.owner == row.owner)
+    return ReplacedRuns(row.id, runs, branches.left_behind(branch))
 
 
 async def read_runs(store: Store, tenant: str, keys: Iterable[str]) -> list[ReplacedRun]:

@@ -1,16 +1,16 @@
-"""Gives a replacing run the results of the effects that were made by the runs which it has left behind.
+"""Gives a replacing run and its follow-ups the results of the effects of the runs that were left behind.
 
 An edit takes the thread back, and not the world. So each effect that was made there, and not undone, gives
-its result to one equal call. That call's record names the effect, which therefore still counts once when the
-replacing run is itself replaced.
+its result to one equal call. That call's record names the effect, which therefore still counts once when its
+run is itself replaced.
 """
 
 import asyncio
 from collections import defaultdict
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
-from sennit.core.branches import ReplacedRun, replaced_runs
+from sennit.core.branches import ReplacedRuns, replaced_runs
 from sennit.core.effects.sagas import UNDO, left_open
 from sennit.core.scope import Scope
 from sennit.core.shared import shared_values
@@ -20,11 +20,18 @@ from sennit.journal.records import Record, dumps
 from sennit.journal.run_ids import public_id
 from sennit.journal.shared import Space
 
-TAKERS = Space("replaced effects", str)
-"""For each replacing run and effect, the address of the call that has its result.
 
-These are shared values because the calls may be in several children of the run.
-"""
+@dataclass(frozen=True)
+class _Taker:
+    """A taker is the call that has an effect's result, until its own run is left behind."""
+
+    root: str
+    """This is the key of the thread's run that has made the call, itself or in a descendant."""
+    address: str
+
+
+_TAKERS = Space("replaced effects", _Taker)
+"""These are shared values, because the calls may be in several runs and in their children."""
 
 
 @dataclass(eq=False)
@@ -47,23 +54,23 @@ class MadeEffect:
 
 
 class ReplacedEffects:
-    """These are the effects of the runs that one run has left behind."""
+    """These are the effects of the runs that one run stands in for."""
 
-    def __init__(self, replacing: str, runs: Iterable[ReplacedRun]) -> None:
-        self._replacing = replacing
+    def __init__(self, replaced: ReplacedRuns) -> None:
+        self._root, self._left_behind = replaced.by, replaced.left_behind
         self._by_address: dict[str, MadeEffect] = {}
         self._by_digest: defaultdict[str, list[MadeEffect]] = defaultdict(list)
-        for row, calls in runs:
+        for row, calls in replaced.runs:
             # The cancel of a run that has not ended yet is still to undo these.
             doomed = left_open(calls) if row.status in ("queued", "running", "waiting") else []
             self._add_all(public_id(row.id), calls.root, {member.entry for member in doomed})
 
     @classmethod
     async def of(cls, scope: Scope) -> "ReplacedEffects | None":
-        """Return the effects that a call may take over, or None if its run has replaced no other."""
+        """Return the effects that a call may take over, or None if its run stands in for no other."""
         if (replaced := await replaced_runs(scope.execution)) is None:
             return None
-        return replaced.locals.get(cls) or replaced.locals.add(cls(replaced.by, replaced.runs))
+        return replaced.locals.get(cls) or replaced.locals.add(cls(replaced))
 
     async def take(
         self, scope: Scope, digests: Collection[str], is_equal: Callable[[CallEntry], bool]
@@ -83,23 +90,25 @@ class ReplacedEffects:
         return None
 
     async def _take(self, scope: Scope, made: MadeEffect) -> bool:
-        takers = shared_values(scope.execution, TAKERS, personal=True)
-        mine = f"{scope.execution.run_id}{scope.entry.path}"
-        keys = self._keys_of(made)
-        if await takers.update(keys[0], lambda taker: taker or mine) != mine:
+        takers, mine = shared_values(scope.execution, _TAKERS, personal=True), self._taker_for(scope)
+
+        def take_if_free(taker: _Taker | None) -> _Taker:
+            return mine if taker is None or taker.root in self._left_behind else taker
+
+        keys = _keys_of(made, scope)
+        if await takers.update(keys[0], take_if_free) != mine:
             return False
         for inner in keys[1:]:
-            await takers.add(inner, mine)
+            await takers.update(inner, take_if_free)
         return True
 
     async def _give_back(self, scope: Scope, made: MadeEffect) -> None:
-        takers = shared_values(scope.execution, TAKERS)
-        mine = f"{scope.execution.run_id}{scope.entry.path}"
-        for key in self._keys_of(made):
+        takers, mine = shared_values(scope.execution, _TAKERS), self._taker_for(scope)
+        for key in _keys_of(made, scope):
             await takers.update(key, lambda taker: None if taker == mine else taker)
 
-    def _keys_of(self, made: MadeEffect) -> list[str]:
-        return [dumps([self._replacing, each.address]) for each in (made, *made.inside)]
+    def _taker_for(self, scope: Scope) -> _Taker:
+        return _Taker(self._root, f"{scope.execution.run_id}{scope.entry.path}")
 
     def _add_all(self, run_id: str, call: CallEntry, doomed: Collection[CallEntry]) -> list[MadeEffect]:
         """Note the effects inside a call, and return them."""
@@ -127,6 +136,11 @@ class ReplacedEffects:
             for digest in set(_digests_of(entry, outcome)):
                 self._by_digest[digest].append(made)
         return self._by_address[address]
+
+
+def _keys_of(made: MadeEffect, scope: Scope) -> list[str]:
+    assert scope.execution.durable is not None
+    return [dumps([scope.execution.durable.row.tenant, each.address]) for each in (made, *made.inside)]
 
 
 def _is_undone(effect: CallEntry) -> bool:
