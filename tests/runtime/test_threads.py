@@ -39,6 +39,14 @@ async def test_a_user_lists_their_own_threads_by_latest_activity(rt):
     assert ids(await rt.threads(caller=OPERATOR, after="c")) == ["b"]
 
 
+async def test_a_thread_waits_for_as_long_as_any_of_its_runs_does(rt):
+    asking = await rt.run(talk, "ask", "a", caller=ANN)
+    await rt.run(talk, "hi", "a", caller=ANN)
+    assert [each.status for each in await rt.threads(caller=ANN)] == ["waiting"]
+    await rt.cancel(asking.id)
+    assert [each.status for each in await rt.threads(caller=ANN)] == ["done"]
+
+
 async def test_paging_is_stable_with_equal_times_and_new_activity(store):
     async with Runtime(store, [talk], worker=False, clock=(clock := FakeClock())) as rt:
         for thread in "abcde":

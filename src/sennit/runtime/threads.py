@@ -11,6 +11,8 @@ from sennit.journal.store import Filter, RunRow, Status, Store, ThreadRow
 from sennit.runtime import access
 from sennit.runtime.queries import page_size
 
+_UNFINISHED: tuple[Status, ...] = ("running", "queued", "waiting")
+
 
 @dataclass(frozen=True)
 class ThreadSummary:
@@ -21,7 +23,7 @@ class ThreadSummary:
     updated_at: datetime
     """One of its runs last started, ended or began to wait at this time."""
     status: Status
-    """This is the status of its latest run, and "done" once all its runs are pruned."""
+    """It is running, queued or waiting while any of its runs is, and otherwise as its latest run."""
     tenant: str = field(repr=False)
     owner: str | None = field(repr=False)
     """This is the id of the caller who began it, or None if trusted code did."""
@@ -91,7 +93,13 @@ class Threads:
         return [run for key in keys if (run := await store.run(key)) and run.owner == thread.owner]
 
     async def _view(self, row: ThreadRow) -> ThreadSummary:
-        latest = await self._store.runs(Filter(row.tenant, row.name, self._user, limit=1))
-        updated_at = datetime.fromtimestamp(row.active_at, UTC)
-        status = latest[0].status if latest else "done"
+        updated_at, status = datetime.fromtimestamp(row.active_at, UTC), await self._status_of(row)
         return ThreadSummary(row.name, row.title, updated_at, status, row.tenant, row.owner, row.is_hidden)
+
+    async def _status_of(self, row: ThreadRow) -> Status:
+        where = Filter(row.tenant, row.name, self._user, limit=1)
+        for status in _UNFINISHED:
+            if await self._store.runs(replace(where, status=status)):
+                return status
+        latest = await self._store.runs(where)
+        return latest[0].status if latest else "done"
