@@ -86,6 +86,24 @@ def test_a_ticket_is_started_watched_approved_and_forked(desk, page):
     assert settled(shop) == paid
 
 
+@pytest.mark.parametrize(
+    ("order", "request_", "word", "receipt"),
+    [("700110", "Refund order {}", "yes", "has been refunded"), ("700111", "订单 {} 退款", "是", "已退款")],
+)
+def test_a_typed_yes_confirms_in_the_chat(desk, page, order, request_, word, receipt):
+    sign_in(page, desk.address, desk.key("user"), "start?mode=chat")
+    page.get_by_label("Customer Id").fill("900008")
+    page.get_by_label("Message").fill(request_.format(order))
+    page.keyboard.press("Enter")
+    expect(page.get_by_role("button", name="Yes", exact=True)).to_be_visible()
+    page.get_by_label("Message").fill(word)
+    page.keyboard.press("Enter")
+    expect(page.locator(".bubble .badge")).to_have_text(["Done", "Done"])
+    expect(page.locator(".bubble").last).to_contain_text(receipt)
+    expect(page.get_by_role("button", name="Yes", exact=True)).to_have_count(0)
+    assert [paid for paid, _, _ in settled(desk.store.with_name("store-shop.db"))].count(order) == 1
+
+
 def test_markup_in_a_message_is_text(desk, page):
     sign_in(page, desk.address, desk.key("operator", "staff", tenant="markup"), "start?mode=chat")
     page.get_by_label("Customer Id").fill("900008")
