@@ -12,11 +12,12 @@ from sennit.chat.kinds import CHAT
 from sennit.client import wire
 from sennit.core.runnable import Runnable
 from sennit.errors import InvalidValue, UsageError
+from sennit.graph.records import GRAPH
 from sennit.interop.admission import input_type_for
 from sennit.journal.codec import codec, shown
 from sennit.journal.records import dumps
 from sennit.models.messages import File
-from sennit.runtime.transcript.texts import REPLY_FIELDS
+from sennit.runtime.transcript.texts import REPLY_FIELDS, reply_in_state
 from sennit.server.context import RequestContext
 from sennit.server.errors import Refusal
 
@@ -91,9 +92,14 @@ def reply_in(runnable: Runnable[Any, Any], output: Any) -> Any:
     """Return the part of an output that is the reply."""
     if not isinstance(output, dict) or runnable.kind == AGENT:
         return output
-    return output.get(
-        runnable.main_field or next((name for name in REPLY_FIELDS if name in output), ""), output
-    )
+    if field := runnable.main_field or next((name for name in REPLY_FIELDS if name in output), None):
+        return output.get(field, output)
+    return (reply_in_state(output) if runnable.kind == GRAPH else None) or output
+
+
+def gives_only_state(runnable: Runnable[Any, Any], output: Any) -> bool:
+    """Tell whether an output is a graph's state with no reply in it."""
+    return runnable.kind == GRAPH and reply_in(runnable, output) is output
 
 
 def as_text(data: Any) -> str:

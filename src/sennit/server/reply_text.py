@@ -20,6 +20,10 @@ class ReplyText:
         """This much of the reply at `_path` has been sent."""
         self._gap = ""
 
+    @property
+    def has_answer(self) -> bool:
+        return bool(self._answers)
+
     def add(self, delta: Delta) -> str:
         """Take a piece of a speaker's reply."""
         speaker = delta.path.rpartition("/")[0]

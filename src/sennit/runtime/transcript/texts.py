@@ -48,6 +48,15 @@ def latest_words(change: dict[str, Any]) -> Any:
     return next((text for text in texts if isinstance(text, str)), None)
 
 
+def reply_in_state(state: dict[str, Any]) -> str | None:
+    """Return the assistant's message with which a state's conversation ends, if it does."""
+    for name in _CONVERSATION_FIELDS:
+        said = state.get(name)
+        if isinstance(said, list) and said and _is_turn(last := said[-1]) and last["role"] == "assistant":
+            return last["content"] if isinstance(last.get("content"), str) else None
+    return None
+
+
 def _is_turn(data: Any) -> bool:
     return isinstance(data, dict) and "role" in data
 

@@ -260,6 +260,8 @@ async def _chunks(
     except Refusal as refusal:
         yield frame(bytes(refusal.response.body).decode())
         return
+    if text.has_answer and run.status == "done" and conversation.gives_only_state(runnable, run.output):
+        reply = ""
     if rest := text.end(reply):
         yield chunk({"content": rest})
     yield response.ending(run.usage)
