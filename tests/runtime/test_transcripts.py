@@ -232,6 +232,16 @@ async def test_an_answer_that_a_sent_message_overtook_is_shown_unless_a_guard_ma
         assert [text for _, text in await said(rt)] == ["indent", *first, "use tabs", "Tabs."]
 
 
+@pytest.mark.parametrize("is_cancelled", [False, True])
+async def test_a_message_that_its_run_never_took_stays_once(store, is_cancelled):
+    async with Runtime(store, [talk]) as rt:
+        run = await rt.run(talk, "refund", "t", caller=ANN)
+        await rt.send(run.id, "to my card", caller=ANN)
+        await (rt.cancel(run.id) if is_cancelled else rt.answer(run.questions[0].id, True))
+        await rt.wait(run.id)
+        assert (await said(rt)).count(("user", "to my card")) == 1
+
+
 async def test_a_successors_input_is_no_message(store):
     @flow
     async def count(left: int) -> str:

@@ -451,7 +451,8 @@ class Store(Protocol):
     def commit(self, lease: Lease, batch: Batch) -> "asyncio.Future[None]":
         """Store a batch. The future resolves once it is durable, or fails with LeaseLost or StoreError.
 
-        Releasing as done or cancelled closes the run's questions and waits, and empties its inbox.
+        Releasing as done or cancelled closes the run's questions and waits, and empties its inbox of all
+        but unconsumed messages, whose senders were told that they had arrived.
         A release that ends a child, with no successor, signals `ended` to its parent in the same transaction.
         A lease's latest batch may be sent again, as when the reply was lost. That succeeds and stores
         nothing, for as long as the lease holds, or for good if the batch released it.

@@ -71,7 +71,7 @@ def _finish(execution: Execution, output: Encoded) -> Status:
     if execution.replay.missing:
         calls = execution.journal.calls.root.beneath(finished=False)
         note(execution, kinds.UNMATCHED, dumps([entry.path for entry in calls if entry.missing]))
-    for message in execution.inbox.messages:
+    for message in execution.inbox.take_messages():
         note(execution, kinds.UNREAD, message.value, {"by": message.by})
     root = execution.activity.root
     assert root is not None

@@ -88,8 +88,7 @@ class TranscriptReader:
     async def items_of(self, row: RunRow) -> list[tuple[Place, TranscriptItem]]:
         """Return a run's items in order."""
         # The journal is read only as far as the row, so a message that moves there is never shown twice.
-        has_inbox = row.status not in ("done", "cancelled")
-        unread = await self._store.inbox(row.id) if has_inbox else []
+        unread = await self._store.inbox(row.id)
         records = await self._store.records(row.id, 0, row.last.seq)
         journal = _Journal(row, records, self._caller, self._clearance)
         said = [(record, list(journal.said_in(record))) for record in records]

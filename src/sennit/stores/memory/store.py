@@ -326,7 +326,7 @@ class MemoryStore:
                 signal for signal in run.inbox if not signal.is_notice and not signal.question_id
             )
         if release.status in ("done", "cancelled"):
-            run.inbox.clear()
+            run.inbox = [each for each in run.inbox if each.kind == "message" and not release.successor]
             self._events.end_waits(run.submitted.tenant, run.id)
             for question_id in list(run.questions):
                 self._close(question_id, "withdrawn")

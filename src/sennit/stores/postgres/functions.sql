@@ -189,7 +189,7 @@ BEGIN
         PERFORM send_notice(parent_of(run), 'ended', coalesce(run.continues, run.id));
     END IF;
     IF new_status IN ('done', 'cancelled') THEN
-        DELETE FROM inbox i WHERE i.run = release.run.number;
+        DELETE FROM inbox i WHERE i.run = release.run.number AND kind <> 'message';
         DELETE FROM waits w WHERE w.run = release.run.number;
         UPDATE questions q SET state = 'withdrawn' WHERE q.run = release.run.number AND state = 'open';
     ELSIF EXISTS (SELECT FROM inbox i WHERE i.run = release.run.number AND number > seen

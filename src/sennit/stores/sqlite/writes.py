@@ -325,7 +325,7 @@ def _release(
             WHERE run = ? AND kind IN ('message', 'cancel', 'resume')"""
         db.execute(pass_on, (release.successor, number))
     if release.status in ("done", "cancelled"):
-        db.execute("DELETE FROM inbox WHERE run = ?", (number,))
+        db.execute("DELETE FROM inbox WHERE run = ? AND kind <> 'message'", (number,))
         db.execute("DELETE FROM waits WHERE run = ?", (number,))
         db.execute("UPDATE questions SET state = 'withdrawn' WHERE run = ? AND state = 'open'", (number,))
         return

@@ -203,6 +203,16 @@ class BasicsContract(Contract):
 
     @case
     @staticmethod
+    async def test_an_ended_run_keeps_only_its_unconsumed_messages(store: Store, client: Client) -> None:
+        lease = await client.start("a")
+        await store.signal("a", Signal("message"))
+        await store.signal("a", Signal("cancel"))
+        await store.commit(lease, Batch(release=Release("done")))
+        assert [signal.kind for signal in await store.inbox("a")] == ["message"]
+        assert (await client.status("a"), await store.signalled()) == ("done", {})
+
+    @case
+    @staticmethod
     async def test_an_ended_run_takes_no_signal(store: Store, client: Client) -> None:
         await client.ask(await client.start("a"), "q", release=Release("cancelled"))
         assert not await store.signal("a", Signal("answered", "q"))
