@@ -1,3 +1,4 @@
+import asyncio
 import logging
 import operator
 from dataclasses import dataclass, field, replace
@@ -23,6 +24,7 @@ from sennit import (
     step,
     wait_for,
 )
+from sennit.models import Rules, ToolCall
 from sennit.testing import FakeClock
 from tests.core.test_limits import counting
 
@@ -295,3 +297,63 @@ async def test_a_state_whose_kept_field_has_changed_starts_no_successor():
     async with Runtime(":memory:") as rt:
         run = await rt.run(graph, {}, thread="t")
         assert "the kept field 'notes' has changed" in str(run.error)
+
+
+async def test_a_forgotten_await_does_not_end_a_loop_silently():
+    @flow
+    async def forgetful() -> None:
+        continue_as_new()
+
+    async with Runtime(":memory:") as rt:
+        assert "'continue_as_new' and never awaited it" in str((await rt.run(forgetful)).error)
+
+
+async def test_an_effect_that_waits_for_its_turn_is_made_before_the_run_continues():
+    sent = []
+
+    @effect(concurrency=1)
+    async def send(n: int) -> None:
+        await asyncio.sleep(0.01)
+        sent.append(n)
+
+    @flow
+    async def sending(is_last: bool) -> None:
+        async def go_on() -> None:
+            await send(0)
+            await continue_as_new(True)
+
+        if not is_last:
+            await asyncio.gather(go_on(), send(1), send(2), send(3))
+
+    async with Runtime(":memory:") as rt:
+        assert (await rt.run(sending, False)).successor
+        assert sorted(sent) == [0, 1, 2, 3]
+
+
+async def test_an_effect_that_waits_for_approval_does_not_hold_up_the_successor():
+    @effect(approve=True)
+    async def send() -> None: ...
+
+    @flow
+    async def sending(is_last: bool) -> None:
+        if not is_last:
+            await asyncio.gather(send(), continue_as_new(True))
+
+    async with Runtime(":memory:") as rt:
+        assert (await rt.run(sending, False)).successor
+        assert await rt.questions() == []
+
+
+async def test_an_agent_is_told_that_its_tool_continued_as_new():
+    @flow
+    async def restart(summary: str) -> None:
+        await continue_as_new(summary)
+
+    model = Rules(
+        lambda said: (
+            said[-2].content if said[-1].content == "So far" else ToolCall.of("restart", summary="So far")
+        )
+    )
+    async with Runtime(":memory:") as rt:
+        run = await rt.run(sennit.Agent("a", model=model, tools=[restart]), "Go", thread="t")
+        assert (await rt.wait(run.successor)).output.endswith("its run continued as new.")

@@ -203,6 +203,8 @@ def what_became_of(call: ToolCall, run: OtherRun, keys: list[str], agent: AgentO
         return effects.removeprefix("- ")
     if entry.outcome:
         state = _ending_of(entry, agent)[: agent.max_result_chars]
+    elif run.has_continued:
+        state = "did not return, because its run continued as new."
     elif run.status in ("cancelled", "done"):
         state = "was cancelled before it ended."
     elif run.status == "failed":

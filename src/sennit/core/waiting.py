@@ -1,8 +1,34 @@
 """Checks that the code is somewhere that a run can wait, or start another run."""
 
-from sennit.core.scope import Scope, current_scope
+from collections.abc import Callable, Coroutine
+from functools import wraps
+from typing import Any, NamedTuple, TypeVar, cast
+
+from sennit.core.awaiting import Unawaited
+from sennit.core.scope import Scope, current, current_scope
 from sennit.errors import UsageError
 from sennit.journal import kinds
+
+F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
+
+
+class _Named(NamedTuple):
+    kind: str
+    name: str
+
+
+def fails_unless_awaited(function: F) -> F:
+    """Make a call of an async function fail its caller if nothing awaits it, as a call of a step does."""
+
+    @wraps(function)
+    def call(*args: Any, **options: Any) -> Any:
+        coroutine = function(*args, **options)
+        if scope := current.get():
+            scope.unawaited = scope.unawaited or Unawaited()
+            scope.unawaited.add(coroutine, _Named("call", function.__name__))
+        return coroutine
+
+    return cast(F, call)
 
 
 def durable_scope(needed_by: str) -> Scope:

@@ -7,6 +7,7 @@ from sennit.core.branches import branches_of, left_before, read_runs
 from sennit.core.caller import DEFAULT_TENANT
 from sennit.core.execution import Execution
 from sennit.core.thread_logs import ThreadCache, ThreadLog
+from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry, CallTree
 from sennit.journal.run_ids import public_id, run_of_tenant
 from sennit.journal.store import Filter, RunRow, Status
@@ -19,6 +20,12 @@ class OtherRun(NamedTuple):
     status: Status
     root: CallEntry
     """The tree of its calls."""
+
+    @property
+    def has_continued(self) -> bool:
+        """Tell whether the run has ended by `continue_as_new`."""
+        done = self.root.last_note(kinds.DONE)
+        return done is not None and "successor" in done.details()
 
 
 class _LaterRuns(list[OtherRun]):
