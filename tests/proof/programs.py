@@ -1,14 +1,15 @@
 """Random programs, as trees, and the code that runs one on Sennit."""
 
 import asyncio
+import json
 import operator
 from collections import Counter
 from itertools import count
 from typing import Annotated, NamedTuple, TypedDict
 
 import sennit
-from sennit import END, START, Graph, Limits, Send, ask, effect, flow, saga, step
-from sennit.errors import Rejected
+from sennit import END, START, Graph, Limits, Send, ask, effect, flow, saga, spawn, step, wait_for
+from sennit.errors import ChildCancelled, Rejected
 
 EFFECTS = ["effect", "keyed", "once", "undoable", "shaky", "shaky keyed", "approved"]
 LEAVES = [
@@ -26,6 +27,9 @@ LEAVES = [
 ]
 IN_TURN = ["sequence", "flow", "retry", "recover", "saga", "failed saga", "limits", "timeout"]
 AT_ONCE = ["gather", "task group", "race", "wrecked saga", "graph", "sends"]
+SPAWNS = ["child", "children", "failed child", "resumed child", "cancelled child", "series"]
+"""What is under one of these runs in a child: all in turn in one, or with "children" each in its own."""
+WAITS = ["event", "tick", "tick", "no event"]
 
 
 class Node(NamedTuple):
@@ -43,12 +47,14 @@ class Node(NamedTuple):
         return [earlier for earlier in range(index) if (self.id * 5 + 3) >> (earlier + index) & 1]
 
 
-def grow(chance, depth, ids):
+def grow(chance, depth, ids, *, has_families=False):
     if depth == 0 or chance.random() < 0.15:
-        return Node(chance.choice(LEAVES), next(ids))
-    kind, id = chance.choice(chance.choice([IN_TURN, AT_ONCE])), next(ids)
+        return Node(chance.choice(LEAVES + 2 * WAITS if has_families else LEAVES), next(ids))
+    groups = [IN_TURN, AT_ONCE, SPAWNS, SPAWNS] if has_families else [IN_TURN, AT_ONCE]
+    kind, id = chance.choice(chance.choice(groups)), next(ids)
     width = chance.randint(2, 4 if kind == "graph" else 3)
-    return Node(kind, id, tuple(grow(chance, depth - 1, ids) for _ in range(width)))
+    children = (grow(chance, depth - 1, ids, has_families=has_families) for _ in range(width))
+    return Node(kind, id, tuple(children))
 
 
 class World:
@@ -147,13 +153,59 @@ async def retried(id: int):
     return values
 
 
+@flow
+async def failing(id: int) -> None:
+    raise ValueError(json.dumps(await in_turn(world().nodes[id])))
+
+
+@flow
+async def failing_at_first(id: int):
+    values = await in_turn(world().nodes[id])
+    world().fail_at_first(id)
+    return values
+
+
+@step(attempts=3)
+async def resuming(id: int):
+    return await (await spawn(failing_at_first, id)).result()
+
+
+@flow
+async def lingering(id: int) -> str:
+    await in_turn(world().nodes[id])
+    return await wait_for("never", timeout=10**6, default="not cancelled")
+
+
+class Progress(TypedDict):
+    id: int
+    values: list
+
+
+@flow
+async def series(progress: Progress):
+    """Each of a node's children has a run of its own, which hands the values so far to the next."""
+    children, values = world().nodes[progress["id"]].children, progress["values"]
+    values = [*values, await run(children[len(values)])]
+    if len(values) < len(children):
+        await sennit.continue_as_new({"id": progress["id"], "values": values})
+    return values
+
+
+RUNNABLES = [program, nested, failing, failing_at_first, lingering, series]
+
+
+def event_of(node):
+    """The name that it waits for. All ticks share one, so each takes the next that its run has not had."""
+    return "tick" if node.kind == "tick" else f"event {node.id}"
+
+
 def name_of(node):
     """Of its change to the world. `once` effects share two keys among them."""
     return f"once {node.id % 2}" if node.kind == "once" else f"{node.kind} {node.id}"
 
 
 async def run(node):
-    value = await (branch if node.children else leaf)(node)
+    value = await (family if node.kind in SPAWNS else branch if node.children else leaf)(node)
     world().got.setdefault(node.id, []).append(value)
     return value
 
@@ -171,6 +223,9 @@ async def leaf(node):
         "random": sennit.random,
         "sleep": lambda: sennit.sleep(60),
         "ask": lambda: ask("Which?", int, about=node.id),
+        "event": lambda: wait_for(event_of(node), int),
+        "tick": lambda: wait_for(event_of(node), int),
+        "no event": lambda: wait_for(event_of(node), int, timeout=30, default=None),
         "effect": lambda: plain(what),
         "keyed": lambda: keyed(what, False),
         "shaky keyed": lambda: keyed(what, True),
@@ -224,6 +279,31 @@ async def branch(node):
             return await wreck(node)
     values = (await graph_of(node)({}))["values"]
     return [value for _, value in sorted(values)]
+
+
+async def family(node):
+    match node.kind:
+        case "child":
+            return await (await spawn(nested, node.id)).result()
+        case "children":
+            children = await asyncio.gather(*(spawn(program, child.id) for child in node.children))
+            return await asyncio.gather(*(child.result() for child in children))
+        case "failed child":
+            try:
+                return await (await spawn(failing, node.id)).result()
+            except ValueError as error:
+                return json.loads(str(error))
+        case "resumed child":
+            return await resuming(node.id)
+        case "series":
+            return await (await spawn(series, {"id": node.id, "values": []})).result()
+    child = await spawn(lingering, node.id)
+    await (sennit.sleep(90) if node.id % 2 else fresh(node.id))
+    await child.cancel()
+    try:
+        return await child.result()
+    except ChildCancelled:
+        return None
 
 
 async def race(node):

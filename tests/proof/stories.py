@@ -11,13 +11,14 @@ from itertools import count
 from typing import NamedTuple, TypedDict
 
 import sennit
-from sennit import END, START, Agent, Chat, Crew, Graph, Task, flow, saga, step
+from sennit import END, START, Agent, Chat, Crew, Graph, Task, flow, saga, spawn, step
 from sennit.chat import MaxTurns
 from sennit.models import Rules, ToolCall
 from tests.proof.outside import ERRORS, FINAL, MISHAPS, UNDOABLE, Outside
 
 TRIES = 3
 RETRIES = ["call", "loop", "loop", "attempts", "fallback", "cycle"]
+IN_CHILDREN = ["child", "child loop", "child attempts", "child series"]
 TEAMS = ["agent", "chat", "crew"]
 GROUPS = ["sequence", "sequence", "gather", "task group"]
 SAGAS = ["saga", "saga", "failed saga", "outrun saga"]
@@ -41,8 +42,9 @@ class Part(NamedTuple):
 class Story(Outside):
     """One thread's messages, each with the program that it sets off."""
 
-    def __init__(self, chance):
+    def __init__(self, chance, *, has_children=False):
         super().__init__(chance)
+        self._has_children = has_children
         self.effects, self.sagas_ended = {}, set()
         self._ids = count(1)
         self.style = chance.choice(["flow", "flow", "flow", *TEAMS])
@@ -64,6 +66,8 @@ class Story(Outside):
             return Part("twice", order, (order,))
         if effects is FINAL and chance.random() < 0.1:
             return Part("impatient loop", next(self._ids), (self._order(FINAL[1:3]),))
+        if effects is FINAL and self._has_children and chance.random() < 0.5:
+            return Part(chance.choice(IN_CHILDREN), next(self._ids), (self._order(effects),))
         if chance.random() < 0.3:
             return self._team(chance.choice(TEAMS), effects)
         return Part(chance.choice(RETRIES), next(self._ids), (self._order(effects),))
@@ -153,6 +157,31 @@ cycle.add_node("count", lambda state: {"failures": state["failures"] + 1})
 cycle.add_conditional_edges("count", lambda state: "pay" if state["failures"] < TRIES else END, ["pay", END])
 
 
+@flow
+async def errand(order: int) -> str:
+    return await place(order)
+
+
+async def delegate(order: int) -> str:
+    return await (await spawn(errand, order)).result()
+
+
+delegate_with_attempts = step(name="delegate_with_attempts", attempts=TRIES)(delegate)
+
+
+@flow
+async def persist(state: Cycle) -> None:
+    """Each try is a run of its own."""
+    try:
+        await place(state["order"])
+    except ERRORS:
+        if state["failures"] + 1 < TRIES:
+            await sennit.continue_as_new({"order": state["order"], "failures": state["failures"] + 1})
+
+
+RUNNABLES |= {"errand": errand, "persist": persist}
+
+
 class Request(TypedDict):
     message: int
     only: list[int] | None
@@ -184,6 +213,17 @@ async def perform(part, only):
                     async with asyncio.timeout(patience):
                         await place(*orders)
                     break
+        case "child":
+            await delegate(*orders)
+        case "child loop":
+            for _ in range(TRIES):
+                with suppress(*ERRORS):
+                    await delegate(*orders)
+                    break
+        case "child attempts":
+            await delegate_with_attempts(*orders)
+        case "child series":
+            await (await spawn(persist, {"order": orders[0], "failures": 0})).result()
         case "attempts":
             await with_attempts(*orders)
         case "fallback":

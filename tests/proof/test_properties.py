@@ -13,7 +13,7 @@ import pytest
 
 from sennit import AlreadyAnswered, DidNotHappen, Happened, Runtime
 from sennit.stores import MemoryStore
-from sennit.testing.crashes.trial import Job, Trial
+from sennit.testing.crashes.trial import RUN_ID, Job, Trial
 from tests.proof import reference
 from tests.proof.programs import World, grow, program
 from tests.proof.virtual import in_virtual_time
@@ -42,8 +42,8 @@ async def meddle(rt, world, chance, cancel_rate):
                 with suppress(AlreadyAnswered):
                     await rt.answer((question := chance.choice(questions)).id, reply(question, world))
             if chance.random() < cancel_rate:
-                for run in await rt.runs():
-                    await rt.cancel(run.id)
+                if await rt.runs():
+                    await rt.cancel(RUN_ID)
                 return
 
 
