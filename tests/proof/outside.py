@@ -50,9 +50,10 @@ class Outside:
     def verdict(self, question):
         """What a truthful person answers to a doubt, having looked at the ledger."""
         order = question.about["order"]
+        holds = self.done[order] > self.undone[order]
         if question.prompt.startswith("undo"):
-            return Happened(None) if self.undone[order] else DidNotHappen()
-        return Happened(receipt(order)) if self.done[order] else DidNotHappen()
+            return DidNotHappen() if holds else Happened(None)
+        return Happened(receipt(order)) if holds else DidNotHappen()
 
     async def _leave(self, what):
         self.log.append(what)

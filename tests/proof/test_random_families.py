@@ -75,7 +75,8 @@ class Case:
         if (await latest_of(rt.store, await rt.store.run(run.id))).status != "cancelled":
             for node in self._waits:
                 if await rt.store.awaited_schemas(run.tenant, event_of(node)):
-                    return await self._publish(rt, node)
+                    await self._publish(rt, node)
+                    break
 
     async def _publish(self, rt, node):
         await rt.publish(event_of(node), next(self._ticks) if node.kind == "tick" else node.id)

@@ -145,7 +145,7 @@ class Person:
         return [event for row in rows[::-1] async for event in self._rt.events(row.id)]
 
     async def receipts(self):
-        """How often the runs' events show a receipt for each order, other than one that an edit has reused."""
+        """How often the runs' events show a receipt for each order, but for those that edits reuse."""
         made = (e for e in await self.events() if e.kind == "effect" and "taken_from" not in e.details)
         values = [event.value for event in made if event.value]
         return Counter(int(value.split()[1]) for value in values)

@@ -12,6 +12,7 @@ from sennit.core.awaiting import never_true
 from sennit.core.budgets import DEFAULT_BOUNDS
 from sennit.core.calls import call
 from sennit.core.child_index import ChildIndex
+from sennit.core.effects.family_doubts import family_of
 from sennit.core.execution import Durable
 from sennit.core.family_limits import binds_the_run, share_with_a_child
 from sennit.core.limits import Limits, bounds_of
@@ -109,6 +110,7 @@ async def _start(
     new = await NewRun.prepare(scope, job, input)
     family: Family = {
         "generation": generation,
+        "root": family_of(row),
         "accounts": await share_with_a_child(scope),
         "span": [f"{trace_id(row):x}", f"{span_id(row, scope.entry.path):x}"],
         "spawned_as": identity,

@@ -13,6 +13,7 @@ from typing import Any, Literal, NamedTuple, Self
 
 from sennit.core.branches import ReplacedRuns, replaced_runs
 from sennit.core.caller import END_USER, OPERATOR
+from sennit.core.effects.family_doubts import FamilyDoubts
 from sennit.core.execution import Execution
 from sennit.core.scope import Scope
 from sennit.journal import kinds
@@ -73,6 +74,12 @@ class Doubts:
         self._execution = execution
         self.calling: defaultdict[tuple[str, str], set[Scope]] = defaultdict(set)
         """By name and digest, the run's effects that are open now."""
+        self._family: FamilyDoubts | None = None
+        self._digests_read: set[str] = set()
+        self._changed: set[str] = set()
+        """These are the keys of the doubts whose latest state is this execution's."""
+        self._elsewhere: set[str] = set()
+        """These are the keys of the doubts that other runs of the family are settling."""
         for kept in log:
             self._apply(Doubt(**json.loads(kept.value)))
 
@@ -86,6 +93,8 @@ class Doubts:
         if execution.durable and (replaced := await replaced_runs(execution)):
             left = await _of_replaced_children(execution.durable.store, replaced)
             log, earlier = [*left.log], [*left.calls]
+        if execution.durable and (original := execution.original) and original.root_thread is not None:
+            log = [*await execution.durable.store.kept(original.tenant, original.root_thread, TOPIC), *log]
         if execution.durable and ((row := execution.durable.row).parent or row.continues):
             for key in row.first.details().get("doubts_from", ()):
                 log += await execution.durable.store.kept(row.tenant, thread_key_of(key, None), TOPIC)
@@ -95,6 +104,7 @@ class Doubts:
                 log += await execution.durable.store.kept(holder.tenant, holder.thread_key, TOPIC)
             earlier += await _migrated_runs(execution.durable.store, execution.original or row)
         doubts = cls(log, execution)
+        doubts._family = await FamilyDoubts.of(execution)
         if (first := execution.locals.add(doubts)) is not doubts:  # another branch has read them meanwhile
             return first
         for calls in (*earlier, execution.journal.calls):
@@ -108,6 +118,26 @@ class Doubts:
         doubts.begin_all(calls)
         return doubts
 
+    async def read_those_of_children(self, digests: Collection[str]) -> None:
+        """Learn what the children of the thread's other runs have left in doubt, or settled, of such a call.
+
+        Within a family, a new doubt passes only to a child that follows an equal one: see `ChildIndex`.
+        """
+        if self._family is None:
+            return
+        for digest in sorted(set(digests) - self._digests_read):
+            for family, text in await self._family.read(digest):
+                doubt = Doubt(**json.loads(text))
+                if doubt.key not in self._changed and (family != self._family.family or self.get(doubt.key)):
+                    self._apply(doubt)
+            self._digests_read.add(digest)
+
+    async def hold(self, doubt: Doubt) -> bool:
+        """Take a doubt for this run. If another of its family has it, `equal_to` no longer gives it."""
+        if self._family and not await self._family.hold(doubt.key):
+            self._elsewhere.add(doubt.key)
+        return doubt.key not in self._elsewhere
+
     def get(self, key: str) -> Doubt | None:
         return self._latest.get(key)
 
@@ -120,6 +150,7 @@ class Doubts:
             for doubt in self._latest.values()
             if doubt.name in names and (doubt.state == "open" or self._was_settled_elsewhere(doubt))
             if doubt.digest == digest or doubt.requested == requested
+            if doubt.key not in self._elsewhere
             if not subject or doubt.subject in ("", subject)
         ]
 
@@ -178,7 +209,7 @@ class Doubts:
         """Put all the open doubts in the run's own log, for its successor, and tell whether there are any."""
         still_open = [doubt for doubt in self._latest.values() if doubt.state == "open"]
         for doubt in still_open:
-            self._store(doubt)
+            self._log(doubt)
         return bool(still_open)
 
     def left_by(self, calls: CallTree) -> list[CallEntry]:
@@ -191,7 +222,14 @@ class Doubts:
         ]
 
     def _store(self, doubt: Doubt) -> None:
-        if self._apply(doubt) and self._execution:
+        if self._apply(doubt):
+            self._changed.add(doubt.key)
+            self._log(doubt)
+            if self._family:
+                self._family.share(doubt.key, {doubt.digest, doubt.requested}, dumps(asdict(doubt)))
+
+    def _log(self, doubt: Doubt) -> None:
+        if self._execution:
             # Only an equal call may get the result, so it has a label that nobody holds.
             self._execution.journal.writer.batch.kept += (
                 LogEntry(TOPIC, dumps(asdict(doubt)), dumps(marks_for([""]))),

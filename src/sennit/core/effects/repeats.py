@@ -119,6 +119,7 @@ class RepeatGuard:
         another branch is at it, this one waits, and is then a new call.
         """
         scope, names = self._scope, (self._effect.name, self._effect.was)
+        await scope.execution.stored(self._doubts.read_those_of_children((scope.digest, self._requested)))
         for key in _keys_of(scope):
             if (own := self._doubts.get(key)) and own.state != "closed":
                 return own
@@ -140,8 +141,11 @@ class RepeatGuard:
             taken = {key: other for other in alike - {scope, *scope.ancestors()} for key in _keys_of(other)}
             if free := next((doubt for doubt in equal if doubt.key not in taken), None):
                 scope.effect.doubt = free.key
-                return free
-            await scope.block(taken[equal[0].key].closing())
+                if await self._doubts.hold(free):
+                    return self._doubts.get(free.key)
+                scope.effect.doubt = None
+            else:
+                await scope.block(taken[equal[0].key].closing())
         return None
 
     async def _let_cancelled_calls_end(self) -> None:
