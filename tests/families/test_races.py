@@ -1,6 +1,7 @@
 """Signals that reach a member of a family at an awkward moment."""
 
-from sennit import Runtime, ask, flow, spawn
+from sennit import Runtime, ask, flow, spawn, step
+from sennit.errors import ChildCancelled
 
 
 @flow
@@ -29,3 +30,29 @@ async def test_a_cancel_that_is_read_while_a_child_is_being_loaded_is_not_lost(s
         await rt.answer(run.questions[0].id, True)
         assert (await rt.wait(run)).status == "done"
         assert (await rt.get(child.id)).status == "cancelled"
+
+
+async def test_a_parent_does_not_take_its_own_cancel_for_a_failure_of_its_child(store):
+    handled = []
+
+    @step
+    async def be_cancelled() -> None:
+        """Do what a cancel from another process does, while this worker has not looked at the inbox."""
+        await rt._commands(None)._end_if_idle(await rt.store.run("parent"))
+
+    @flow
+    async def parent() -> None:
+        child = await spawn(asking)
+        await ask("Go on?", bool)
+        await be_cancelled()
+        try:
+            await child.result()
+        except ChildCancelled:
+            handled.append(child.id)
+
+    async with Runtime(store, [parent, asking]) as rt:
+        run = await rt.run(parent, id="parent")
+        await rt.wait((await rt.runs(parent=run.id))[0])
+        await rt._services.worker.inboxes.end()
+        await rt.answer(run.questions[0].id, True)
+        assert ((await rt.wait(run)).status, handled) == ("cancelled", [])

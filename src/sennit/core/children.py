@@ -176,6 +176,10 @@ async def _result(child: Child[Any], output: Codec) -> Any:
 
 async def _error_of(scope: Scope, child: Child[Any], row: RunRow) -> Exception:
     if row.status == "cancelled":
+        # This run's own cancel may be the reason, and then its code must not handle that as a failure.
+        await scope.execution.stored(scope.execution.inbox.refresh())
+        if scope.execution.inbox.cancel:
+            await scope.halt()
         error: Exception = ChildCancelled(f"The child {child.id} of {child.name!r} was cancelled.")
     elif binds_the_run(scope.execution, error := Failure.decode(row.last.value).rebuild()):
         await scope.halt(error)  # as at any limit of the run, which its code cannot catch

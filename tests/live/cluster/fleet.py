@@ -13,7 +13,8 @@ APP = Path(__file__).with_name("app.py")
 
 class Fleet:
     def __init__(self, folder, url, temporal):
-        self.folder, self._options = folder, ["--store", url, "--temporal", temporal, "--json"]
+        self.folder, self._options = folder, ["--store", url, "--json"]
+        self._options += ["--temporal", temporal] if temporal else []
         self.processes = {}
 
     def command(self, *words):

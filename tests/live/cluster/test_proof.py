@@ -14,6 +14,7 @@ from sennit.testing import StoreContract, crash_matrix
 from tests.demo.desk_kit import ORDERS, settled
 from tests.proof.test_operations import BOOKED, UNDONE, trip
 from tests.proof.test_properties import BATCH, SEEDS, try_seed
+from tests.proof.test_random_families import try_family
 from tests.proof.test_stories import try_story
 from tests.proof.virtual import in_virtual_time
 
@@ -44,6 +45,11 @@ def emptied(url):
 def test_random_programs(emptied):
     for seed in SEEDS[:BATCH]:
         try_seed(seed, emptied())
+
+
+def test_random_families(emptied):
+    for seed in SEEDS[:10]:
+        try_family(seed, emptied())
 
 
 def test_random_stories(emptied):
