@@ -1,6 +1,10 @@
 """Signals that reach a member of a family at an awkward moment."""
 
-from sennit import Runtime, ask, flow, spawn, step
+import asyncio
+from unittest.mock import patch
+
+from sennit import Runtime, ask, flow, spawn, step, wait_for
+from sennit.core import events
 from sennit.errors import ChildCancelled
 
 
@@ -56,3 +60,21 @@ async def test_a_parent_does_not_take_its_own_cancel_for_a_failure_of_its_child(
         await rt._services.worker.inboxes.end()
         await rt.answer(run.questions[0].id, True)
         assert ((await rt.wait(run)).status, handled) == ("cancelled", [])
+
+
+async def test_a_wait_that_is_cancelled_before_it_is_resumed_refuses_no_event(store):
+    @flow
+    async def impatient() -> None:
+        payment = asyncio.create_task(wait_for("paid", int))
+        await ask("Give up?", bool)
+        payment.cancel()
+        await asyncio.gather(payment, return_exceptions=True)
+        await ask("Anything else?", bool)
+
+    async with Runtime(store, [impatient]) as rt:
+        run = await rt.run(impatient)
+        # As if the wait had been cancelled while it stood in line behind the results that were replayed.
+        with patch.object(events._Wait, "end"), patch.object(events._Wait, "_open"):
+            await rt.answer(run.questions[0].id, True)
+            await rt.wait(run)
+        assert await rt.publish("paid", "not a number")

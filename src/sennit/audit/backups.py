@@ -11,7 +11,7 @@ from uuid import uuid4
 
 from sennit.audit.files import Location
 from sennit.audit.reading import pages
-from sennit.core.effects.doubts import RESTORE_MARKS
+from sennit.core.effects.restores import RESTORE_MARKS
 from sennit.errors import StoreError, UsageError
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import Filter, Status, Store

@@ -7,6 +7,7 @@ its event, as the loser of a race is, puts the event back.
 
 import asyncio
 from collections import Counter
+from collections.abc import Iterable
 from functools import partial
 from typing import Any, Union, cast
 
@@ -18,6 +19,7 @@ from sennit.core.caller import check_name
 from sennit.core.calls import RecordedCall
 from sennit.core.clock import Duration, seconds
 from sennit.core.event_cursors import Cursor, Cursors, read_cursor, save_cursor
+from sennit.core.execution import Execution
 from sennit.core.new_runs import NewRun
 from sennit.core.questions import NO_DEFAULT
 from sennit.core.retry import NO_RETRY
@@ -27,7 +29,7 @@ from sennit.errors import Expired, InvalidValue
 from sennit.journal import kinds
 from sennit.journal.codec import TypeCodec, codec
 from sennit.journal.digest import digest
-from sennit.journal.records import dumps
+from sennit.journal.records import Record, dumps
 from sennit.journal.store import EventRow
 from sennit.journal.stored import json_and_details, unpacked
 
@@ -97,6 +99,14 @@ def _or_default(value: TypeCodec, default: Any, name: str) -> TypeCodec:
 
 class _OpenWaits(Counter[str]):
     """By name, how many of the run's calls the store is to wake."""
+
+
+def end_dropped_waits(execution: Execution, earlier: Iterable[Record]) -> None:
+    """Stop waiting for the names of earlier executions' waits that were cancelled before they went on."""
+    for began in (record for record in earlier if record.kind == kinds.AWAITING):
+        is_open = execution.locals.of(_OpenWaits)[began.name]
+        if not is_open and execution.journal.calls.find(began.path).outcome is None:
+            execution.journal.writer.batch.set_wait(began.name, None)
 
 
 async def _wait(name: str, value: TypeCodec, timeout: float | None, default: Any) -> Any:

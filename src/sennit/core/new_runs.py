@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple, Self
 from uuid import uuid4
 
+from sennit.core.effects.restores import pass_on_restore_mark
 from sennit.core.execution import Execution
 from sennit.core.runnable import Runnable
 from sennit.core.scope import Scope, ambient_labels
@@ -35,6 +36,7 @@ class NewRun(NamedTuple):
         with Files(store, (), execution.clock.now).in_use() as files:
             encoded = (codec or runnable.input_codec).encode(input, f"the input of {runnable.name!r}")
         await execution.stored(files.save(Holder(tenant, "run", run_id)))
+        await pass_on_restore_mark(execution, run_id)
         details = details_of(encoded)
         if labels := ambient_labels.get():
             details |= {"veil": sorted(labels), "private": combined(encoded.marks, marks_for(labels))}

@@ -8,6 +8,7 @@ from typing import Any
 from sennit.core.driver import Stop, drive
 from sennit.core.effects.doubts import Doubts
 from sennit.core.effects.sagas import left_open, undo
+from sennit.core.events import end_dropped_waits
 from sennit.core.execution import Execution
 from sennit.core.family_limits import count_active_time, join_family, open_account
 from sennit.core.new_runs import NewRun
@@ -61,6 +62,8 @@ async def advance(execution: Execution, isolation: Isolation) -> None:
         await _wind_up_family(execution)
         successor = await successor_of(execution) if execution.locals.get(NewRun) else None
         release = write_ending(execution, stop, successor)
+        if release.status == "waiting":
+            end_dropped_waits(execution, records)
         loader.leave(release.status)
         _release(execution, release)
         await _commit(execution)

@@ -22,14 +22,11 @@ from sennit.journal.details import Details, all_marks
 from sennit.journal.paths import is_approval
 from sennit.journal.private import Mark, marks_for
 from sennit.journal.records import Record, dumps
-from sennit.journal.shared import Space
 from sennit.journal.store import LogEntry, RunRow, Store, thread_key_of
 from sennit.journal.stored import packed
 
 TOPIC = "doubts"
 MIGRATED = "runs with doubts"
-RESTORE_MARKS = Space("restored", str)
-"""It has a value for each run that was unfinished when its store was restored."""
 KEY_LIFETIME = 86_400
 """Receivers commonly forget an idempotency key after a day, and would take its repeat for a new call."""
 

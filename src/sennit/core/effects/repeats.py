@@ -7,17 +7,16 @@ what unrelated runs have done: all of a tenant's for a `once` key, and otherwise
 import asyncio
 from functools import partial
 from hashlib import sha256
-from typing import Any, NamedTuple, Self
+from typing import Any, Self
 
 from sennit.core.activity import Attempt
 from sennit.core.answers import Happened
 from sennit.core.effects.claims import Claim, ClaimState
-from sennit.core.effects.doubts import KEY_LIFETIME, RESTORE_MARKS, Doubt, Doubts
+from sennit.core.effects.doubts import KEY_LIFETIME, Doubt, Doubts
 from sennit.core.effects.fork_claims import shared_claim
+from sennit.core.effects.restores import restore_mark
 from sennit.core.effects.verdicts import DoubtQuestions, key_asked_about
-from sennit.core.execution import Execution
 from sennit.core.rates.turns import end_turn, take_turn
-from sennit.core.shared import shared_values
 from sennit.errors import Final
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry
@@ -235,7 +234,7 @@ class RepeatGuard:
     async def _last_checks(self) -> Happened[Any] | None:
         """Nothing that this store knows of stands in the way, but the store, a rate or the worker may."""
         scope, execution = self._scope, self._scope.execution
-        if await _is_restored(execution):
+        if await restore_mark(execution) is not None:
             why = "may have been called after the backup that this store was restored from."
             if known := await self._questions.ask("restored", self.key, why):
                 self._has_taken_over = True
@@ -263,15 +262,3 @@ def _keys_of(effect: Attempt) -> list[str]:
 
 def _hash(secret: bytes, text: str) -> str:
     return sha256(secret + text.encode()).hexdigest()[:32]
-
-
-class _RestoreMark(NamedTuple):
-    is_set: bool
-
-
-async def _is_restored(execution: Execution) -> bool:
-    """Tell whether the run was unfinished when its store was restored from a backup."""
-    if (mark := execution.locals.get(_RestoreMark)) is None:
-        stored = await shared_values(execution, RESTORE_MARKS).get(execution.lease.run_id)
-        mark = execution.locals.add(_RestoreMark(stored is not None))
-    return mark.is_set
