@@ -3,7 +3,7 @@
 import asyncio
 from unittest.mock import patch
 
-from sennit import Runtime, ask, flow, spawn, step, wait_for
+from sennit import Runtime, ask, effect, flow, spawn, step, wait_for
 from sennit.core import events
 from sennit.errors import ChildCancelled
 
@@ -78,3 +78,26 @@ async def test_a_wait_that_is_cancelled_before_it_is_resumed_refuses_no_event(st
             await rt.answer(run.questions[0].id, True)
             await rt.wait(run)
         assert await rt.publish("paid", "not a number")
+
+
+async def test_a_replaced_effects_result_that_its_caller_never_saw_goes_to_the_next_equal_call(db):
+    paid, calls = [], []
+
+    @effect
+    async def pay() -> None:
+        paid.append(640)
+
+    @flow
+    async def impatient() -> None:
+        calls.append(asyncio.create_task(pay()))
+        if await asyncio.gather(calls[-1], return_exceptions=True) != [None]:
+            await pay()
+
+    def time_out_as_it_is_committed(row, records):
+        if any("taken_from" in record.details() for record in records):
+            calls[-1].cancel()
+
+    async with Runtime(db, [impatient], observers=[time_out_as_it_is_committed]) as rt:
+        first = await rt.run(impatient, thread="t")
+        again = await rt.run(impatient, thread="t", replacing=first.id)
+    assert (again.status, calls[-1].cancelled(), paid) == ("done", True, [640])

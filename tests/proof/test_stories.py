@@ -20,7 +20,7 @@ from tests.proof.stories import RUNNABLES, SAGAS, Story, wording
 from tests.proof.virtual import in_virtual_time
 
 SEEDS = range(*map(int, os.environ.get("SENNIT_SEEDS", "0:300").split(":")))
-EDITED_SEEDS = SEEDS if "SENNIT_SEEDS" in os.environ else range(100)
+EDITED_SEEDS = SEEDS if "SENNIT_SEEDS" in os.environ else SEEDS[:BATCH]
 BATCH = 50
 DRAIN = 1.0
 TROUBLES = ("crashes", "drains", "cancels", "follow_ups", "doubts", "orders", "undone")

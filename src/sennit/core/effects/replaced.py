@@ -93,7 +93,8 @@ class ReplacedEffects:
         takers, mine = shared_values(scope.execution, _TAKERS, personal=True), self._taker_for(scope)
 
         def take_if_free(taker: _Taker | None) -> _Taker:
-            return mine if taker is None or taker.root in self._left_behind else taker
+            is_free = taker is None or taker.root in self._left_behind or _was_cut_short(taker, scope)
+            return mine if is_free else taker
 
         keys = _keys_of(made, scope)
         if await takers.update(keys[0], take_if_free) != mine:
@@ -141,6 +142,18 @@ class ReplacedEffects:
 def _keys_of(made: MadeEffect, scope: Scope) -> list[str]:
     assert scope.execution.durable is not None
     return [dumps([scope.execution.durable.row.tenant, each.address]) for each in (made, *made.inside)]
+
+
+def _was_cut_short(taker: _Taker, scope: Scope) -> bool:
+    """Tell whether a call of this run was cancelled before it handed the result to the code.
+
+    A call in a saga has an intent, and so leaves a doubt that carries the result.
+    """
+    path = taker.address.removeprefix(scope.execution.run_id)
+    if path == taker.address or not path.startswith("/"):
+        return False
+    entry = scope.execution.journal.calls.find(path)
+    return entry.interruption is not None and entry.last_note(kinds.INTENT) is None
 
 
 def _is_undone(effect: CallEntry) -> bool:
