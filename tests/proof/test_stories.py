@@ -20,8 +20,8 @@ from tests.proof.stories import RUNNABLES, SAGAS, Story, wording
 from tests.proof.virtual import in_virtual_time
 
 SEEDS = range(*map(int, os.environ.get("SENNIT_SEEDS", "0:300").split(":")))
-EDITED_SEEDS = SEEDS if "SENNIT_SEEDS" in os.environ else SEEDS[:BATCH]
 BATCH = 50
+EDITED_SEEDS = SEEDS if "SENNIT_SEEDS" in os.environ else SEEDS[:BATCH]
 DRAIN = 1.0
 TROUBLES = ("crashes", "drains", "cancels", "follow_ups", "doubts", "orders", "undone")
 EXPECTED_ERRORS = {"ExceptionGroup", *(error.__name__ for error in ERRORS)}
