@@ -416,3 +416,30 @@ async def test_a_fork_waits_for_its_sources_child_and_does_not_cancel_it(store):
         await rt.wait(run.id)
         clock.advance(5)
         assert (await rt.wait(kept.id)).output == "fine"
+
+
+async def test_a_parent_finds_its_child_after_the_job_is_renamed(store):
+    async with Runtime(store, [with_asking, asking]) as rt:
+        run = await rt.run(with_asking, False)
+
+    @flow(was="asking")
+    async def consulting(name: str) -> str:
+        return await ask(f"What about {name}?")
+
+    @flow(name="with_asking")
+    async def parent(detached: bool) -> str:
+        return await (await spawn(consulting, "it")).result()
+
+    async with Runtime(store, [parent, consulting]) as rt:
+        await rt.answer((await rt.questions())[0].id, "fine")
+        assert (await rt.wait(run.id)).output == "fine"
+        assert await statuses(rt, run) == ["done"]
+
+
+async def test_a_spawn_that_is_never_awaited_fails_the_run():
+    @flow
+    async def forgetful() -> None:
+        spawn(double, 1)
+
+    async with Runtime(":memory:", [forgetful, double]) as rt:
+        assert "'spawn' and never awaited it" in str((await rt.run(forgetful)).error)

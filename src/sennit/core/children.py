@@ -20,7 +20,7 @@ from sennit.core.new_runs import NewRun
 from sennit.core.questions import QuestionSpec
 from sennit.core.runnable import Runnable
 from sennit.core.scope import Scope, current_scope
-from sennit.core.waiting import durable_scope, refuse_inside_effect
+from sennit.core.waiting import durable_scope, fails_unless_awaited, refuse_inside_effect
 from sennit.errors import ChildCancelled, Diverged, InvalidValue, Rejected, UsageError
 from sennit.journal import kinds
 from sennit.journal.codec import ANY, Codec, codec, shown
@@ -72,7 +72,7 @@ class Child(Generic[Out]):
         )
 
 
-@never_true
+@fails_unless_awaited
 async def spawn(
     job: Runnable[Any, Out], input: Any = None, limits: Limits | None = None, detached: bool = False
 ) -> Child[Out]:
@@ -81,12 +81,16 @@ async def spawn(
     The child has this run's tenant, caller and context, and the limits that the user set cover them both.
     It is cancelled with this run, unless it is `detached`.
     """
-    job = durable_scope("`spawn`").execution.worker.resolve(job)
+    scope = durable_scope("`spawn`")
+    job = scope.execution.worker.resolve(job)
     if limits is not None and not isinstance(limits, Limits):
         raise UsageError(f"`limits` is {limits!r:.80}. Give a Limits, as in `Limits(cost=0.5)`.")
     identity = digest(input, job.name)
     start = partial(_start, job, input, limits, detached, identity)
     key = f"spawn:{key_of(job.name)}:{identity}"
+    if job.was:
+        old = f"spawn:{key_of(job.was)}:{identity}"
+        key = old if scope.entry.find(f"{old}#1") else key
     run_id = await call(kinds.SPAWN, job.name, key, start, codec(str), was=job.was)
     return Child(run_id, job.name)
 
