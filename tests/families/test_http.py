@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 
-from sennit import Runtime, audit, flow, wait_for
+from sennit import Runtime, ask, audit, flow, spawn, wait_for
 from sennit.client import ServerError
 from sennit.client import client as client_module
 from sennit.errors import Conflict, Forbidden, NotFound, UsageError
@@ -77,12 +77,12 @@ async def test_an_event_carries_a_file(site):
     assert (await client.wait(run.id)).output == 5
 
 
-async def test_a_user_lists_only_their_own_runs_children(site):
+async def test_an_operator_lists_children_and_a_user_sees_only_their_usage(site):
     ann, bob = [await site.client("user", user=name) for name in ("ann", "bob")]
     run = await ann.run("parent", "writer")
-    [child] = await ann.runs(parent=run.id)
+    [child] = await (await site.client("operator")).runs(parent=run.id)
     assert (child.parent, run.usage.children, run.usage.model_calls) == (run.id, 1, 1)
-    assert [each.usage for each in await ann.runs()] == [child.usage, run.usage]
+    assert [each.usage for each in await ann.runs()] == [run.usage]
     with pytest.raises(NotFound):
         await bob.runs(parent=run.id)
     with pytest.raises(Forbidden):
@@ -139,3 +139,26 @@ async def test_an_unclear_time_starts_nothing(site, at):
     http = await site.http("user")
     response = await http.post("/v1/runs", json={"runnable": "writer", "input": "hi", "at": at})
     assert (response.status_code, await site.rt.runs()) == (422, [])
+
+
+async def test_a_user_can_answer_a_childs_question_and_sees_nothing_else_of_it(store):
+    @flow
+    async def backstage(note: str) -> str:
+        return f"{note}: {await ask('Which card?')}"
+
+    @flow
+    async def front() -> str:
+        await (await spawn(backstage, "suspected fraud")).result()
+        return "Thank you."
+
+    async with served(Runtime(store, [front, backstage])) as site:
+        user, operator = await site.client("user"), await site.client("operator")
+        run = await user.run("front")
+        [child] = await operator.runs(parent=run.id)
+        assert [each.id for each in await user.runs()] == [run.id]
+        assert await user.runs(parent=run.id) == []
+        for request in (user.get(child.id), user.cancel(child.id), user.send(child.id, "pass me")):
+            with pytest.raises(NotFound):
+                await request
+        await user.answer((await user.questions())[0].id, "the blue one")
+        assert (await user.wait(run.id)).output == "Thank you."

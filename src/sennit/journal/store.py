@@ -381,6 +381,7 @@ class Filter:
     continues: str | None = None
     is_continued: bool | None = None
     """This is true of a run that has a successor."""
+    is_child: bool | None = None
     without_hidden: bool = False
     """Leave out hidden threads, their runs, and the children of those."""
     active_since: float | None = None

@@ -8,7 +8,7 @@ from collections.abc import AsyncIterator, Collection
 from dataclasses import replace
 from typing import Any
 
-from sennit.core.caller import Caller
+from sennit.core.caller import END_USER, Caller
 from sennit.core.questions import Question
 from sennit.core.runnable import Runnable
 from sennit.errors import Forbidden, NotFound, UsageError
@@ -43,6 +43,8 @@ class RunQueries:
     ) -> None:
         self._store, self._caller = store, caller
         self._is_operator = caller is None or caller.is_operator
+        self._is_end_user = caller is not None and END_USER in caller.roles and not caller.is_operator
+        """Like a step, a child is the code's own business, so an end user can only answer its questions."""
         self.tenant = access.tenant_in_scope(caller, tenant)
         self.clearance = access.clearance(caller) if roles is None else roles
 
@@ -55,14 +57,18 @@ class RunQueries:
         row = await access.run_named(self._store, run_id, self.tenant if tenant is None else tenant)
         if row is None or await access.is_deleted_for(self._store, self._caller, row):
             return None
-        return row if access.controls(self._caller, row) else None
+        return row if access.controls(self._caller, row) and self._shows(row) else None
 
     async def own_latest(self, run_id: str) -> RunRow | None:
         """Return a run that the caller controls, or its latest successor, even if the run has been pruned."""
         try:
-            return await access.find_latest(self._store, run_id, self._caller, self.tenant)
+            row = await access.find_latest(self._store, run_id, self._caller, self.tenant)
         except (NotFound, Forbidden):
             return None
+        return row if self._shows(row) else None
+
+    def _shows(self, row: RunRow) -> bool:
+        return row.parent is None or not self._is_end_user
 
     async def runs(
         self,
@@ -78,7 +84,9 @@ class RunQueries:
         """Return a page of the runs that the caller controls, newest first."""
         owner = None if self._is_operator else access.author(self._caller)
         where = Filter(self.tenant, thread, owner, status, name=name, text=text, limit=page_size(limit))
-        where = replace(where, without_hidden=not self._is_operator)
+        where = replace(
+            where, without_hidden=not self._is_operator, is_child=False if self._is_end_user else None
+        )
         if parent is not None:
             where = replace(where, tenant=parent.tenant, parent=public_id(parent.id))
         return await self._store.runs(replace(where, after=after.id) if after else where)

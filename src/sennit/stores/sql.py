@@ -76,6 +76,7 @@ def run_tests(where: Filter, placeholder: str) -> dict[str, Any]:
         after: where.after,
         active: None if where.active_since is None else (where.active_since,) * 2,
         not_hidden: where.without_hidden or None,
+        f"(parent IS NOT NULL) = {placeholder}": where.is_child,
     }
 
 

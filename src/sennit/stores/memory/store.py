@@ -618,5 +618,6 @@ def _matches(run: _Run, where: Filter) -> bool:
         (where.root_thread, row.root_thread),
         (where.continues, row.continues),
         (where.is_continued, run.is_continued),
+        (where.is_child, row.parent is not None),
     )
     return all(wanted in (None, actual) for wanted, actual in pairs)

@@ -69,6 +69,8 @@ class FamiliesContract(Contract):
         for id, parent, tenant in (("a", "p", "t"), ("b", "a", "t"), ("x", "p", "other"), ("y", "q", "t")):
             await client.submit(id, parent=parent, tenant=tenant)
         assert sorted(await store.descendants("t", "p")) == [(id, "queued", None, "{}") for id in "ab"]
+        await client.submit("p")
+        assert [row.id for row in await store.runs(Filter(is_child=False))] == ["p"]
 
     @case
     @staticmethod
