@@ -13,7 +13,7 @@ from sennit.journal import codec
 from sennit.models import Rules, ToolCall
 from sennit.runtime import loading
 from sennit.stores import MemoryStore
-from sennit.testing import crash_matrix
+from sennit.testing import FakeClock, crash_matrix
 from tests.kit import Counting
 from tests.proof.virtual import in_virtual_time
 
@@ -105,8 +105,8 @@ async def answer(rt, run, numbers, cuts_in=True):
 
 
 async def twice_on_a_thread(kind):
-    heard, seen = [], []
-    async with Runtime(store := Counting(MemoryStore()), [chat := chat_of(kind, heard)]) as rt:
+    heard, seen, store = [], [], Counting(MemoryStore())
+    async with Runtime(store, [chat := chat_of(kind, heard)], clock=FakeClock()) as rt:
         for run_id in ("first", "second"):
             run = await rt.run(chat, f"Hello, {run_id}", thread="t", id=run_id)
             run = await answer(rt, run, range(60), cuts_in=kind not in (stalling, guarded_repeats))

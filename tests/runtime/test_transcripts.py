@@ -105,9 +105,9 @@ async def test_an_agents_tool_calls_and_sent_messages_are_items(store):
         "user",
         "tool",
         "question",
+        "user",
+        "user",
         "answer",
-        "user",
-        "user",
         "assistant",
     ]
     assert whole[1].data["result"] == "SECRET receipt"
@@ -229,7 +229,7 @@ async def test_an_answer_that_a_sent_message_overtook_is_shown_unless_a_guard_ma
     async with Runtime(":memory:") as rt:
         await rt.run(agent, "indent", "t", id="run", caller=ANN)
         first = [] if is_guarded else ["Spaces."]
-        assert [text for _, text in await said(rt)] == ["indent", *first, "use tabs", "Tabs."]
+        assert [text for _, text in await said(rt)] == ["indent", "use tabs", *first, "Tabs."]
 
 
 @pytest.mark.parametrize("is_cancelled", [False, True])
@@ -240,6 +240,27 @@ async def test_a_message_that_its_run_never_took_stays_once(store, is_cancelled)
         await (rt.cancel(run.id) if is_cancelled else rt.answer(run.questions[0].id, True))
         await rt.wait(run.id)
         assert (await said(rt)).count(("user", "to my card")) == 1
+
+
+@pytest.mark.parametrize("is_read", [False, True])
+async def test_a_sent_message_keeps_its_place_and_id_when_its_run_goes_on(store, is_read):
+    @flow
+    async def slow(message: str) -> str:
+        await sennit.ask("Sure?", bool)
+        return str(len(await sennit.receive() if is_read else ()))
+
+    async with Runtime(store, [slow, talk]) as rt:
+        run = await rt.run(slow, "refund", "t", caller=ANN)
+        await rt.run(talk, "hi", "t", caller=ANN)
+        for message in ("one", "two"):
+            await rt.send(run.id, message, caller=ANN)
+        before = await rt.transcript("t", caller=ANN)
+        assert [item.text for item in before][-3:] == ["HI", "one", "two"]
+        await rt.answer(run.questions[0].id, True)
+        await rt.wait(run.id)
+        later = await rt.transcript("t", after=before[-1], caller=ANN)
+        assert [item.role for item in later] == ["answer", "assistant"]
+        assert await rt.transcript("t", caller=ANN) == before + later
 
 
 async def test_a_successors_input_is_no_message(store):

@@ -12,7 +12,7 @@ from sennit.core.calls import call
 from sennit.core.execution import Durable
 from sennit.core.follow_ups import answer_for
 from sennit.core.questions import Question, read_question
-from sennit.core.scope import current, current_scope
+from sennit.core.scope import Scope, current, current_scope
 from sennit.errors import Diverged, UsageError
 from sennit.journal import kinds
 from sennit.journal.codec import ANY, codec
@@ -20,6 +20,7 @@ from sennit.journal.digest import digest
 from sennit.journal.folds import final_value
 from sennit.journal.private import marks_for
 from sennit.journal.run_ids import public_id
+from sennit.journal.sent import Sent
 from sennit.journal.store import Filter, RunRow, Signal, Status
 from sennit.journal.stored import read_earlier
 
@@ -142,14 +143,19 @@ async def answer(question: Question, value: Any) -> bool:
     return await call(kinds.VALUE, "answer", f"answer:{question.id}", body, ANY)  # type: ignore[no-any-return]
 
 
+def take_messages(scope: Scope) -> list[Sent]:
+    """Take the inbox's messages for a call, whose record must hold them."""
+    if taken := list(map(Sent.of, scope.execution.inbox.take_messages())):
+        scope.attach({"senders": [sent.by for sent in taken], "sent_at": [sent.place for sent in taken]})
+    return taken
+
+
 async def receive() -> list[Any]:
     """Return the messages that `rt.send` has brought since the last call. It does not wait."""
 
     async def take() -> list[Any]:
         execution = current_scope("receive").execution
         await execution.stored(execution.inbox.refresh())
-        if messages := execution.inbox.take_messages():
-            current_scope("receive").attach({"senders": [message.by for message in messages]})
-        return [json.loads(message.value) for message in messages]
+        return [json.loads(message.json) for message in take_messages(current_scope("receive"))]
 
     return await call(kinds.VALUE, "receive", "receive", take, ANY)  # type: ignore[no-any-return]

@@ -17,6 +17,7 @@ from sennit.core.shared import Unstored, shared_values
 from sennit.core.speakers import Speaker
 from sennit.core.succession import SuccessorInput
 from sennit.core.thread_logs import branch_read
+from sennit.core.threads import take_messages
 from sennit.core.voice import has_voice, pass_voice
 from sennit.errors import UsageError
 from sennit.extend.fork import Fork
@@ -176,9 +177,8 @@ class RunContext:
                 return []
 
         async def take() -> list[Any]:
-            return [
-                {"by": sent.by, "value": json.loads(sent.value)} for sent in execution.inbox.take_messages()
-            ]
+            taken = take_messages(current_scope("`messages`"))
+            return [{"by": sent.by, "value": json.loads(sent.json)} for sent in taken]
 
         return [SentMessage(**sent) for sent in await call_at(kind, name, position, take, ANY)]
 

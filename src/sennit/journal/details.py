@@ -140,8 +140,10 @@ class Details(_Forked, total=False):
     follow_up: str
     """The id of the run that gave the answer with `sennit.answer`."""
 
-    # Of `receive`.
+    # Of a record that holds messages from `rt.send`.
     senders: list[str | None]
+    sent_at: list[list[int] | None]
+    """This has the `Sent.place` of each."""
 
     # Of a `spawn`, of a wait for a child, and of a wait for an event.
     follows: dict[str, str]

@@ -20,6 +20,7 @@ from sennit.journal.file_storage import Files, InlineFiles, holders_of, run_hold
 from sennit.journal.private import redact
 from sennit.journal.records import dumps
 from sennit.journal.run_ids import public_id
+from sennit.journal.sent import message_for
 from sennit.journal.series import signal_latest
 from sennit.journal.store import Filter, RunRow, Signal, Store, ThreadMoved
 from sennit.runtime import access
@@ -158,7 +159,9 @@ class RunCommands:
         row = await self._find_to_change(run_id)
         with InlineFiles(self._store, [uploads_of(row.tenant, self._caller)], self._clock.now).in_use():
             value = check_size(dumps(redact(*shown(with_uploads(message), "the message"), ())), "the message")
-        if not await self._signal(row, Signal("message", value=value, by=access.author(self._caller))):
+        if not await self._signal(
+            row, message_for(row, value, access.author(self._caller), self._clock.now())
+        ):
             raise Conflict(f"Run {run_id} has ended, so the message was not taken. Start a new run with it.")
 
     async def fork(self, run_id: str, at: int, state: Mapping[str, Any] | None, effects: Effects) -> RunRow:

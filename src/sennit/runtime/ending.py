@@ -22,6 +22,7 @@ from sennit.journal.failure import Failure, without_reason
 from sennit.journal.kinds import RecordKind
 from sennit.journal.private import marks_for
 from sennit.journal.records import Record, dumps, following
+from sennit.journal.sent import Sent
 from sennit.journal.series import signal_latest
 from sennit.journal.store import Batch, Lease, Release, RunRow, Signal, Status, Store
 from sennit.journal.stored import details_of
@@ -71,8 +72,8 @@ def _finish(execution: Execution, output: Encoded) -> Status:
     if execution.replay.missing:
         calls = execution.journal.calls.root.beneath(finished=False)
         note(execution, kinds.UNMATCHED, dumps([entry.path for entry in calls if entry.missing]))
-    for message in execution.inbox.take_messages():
-        note(execution, kinds.UNREAD, message.value, {"by": message.by})
+    for sent in map(Sent.of, execution.inbox.take_messages()):
+        note(execution, kinds.UNREAD, sent.json, {"by": sent.by, "sent_at": [sent.place]})
     root = execution.activity.root
     assert root is not None
     root.attach(details_of(output))

@@ -6,6 +6,7 @@ from collections.abc import Collection, Iterable, Iterator
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import cached_property
+from itertools import count, zip_longest
 from typing import Any, Literal, NamedTuple, Self
 
 from sennit.core.caller import Caller
@@ -17,6 +18,7 @@ from sennit.journal.paths import CallKey, CallPath
 from sennit.journal.private import HIDDEN, redact
 from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id, run_of_tenant
+from sennit.journal.sent import Sent
 from sennit.journal.store import QuestionRow, RunRow, Store
 from sennit.journal.voice import ToolProgress, tool_progress, voice_of
 from sennit.runtime import access
@@ -31,6 +33,8 @@ from sennit.runtime.transcript.texts import (
 Role = Literal["user", "assistant", "tool", "question", "answer"]
 
 _PLACE = re.compile(r"(\d{1,17})-(\d{1,10})-(\d{1,10})-(.+)")
+_FIRST_SENT = 1000
+"""A run's sent messages are numbered from here, so that they follow the items of the record before them."""
 _PERSON = "person"
 """A member of a chat who is a person takes a turn as a call of this kind, with a question inside."""
 _AROUND_A_TURN = ("input", "keep:input", "keep:turn", "meanwhile", "summary")
@@ -76,6 +80,8 @@ class _Said(NamedTuple):
     text: str
     name: str | None
     data: Any
+    sent_at: list[int] | None = None
+    """A message from `rt.send` has its own place, which is a `Sent.place`."""
 
 
 class TranscriptReader:
@@ -96,8 +102,9 @@ class TranscriptReader:
             said[-1][1].append(reply)
         for signal in unread if said else ():
             if signal.kind == "message":
-                said[-1][1].extend(journal.message(json.loads(signal.value), signal.by))
-        return list(_placed(row, said))
+                sent = Sent.of(signal)
+                said[-1][1].extend(journal.message(json.loads(sent.json), sent.by, sent.place))
+        return sorted(_placed(row, said), key=lambda each: each[0])
 
     async def _new_reply(self, row: RunRow, journal: "_Journal") -> _Said | None:
         """Return the run's reply, unless a speaker has just given it, or the follow-up that it waited for."""
@@ -129,12 +136,18 @@ class TranscriptReader:
 
 
 def _placed(row: RunRow, said: list[tuple[Record, list[_Said]]]) -> Iterator[tuple[Place, TranscriptItem]]:
-    run_id, at = public_id(row.id), row.first.at
+    run_id, at, numbers_of_sent = public_id(row.id), row.first.at, count(_FIRST_SENT)
     for record, parts in said:
         # The clocks of a run's workers may disagree, and its items must keep their order all the same.
         at = max(at, min(record.at, row.last.at))
-        for number, (role, text, name, data) in enumerate(parts):
-            place, moment = Place(at, record.seq, number, run_id), datetime.fromtimestamp(at / 1e6, UTC)
+        for number, (role, text, name, data, sent_at) in enumerate(parts):
+            place = Place(at, record.seq, number, run_id)
+            if sent_at:
+                # It may have been sent to the run that this one continues, or by a clock that is ahead.
+                sent_at = max(sent_at, [row.first.at, 1])
+                sent_at = sent_at if record is said[-1][0] else min(sent_at, [at, record.seq])
+                place = Place(sent_at[0], sent_at[1], next(numbers_of_sent), run_id)
+            moment = datetime.fromtimestamp(place.at / 1e6, UTC)
             yield place, TranscriptItem(str(place), role, text, run_id, moment, name, data)
 
 
@@ -178,14 +191,15 @@ class _Journal:
         elif record.kind == kinds.ANSWER:
             yield from self._answer(record)
         else:
-            for value, by in self._sent_in(record):
-                yield from self.message(value, by)
+            if sent := self._sent_in(record):
+                for (value, by), sent_at in zip_longest(sent, record.details().get("sent_at", ())):
+                    yield from self.message(value, by, sent_at)
             yield from self._speech(record)
 
-    def message(self, value: Any, by: str | None) -> Iterator[_Said]:
+    def message(self, value: Any, by: str | None, sent_at: list[int] | None = None) -> Iterator[_Said]:
         """Yield a person's message. What an operator has sent to a user's run was not said to that user."""
         if self._user is None or by is None or is_or_acts_for(self._user, by):
-            yield _Said("user", message_text(value), None if self._user else by, value)
+            yield _Said("user", message_text(value), None if self._user else by, value, sent_at)
 
     def _sent_in(self, record: Record) -> list[tuple[Any, str | None]]:
         """Return the messages from `rt.send` that a record holds, each with its sender."""
