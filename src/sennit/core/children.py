@@ -12,6 +12,7 @@ from sennit.core.awaiting import never_true
 from sennit.core.budgets import DEFAULT_BOUNDS
 from sennit.core.calls import call
 from sennit.core.child_index import ChildIndex
+from sennit.core.effects.family_doubts import family_of
 from sennit.core.execution import Durable
 from sennit.core.family_limits import binds_the_run, share_with_a_child
 from sennit.core.limits import Limits, bounds_of
@@ -19,7 +20,7 @@ from sennit.core.new_runs import NewRun
 from sennit.core.questions import QuestionSpec
 from sennit.core.runnable import Runnable
 from sennit.core.scope import Scope, current_scope
-from sennit.core.waiting import durable_scope, refuse_inside_effect
+from sennit.core.waiting import durable_scope, fails_unless_awaited, refuse_inside_effect
 from sennit.errors import ChildCancelled, Diverged, InvalidValue, Rejected, UsageError
 from sennit.journal import kinds
 from sennit.journal.codec import ANY, Codec, codec, shown
@@ -71,7 +72,7 @@ class Child(Generic[Out]):
         )
 
 
-@never_true
+@fails_unless_awaited
 async def spawn(
     job: Runnable[Any, Out], input: Any = None, limits: Limits | None = None, detached: bool = False
 ) -> Child[Out]:
@@ -80,12 +81,16 @@ async def spawn(
     The child has this run's tenant, caller and context, and the limits that the user set cover them both.
     It is cancelled with this run, unless it is `detached`.
     """
-    job = durable_scope("`spawn`").execution.worker.resolve(job)
+    scope = durable_scope("`spawn`")
+    job = scope.execution.worker.resolve(job)
     if limits is not None and not isinstance(limits, Limits):
         raise UsageError(f"`limits` is {limits!r:.80}. Give a Limits, as in `Limits(cost=0.5)`.")
     identity = digest(input, job.name)
     start = partial(_start, job, input, limits, detached, identity)
     key = f"spawn:{key_of(job.name)}:{identity}"
+    if job.was:
+        old = f"spawn:{key_of(job.was)}:{identity}"
+        key = old if scope.entry.find(f"{old}#1") else key
     run_id = await call(kinds.SPAWN, job.name, key, start, codec(str), was=job.was)
     return Child(run_id, job.name)
 
@@ -109,6 +114,7 @@ async def _start(
     new = await NewRun.prepare(scope, job, input)
     family: Family = {
         "generation": generation,
+        "root": family_of(row),
         "accounts": await share_with_a_child(scope),
         "span": [f"{trace_id(row):x}", f"{span_id(row, scope.entry.path):x}"],
         "spawned_as": identity,
@@ -174,6 +180,10 @@ async def _result(child: Child[Any], output: Codec) -> Any:
 
 async def _error_of(scope: Scope, child: Child[Any], row: RunRow) -> Exception:
     if row.status == "cancelled":
+        # This run's own cancel may be the reason, and then its code must not handle that as a failure.
+        await scope.execution.stored(scope.execution.inbox.refresh())
+        if scope.execution.inbox.cancel:
+            await scope.halt()
         error: Exception = ChildCancelled(f"The child {child.id} of {child.name!r} was cancelled.")
     elif binds_the_run(scope.execution, error := Failure.decode(row.last.value).rebuild()):
         await scope.halt(error)  # as at any limit of the run, which its code cannot catch

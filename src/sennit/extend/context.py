@@ -16,7 +16,9 @@ from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.scope import Scope, ambient_labels, current_scope, earlier_attempts, private_to
 from sennit.core.shared import Unstored, shared_values
 from sennit.core.speakers import Speaker
+from sennit.core.succession import SuccessorInput
 from sennit.core.thread_logs import branch_read
+from sennit.core.threads import take_messages
 from sennit.core.voice import has_voice, pass_voice
 from sennit.errors import UsageError
 from sennit.extend.fork import Fork
@@ -177,9 +179,8 @@ class RunContext:
                 return []
 
         async def take() -> list[Any]:
-            return [
-                {"by": sent.by, "value": json.loads(sent.value)} for sent in execution.inbox.take_messages()
-            ]
+            taken = take_messages(current_scope("`messages`"))
+            return [{"by": sent.by, "value": json.loads(sent.json)} for sent in taken]
 
         return [SentMessage(**sent) for sent in await call_at(kind, name, position, take, ANY)]
 
@@ -291,6 +292,11 @@ class RunContext:
         """
         if self.is_root and (note := self._scope.execution.on_checkpoint):
             note(describe)
+
+    def encode_successors_input(self, codec: Codec) -> None:
+        """Have `continue_as_new` encode its input with this codec, if this call is the whole run."""
+        if self.is_root:
+            self._scope.execution.locals.add(SuccessorInput(codec))
 
     def shared(
         self,

@@ -144,14 +144,20 @@ class Details(_Forked, total=False):
     follow_up: str
     """The id of the run that gave the answer with `sennit.answer`."""
 
-    # Of `receive`.
+    # Of a record that holds messages from `rt.send`.
     senders: list[str | None]
+    sent_at: list[list[int] | None]
+    """This has the `Sent.place` of each."""
 
     # Of a `spawn`, of a wait for a child, and of a wait for an event.
     follows: dict[str, str]
     """This has the `id` and `spawned_as` of the equal child that was given up before this one."""
     child: GivenUpChild
     event: str
+    number: int
+    """This is the number of the event in the store."""
+    cursor: list[int]
+    """These are the `Cursor.numbers` of the event's name after this record."""
     problem: str
 
     # Of a model call, and of a setting.

@@ -326,7 +326,7 @@ class MemoryStore:
                 signal for signal in run.inbox if not signal.is_notice and not signal.question_id
             )
         if release.status in ("done", "cancelled"):
-            run.inbox.clear()
+            run.inbox = [each for each in run.inbox if each.kind == "message" and not release.successor]
             self._events.end_waits(run.submitted.tenant, run.id)
             for question_id in list(run.questions):
                 self._close(question_id, "withdrawn")
@@ -618,5 +618,6 @@ def _matches(run: _Run, where: Filter) -> bool:
         (where.root_thread, row.root_thread),
         (where.continues, row.continues),
         (where.is_continued, run.is_continued),
+        (where.is_child, row.parent is not None),
     )
     return all(wanted in (None, actual) for wanted, actual in pairs)
