@@ -14,7 +14,8 @@ from tempfile import TemporaryDirectory
 from sennit.errors import UsageError, WorkspaceError
 from sennit.extend.trees import MOUNT
 from sennit.workspace.bubblewrap_process import BubblewrapProcess, NotStarted, started
-from sennit.workspace.python_environment import PythonEnvironment, find_environment
+from sennit.workspace.mounts import Mounts
+from sennit.workspace.python_environment import find_environment
 from sennit.workspace.sandbox import Completed, command_refused
 from sennit.workspace.sizes import amount
 from sennit.workspace.usage import MEMORY_FOLDERS, limit_reached
@@ -26,25 +27,6 @@ _ISOLATION = (
     *("--unshare-all", "--unshare-user", "--disable-userns", "--cap-drop", "ALL", "--die-with-parent"),
     *("--new-session", "--clearenv", "--uid", "1000", "--gid", "1000", "--hostname", "sandbox"),
 )
-# Not all of /usr is shown, since /usr/src/app and /usr/local/app are common homes of a program and its store.
-_SYSTEM = (
-    *(
-        f"{prefix}/{name}"
-        for prefix in ("", "/usr", "/usr/local")
-        for name in ("bin", "sbin", "lib", "lib32", "lib64", "libexec", "include", "share")
-    ),
-    *("/etc/alternatives", "/etc/ld.so.cache", "/etc/fonts", "/etc/mime.types"),
-)
-_FOR_NETWORK = (
-    *("/etc/resolv.conf", "/etc/hosts", "/etc/nsswitch.conf", "/etc/services", "/etc/ssl/certs"),
-    *("/etc/ssl/cert.pem", "/etc/pki/tls/certs", "/etc/pki/ca-trust", "/etc/ca-certificates"),
-)
-_FILES = {
-    "/etc/passwd": "agent:x:1000:1000:agent:/tmp:/bin/bash\n",
-    "/etc/group": "agent:x:1000:\n",
-    "/etc/hosts": "127.0.0.1 localhost sandbox\n::1 localhost\n",
-    "/etc/gitconfig": "[user]\nname = agent\nemail = agent@sandbox.invalid\n[gc]\nautoDetach = false\n",
-}
 _VARIABLES = {
     "HOME": "/tmp",
     "USER": "agent",
@@ -90,13 +72,11 @@ class Bubblewrap:
     def check_hides(self, paths: Collection[Path]) -> None:
         """Refuse to go on if a command could read one of these paths, such as the store's file."""
         for path in paths:
-            for shown, real in self._shown.items():
-                if path.resolve().is_relative_to(real):
-                    raise UsageError(
-                        f"The sandbox would show {str(shown)!r} to commands, and that holds "
-                        f"{str(path)!r}, which they must not read. Move it elsewhere, or give read_only= a "
-                        "folder that does not hold it."
-                    )
+            if shown := self._mounts.showing(path):
+                raise UsageError(
+                    f"The sandbox would show {str(shown)!r} to commands, and that holds {str(path)!r}, which "
+                    "they must not read. Move it elsewhere, or give read_only= a folder without it."
+                )
 
     def run(self, command: str, folder: Path, *, timeout: float, stop: threading.Event) -> Completed:
         """Run a command with bash, with `folder` as /work. Return once all of its processes are dead."""
@@ -110,14 +90,16 @@ class Bubblewrap:
     def _run(
         self, program: str, command: str, folder: Path, timeout: float, stop: threading.Event
     ) -> Completed:
-        files = {path: text for path, text in _FILES.items() if Path(path) not in self._shown}
-        with started(program, self._options(folder), files, command, self._kernel_limit()) as running:
+        options, files = self._options(folder), self._mounts.files
+        with started(program, options, files, command, self._kernel_limit()) as running:
             deadline, reason = time.monotonic() + timeout, None
             while (code := running.wait(_POLL_SECONDS)) is None and not stop.is_set():
                 if time.monotonic() > deadline:
                     reason = f"The command took more than {timeout:g} seconds. Do less in one command."
                 if reason := reason or self._limit_reached(running):
                     break
+        if code is not None and code < 0:
+            reason = "The sandbox was killed from outside, as when its machine is out of memory. Try again."
         if reason:
             raise command_refused(reason, running.output.text())
         return Completed(137 if code is None else code, running.output.text())
@@ -136,50 +118,19 @@ class Bubblewrap:
         return 2 * self.processes + 2 if release >= (5, 14) else None
 
     def _options(self, folder: Path) -> list[str]:
-        options = [
-            *_ISOLATION,
-            *(["--share-net"] if self.has_network else []),
-            "--proc",
-            "/proc",
-            "--dev",
-            "/dev",
-        ]
+        options = [*_ISOLATION, *(["--share-net"] if self.has_network else [])]
+        options += ["--proc", "/proc", "--dev", "/dev", "--bind", str(folder), MOUNT, "--chdir", MOUNT]
         for path in MEMORY_FOLDERS:
             options += ["--size", str(self.memory), "--tmpfs", path]
-        options += ["--bind", str(folder), MOUNT]
-        for shown, real in self._shown.items():
-            options += ["--ro-bind", str(real), str(shown)]
-        programs = [str(self._environment.programs)] if self._environment else []
-        search = ":".join([*programs, "/usr/local/bin", "/usr/bin", "/bin"])
-        for name, value in {**_VARIABLES, "PATH": search, **self._env}.items():
+        options += self._mounts.options
+        for name, value in {**_VARIABLES, **self._mounts.variables, **self._env}.items():
             options += ["--setenv", name, value]
-        return [
-            *options,
-            "--remount-ro",
-            "/proc",
-            "--remount-ro",
-            "/dev",
-            "--remount-ro",
-            "/",
-            "--chdir",
-            MOUNT,
-        ]
+        return [*options, "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"]
 
     @cached_property
-    def _environment(self) -> PythonEnvironment | None:
-        return find_environment(None if self._python is True else self._python) if self._python else None
-
-    @cached_property
-    def _shown(self) -> dict[Path, Path]:
-        """Map each read-only path in the sandbox to the host's. One that is inside another needs no mount."""
-        if missing := [path for path in self._read_only if not path.exists()]:
-            raise UsageError(
-                f"Bubblewrap's read_only= has {str(missing[0])!r}, which does not exist. Remove it."
-            )
-        system = map(Path, (*_SYSTEM, *(_FOR_NETWORK if self.has_network else ())))
-        paths = {*system, *self._read_only, *(self._environment.paths if self._environment else ())}
-        outermost = [path for path in sorted(paths) if path.exists() and paths.isdisjoint(path.parents)]
-        return {path: path.resolve() for path in outermost}
+    def _mounts(self) -> Mounts:
+        python = find_environment(None if self._python is True else self._python) if self._python else None
+        return Mounts(self._read_only, python, self.has_network)
 
     def _checked_program(self) -> str:
         if self._program is None:

@@ -87,7 +87,11 @@ def started(
         ours, theirs = map(stack.enter_context, socket.socketpair())
         info = _file_with(stack, "")
         texts = {path: _file_with(stack, text) for path, text in {**files, _SCRIPT: command}.items()}
-        copies = [word for path, number in texts.items() for word in ("--file", str(number), path)]
+        copies = [
+            word
+            for path, number in texts.items()
+            for word in ("--perms", "0555", "--file", str(number), path)
+        ]
         words = [*copies, *options, "--info-fd", str(info)]
         # Options may hold keys, and anyone on the machine can read a command line.
         sender, receiver = map(stack.enter_context, socket.socketpair())
@@ -103,7 +107,7 @@ def started(
                 _LAUNCH,
                 str(max_processes or "hard"),
             ],
-            stdin=theirs,
+            stdin=theirs.fileno(),
             stdout=subprocess.PIPE,
             stderr=subprocess.STDOUT,
             pass_fds=[arguments, info, *texts.values()],
@@ -125,6 +129,8 @@ def started(
             running.end()
             raise NotStarted(running.output.text().strip())
         running.follow(json.loads(os.pread(info, 1 << 16, 0))["child-pid"])
+        if not os.access(running.root / "proc" / "1" / "status", os.R_OK):
+            raise NotStarted(f"{running.root} cannot be read, so the sandbox's limits would not hold")
         ours.sendall(b"\n")
         yield running
 

@@ -12,7 +12,7 @@ from tempfile import TemporaryFile
 
 from sennit.extend.trees import EMPTY, Entry, Trees
 from sennit.workspace.listing import Listed, Lister, open_folder, signature_of
-from sennit.workspace.scan import Known, Scan, stored_mode
+from sennit.workspace.scan import Known, Scan, drop_attributes, stored_mode
 from sennit.workspace.sizes import MaxSize
 
 _SMALL_BYTES = 64_000
@@ -48,6 +48,7 @@ class Checkout:
         return version
 
     def _restore(self, trees: Trees, folder: int, version: str, prefix: str, known: Known) -> None:
+        drop_attributes(folder)
         missing = dict(trees.folder(version))
         with os.scandir(folder) as found:
             items = list(found)

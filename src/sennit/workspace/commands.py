@@ -1,15 +1,15 @@
 """Runs one shell command on a version of a workspace, and gives the version that it leaves."""
 
+import os
 import threading
 
-from sennit.errors import WorkspaceError
+from sennit.errors import UsageError, WorkspaceError
 from sennit.extend.trees import Trees
 from sennit.workspace.checkout import Checkout
 from sennit.workspace.disk_watch import DiskWatch
-from sennit.workspace.listing import TooLarge
 from sennit.workspace.pool import POOL_VARIABLE, borrowed_checkout, pool_path
 from sennit.workspace.sandbox import Completed, Sandbox, command_refused
-from sennit.workspace.sizes import MaxSize
+from sennit.workspace.sizes import MaxSize, TooLarge
 
 
 def run_command(
@@ -29,6 +29,10 @@ def run_command(
     """
     _check_command(command)
     sandbox.check()
+    if os.name != "posix":
+        raise UsageError(
+            "A workspace's shell needs Linux or macOS, under any sandbox. On Windows, use WSL 2."
+        )
     try:
         with borrowed_checkout(tenant) as checkout:
             checkout.restore(trees, version)

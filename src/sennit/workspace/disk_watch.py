@@ -6,8 +6,8 @@ import threading
 import time
 from pathlib import Path
 
-from sennit.workspace.listing import Listed, Lister, TooLarge, open_folder
-from sennit.workspace.sizes import MaxSize
+from sennit.workspace.listing import Listed, Lister, open_folder
+from sennit.workspace.sizes import MaxSize, TooLarge
 
 _POLL_SECONDS = 0.02
 _MEASURE_SECONDS = 0.1

@@ -11,8 +11,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import NamedTuple
 
-from sennit.extend.trees import MAX_DEPTH
-from sennit.workspace.sizes import MaxSize
+from sennit.workspace.sizes import MaxSize, Tally
 
 
 class Signature(NamedTuple):
@@ -36,10 +35,6 @@ class Listed(NamedTuple):
 Listing = dict[str, Listed]
 
 
-class TooLarge(Exception):
-    """A folder holds more than a workspace may. The text says how, and follows the word "holds"."""
-
-
 def signature_of(status: os.stat_result) -> Signature:
     return Signature(
         status.st_mode, status.st_size, status.st_nlink, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
@@ -60,15 +55,12 @@ class Lister:
     """A lister lists one folder once, and stops as soon as it has met too much."""
 
     def __init__(self, max_size: MaxSize) -> None:
-        self.max_size, self.size, self.entries = max_size, 0, 0
+        self._tally = Tally(max_size)
 
     def list(self, folder: int, prefix: str = "") -> Listing:
         listing: Listing = {}
-        is_too_deep = prefix.count("/") >= MAX_DEPTH
         with os.scandir(folder) as found:
             for item in found:
-                if is_too_deep:
-                    raise TooLarge(f"folders more than {MAX_DEPTH} deep, under {prefix[:60]!r}")
                 if listed := self.visit(folder, item, prefix):
                     listing[item.name] = listed
         return listing
@@ -76,12 +68,8 @@ class Lister:
     def visit(self, folder: int, item: os.DirEntry[str], prefix: str) -> Listed | None:
         """Count and describe one name. A subclass may return None to leave it out."""
         status = item.stat(follow_symlinks=False)
-        is_folder = stat.S_ISDIR(status.st_mode)
-        self.entries += 1
-        self.size += 0 if is_folder else status.st_size
-        if excess := self.max_size.excess(self.size, self.entries):
-            raise TooLarge(f"{excess} (the count passed that at {prefix + item.name!r:.200})")
-        if not is_folder:
+        self._tally.add(prefix, item.name, status)
+        if not stat.S_ISDIR(status.st_mode):
             return Listed(signature_of(status), None)
         with open_folder(item.name, folder) as inner:
             return Listed(signature_of(status), self.list(inner, f"{prefix}{item.name}/"))

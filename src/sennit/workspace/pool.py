@@ -8,6 +8,7 @@ import atexit
 import os
 import stat
 import subprocess
+import sys
 import tempfile
 import threading
 from collections.abc import Iterator
@@ -18,10 +19,13 @@ from sennit.errors import UsageError
 from sennit.workspace.checkout import Checkout
 from sennit.workspace.listing import open_folder
 
+if sys.platform != "win32":
+    import fcntl
+
 POOL_VARIABLE = "SENNIT_SANDBOX_DIR"
 IDLE_SECONDS = 60.0
 MAX_IDLE_FOLDERS = 16
-_PREFIX = "sennit-checkout-"
+FOLDER_PREFIX = "sennit-checkout-"
 
 # This waits for its input to end, as it does however this process ends. `rm` manages a tree of any depth. The
 # pause lets a sandbox die that was killed along with this process.
@@ -62,12 +66,11 @@ class _Folder:
         self.expiry: threading.Timer | None = None
         _make_pool(pool)
         # The pool's lock keeps others from taking the new folder for an abandoned one before it is locked.
-        with open_folder(pool.resolve()) as whole:
-            _lock(whole, wait=True)
+        with _locked(pool.resolve(), wait=True):
             _remove_abandoned(pool)
-            self._home = Path(tempfile.mkdtemp(prefix=_PREFIX, dir=pool))
+            self._home = Path(tempfile.mkdtemp(prefix=FOLDER_PREFIX, dir=pool))
             self._lock = os.open(self._home, os.O_RDONLY)
-            _lock(self._lock, wait=True)
+            fcntl.flock(self._lock, fcntl.LOCK_EX)
         self._remover = _start_remover(self._home)
         _open_folders.add(self)
         try:
@@ -83,8 +86,8 @@ class _Folder:
             return False
 
     def remove(self) -> None:
+        self._remover.communicate()
         self.let_go()
-        self._remover.wait()
 
     def let_go(self) -> None:
         _open_folders.discard(self)
@@ -149,9 +152,8 @@ def _make_pool(pool: Path) -> None:
 
 def _remove_abandoned(pool: Path) -> None:
     """Remove the folders that were left when a whole machine or container stopped."""
-    for home in pool.glob(f"{_PREFIX}*"):
-        with suppress(OSError), open_folder(home) as folder:
-            _lock(folder, wait=False)
+    for home in pool.glob(f"{FOLDER_PREFIX}*"):
+        with suppress(OSError), _locked(home, wait=False):
             _start_remover(home).communicate()
 
 
@@ -167,10 +169,14 @@ def _start_remover(home: Path) -> "subprocess.Popen[bytes]":
     )
 
 
-def _lock(folder: int, *, wait: bool) -> None:
-    import fcntl  # Windows lacks it, and must be able to import this module.
-
-    fcntl.flock(folder, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+@contextmanager
+def _locked(path: Path, *, wait: bool) -> Iterator[None]:
+    with open_folder(path) as folder:
+        fcntl.flock(folder, fcntl.LOCK_EX | (0 if wait else fcntl.LOCK_NB))
+        try:
+            yield
+        finally:
+            fcntl.flock(folder, fcntl.LOCK_UN)  # Closing is not enough if the process has forked meanwhile.
 
 
 def _leave_to_parent() -> None:

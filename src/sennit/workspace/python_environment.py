@@ -16,16 +16,17 @@ import json, os, sys
 prefixes = {sys.prefix, sys.base_prefix, sys.exec_prefix, sys.base_exec_prefix}
 paths = [os.path.join(p, name) for p in prefixes for name in ("bin", "lib", "lib64", "libexec", "include",
                                                               "share", "ssl", "pyvenv.cfg")]
+editable = []
 for path in sys.path:
     if os.path.isdir(path) and not any(path.startswith(known + os.sep) for known in paths):
         for name in os.listdir(path):
             inside = os.path.join(path, name)
             if name.endswith((".py", ".so")) or os.path.isfile(os.path.join(inside, "__init__.py")):
-                paths.append(inside)
+                editable.append(inside)
 for name, module in list(sys.modules.items()):
     if name.startswith("__editable__"):
-        paths += [p + suffix for p in getattr(module, "MAPPING", {}).values() for suffix in ("", ".py")]
-print(json.dumps([path for path in paths if os.path.exists(path)]))
+        editable += [p + suffix for p in getattr(module, "MAPPING", {}).values() for suffix in ("", ".py")]
+print(json.dumps([list(filter(os.path.exists, found)) for found in (paths, editable)]))
 """
 
 
@@ -35,6 +36,8 @@ class PythonEnvironment:
 
     programs: Path
     paths: tuple[Path, ...]
+    editable: tuple[Path, ...]
+    """These are the packages among `paths` that are imported from outside the environment."""
 
 
 def find_environment(prefix: Path | None) -> PythonEnvironment:
@@ -44,14 +47,14 @@ def find_environment(prefix: Path | None) -> PythonEnvironment:
         answer = subprocess.run(
             [python, "-I", "-c", _DESCRIBE], capture_output=True, check=True, timeout=60, env={}, cwd="/"
         )
-        paths = [Path(path) for path in json.loads(answer.stdout.splitlines()[-1])]
+        own, editable = (tuple(map(Path, found)) for found in json.loads(answer.stdout.splitlines()[-1]))
     except (OSError, subprocess.SubprocessError, ValueError, IndexError) as error:
         reason = error.strerror if isinstance(error, OSError) else "it gave no answer"
         raise UsageError(
             f"Bubblewrap's python= cannot run {str(python)!r}: {reason}. Give the folder of a virtual "
             "environment, or True for that of this process."
         ) from error
-    return PythonEnvironment(python.parent, (*paths, *_links_from(python)))
+    return PythonEnvironment(python.parent, (*own, *editable, *_links_from(python)), editable)
 
 
 def _links_from(python: Path) -> list[Path]:

@@ -2,7 +2,8 @@
 
 import os
 import stat
-from typing import BinaryIO
+import sys
+from contextlib import suppress
 
 from sennit.extend.trees import EMPTY, Entry, Trees
 from sennit.workspace.listing import Listing, Signature, open_folder
@@ -16,28 +17,28 @@ def stored_mode(mode: int) -> int:
     return mode & 0o777 | (0o700 if stat.S_ISDIR(mode) else 0o400)
 
 
-def open_file(name: str, folder: int) -> BinaryIO:
-    """Open a file to read. If it has become a link or a FIFO, this neither follows it nor waits."""
-    return open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW | os.O_NONBLOCK, dir_fd=folder), "rb")
+def drop_attributes(descriptor: int) -> None:
+    """Remove the extended attributes that a command has set. No version has them, so no later command may."""
+    if sys.platform == "linux":
+        with suppress(OSError):  # Some file systems have none.
+            for name in os.listxattr(descriptor):
+                if name.startswith(("user.", "system.posix_acl")):
+                    os.removexattr(descriptor, name)
 
 
 class Scan:
     """A scan stores what a listing names, except for sockets, FIFOs and devices."""
 
     def __init__(self, trees: Trees, known: Known) -> None:
-        self.trees, self._known = trees, known
+        self._trees, self._known = trees, known
         self.found: Known = {}
 
-    def version(self, folder: int, listing: Listing, before: str = EMPTY) -> str:
+    def version(self, folder: int, listing: Listing, before: str) -> str:
         """Return the version of a folder. `before` is a stored version that has every known entry."""
-        return self.trees.add_folder(self._entries(folder, listing, before, "")).sha256
-
-    def add_file(self, folder: int, name: str, path: str, mode: int) -> Entry:
-        with open_file(name, folder) as file:
-            return self.trees.add_file(file, mode)
+        return self._trees.add_folder(self._entries(folder, listing, before, "")).sha256
 
     def _entries(self, folder: int, listing: Listing, before: str, prefix: str) -> dict[str, Entry]:
-        entries, old = {}, self.trees.folder(before)
+        entries, old = {}, self._trees.folder(before)
         for name, (signature, inside) in listing.items():
             path = prefix + name
             if inside is not None:
@@ -56,15 +57,17 @@ class Scan:
         was = was if was and was.kind == "folder" else None
         with open_folder(name, outer) as folder:
             entries = self._entries(folder, inside, was.sha256 if was else EMPTY, f"{path}/")
-        if was and entries == self.trees.folder(was.sha256):
+        if was and entries == self._trees.folder(was.sha256):
             return was._replace(mode=mode)
-        return self.trees.add_folder(entries, mode)
+        return self._trees.add_folder(entries, mode)
 
     def _leaf(self, folder: int, name: str, path: str, signature: Signature) -> Entry | None:
         if (known := self._known.get(path)) and known[0] == signature:
             return known[1]
         if stat.S_ISLNK(signature.mode):
-            return self.trees.add_bytes(os.fsencode(os.readlink(name, dir_fd=folder)), 0o777, "link")
+            return self._trees.add_bytes(os.fsencode(os.readlink(name, dir_fd=folder)), 0o777, "link")
         if stat.S_ISREG(signature.mode):
-            return self.add_file(folder, name, path, stored_mode(signature.mode))
+            with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=folder), "rb") as file:
+                drop_attributes(file.fileno())
+                return self._trees.add_file(file, stored_mode(signature.mode))
         return None

@@ -1,9 +1,11 @@
 """Limits the size of a workspace, whether it is stored or on a disk."""
 
+import os
+import stat
 from dataclasses import dataclass
 
 from sennit.errors import WorkspaceError
-from sennit.extend.trees import Trees
+from sennit.extend.trees import MAX_DEPTH, Trees
 
 
 @dataclass(frozen=True)
@@ -18,6 +20,26 @@ class MaxSize:
         if size > self.bytes:
             return f"more than {amount(self.bytes)}"
         return f"more than {self.entries:,} files and folders" if entries > self.entries else None
+
+
+class TooLarge(Exception):
+    """A folder holds more than a workspace may. The text says how, and follows the word "holds"."""
+
+
+class Tally:
+    """A tally counts what a folder on a disk holds, and raises `TooLarge` as soon as that is too much."""
+
+    def __init__(self, max_size: MaxSize) -> None:
+        self._max_size, self._size, self._entries = max_size, 0, 0
+
+    def add(self, prefix: str, name: str, status: os.stat_result) -> None:
+        """Count one name. A sparse file counts in full, as it would be stored in full."""
+        if prefix.count("/") >= MAX_DEPTH:
+            raise TooLarge(f"folders more than {MAX_DEPTH} deep, under {prefix[:60]!r}")
+        self._entries += 1
+        self._size += 0 if stat.S_ISDIR(status.st_mode) else status.st_size
+        if excess := self._max_size.excess(self._size, self._entries):
+            raise TooLarge(f"{excess} (the count passed that at {prefix + name!r:.200})")
 
 
 def check_size(trees: Trees, version: str, max_size: MaxSize) -> None:

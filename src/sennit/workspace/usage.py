@@ -16,16 +16,16 @@ MEMORY_FOLDERS = ("/tmp", "/dev/shm")
 def limit_reached(root: Path, *, memory: int, processes: int) -> str | None:
     """Tell a model which limit a sandbox has passed, if any. `root` is the host's path to its `/`."""
     try:
-        folders = [
-            f"{root}/proc/{name}" for name in os.listdir(root / "proc") if name.isdigit() and name != "1"
-        ]
+        names = [name for name in os.listdir(root / "proc") if name.isdigit() and name != "1"]
         in_files = sum(_used(f"{root}{folder}") for folder in MEMORY_FOLDERS)
+        counted = {os.stat(f"{root}{folder}").st_dev for folder in MEMORY_FOLDERS}
     except (FileNotFoundError, ProcessLookupError, PermissionError):
         return None  # The sandbox is ending.
-    statuses = [_numbers(f"{folder}/status") for folder in folders[: processes + 1]]
-    if sum(status.get("Threads", 1) for status in statuses) > processes:
+    found = dict(_status(f"{root}/proc/{name}") for name in names[: processes + 1])
+    folders, statuses = list(found), found.values()
+    if len(names) > processes or sum(status.get("Threads", 0) for status in statuses) > processes:
         return f"The command ran more than {processes:,} processes and threads at once. Start fewer."
-    left = memory - in_files - _in_unnamed_files(folders)
+    left = memory - in_files - _in_unnamed_files(folders, counted)
     resident = [_total(status, "RssAnon", "RssShmem", "VmSwap") for status in statuses]
     # The quick figure counts a page once for each process that shares it. The exact one is slow to get.
     if sum(resident) > left and sum(map(_own_share, folders, resident)) > left:
@@ -34,6 +34,16 @@ def limit_reached(root: Path, *, memory: int, processes: int) -> str | None:
             "less data at a time."
         )
     return None
+
+
+def _status(process: str) -> tuple[str, dict[str, int]]:
+    """Return a process's folder and figures. If its main thread has ended, only another thread has them."""
+    status = _numbers(f"{process}/status")
+    if "RssAnon" not in status and status.get("Threads", 1) > 1:
+        with suppress(OSError):
+            process = f"{process}/task/{os.listdir(f'{process}/task')[-1]}"
+            status = _numbers(f"{process}/status")
+    return process, status
 
 
 def _used(folder: str) -> int:
@@ -48,12 +58,11 @@ def _own_share(process: str, resident: int) -> int:
     return resident if "RssAnon" in _numbers(f"{process}/status") else 0
 
 
-def _in_unnamed_files(processes: list[str]) -> int:
+def _in_unnamed_files(processes: list[str], counted: set[int]) -> int:
     """Count the open files that no folder shows: those that were deleted, and those from `memfd_create`."""
     sizes = {}
     for process in processes:
         with suppress(OSError):
-            counted = {os.stat(f"{process}/../..{folder}").st_dev for folder in MEMORY_FOLDERS}
             for number in os.listdir(f"{process}/fd"):
                 with suppress(OSError):
                     status = os.stat(f"{process}/fd/{number}")
