@@ -1,6 +1,7 @@
 """Defines `Agent`: its options, and the ways in which a run, a flow or a style asks it for an answer."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+from copy import copy
 from functools import cached_property, partial
 from typing import Any, Unpack, overload
 
@@ -17,6 +18,7 @@ from sennit.agents.output import Output
 from sennit.agents.plugins import Hook, Source
 from sennit.agents.prompts import AnyInput, as_text
 from sennit.agents.runner import AgentRunner, TurnOptions
+from sennit.agents.sandbox import on_files
 from sennit.agents.tool_search import MAX_TOOLS
 from sennit.agents.tools import Tool, ToolSet, check_distinct
 from sennit.agents.turns import AnswerOrHandoff, Handoff, TurnObserver, handoff_tool
@@ -25,9 +27,13 @@ from sennit.extend import Codec, Encoded, RunContext, codec
 from sennit.extend.checks import Option
 from sennit.extend.labels import label_set
 from sennit.models import Chooser, Message, Model, as_model
+from sennit.workspace import Workspace
 
 Out = TypeVar("Out", default=str)
 NewOut = TypeVar("NewOut")
+
+MAX_TURNS = 20
+MAX_TURNS_WITH_WORKSPACE = 500
 
 
 class Agent(Runnable[Any, Out]):
@@ -49,13 +55,15 @@ class Agent(Runnable[Any, Out]):
         hooks: Your code around its model calls and tool calls, outermost first.
         memory: Notes that it is reminded of, and can save.
         knowledge: Documents that it searches and cites.
+        workspace: Files and a shell for it to work with. This also changes `max_turns` and `summarise`.
         skills: Folders of `SKILL.md`, which it reads when it needs them.
         subagents: Agents to which it can give tasks, several at once. Each task has a context of its own.
         plan: Whether it keeps a to-do list, which outlasts summaries and trimming.
         summarise: Whether to summarise what outgrows the context window, or the model that does so.
+            By default only an agent with a workspace does, and others leave the oldest messages out.
         pinned: Whether its prompts may go to one model only, with no fallback and no other in a replay.
         max_tools: With more tools than this, the model searches for those that it needs. None offers all.
-        max_turns: The most model calls for one answer.
+        max_turns: The most model calls for one answer: by default 20, or 500 with a workspace.
         max_corrections: How many faulty replies in a row are sent back before the agent gives up.
         max_result_chars: The length beyond which only the start and the end of a tool's result are shown.
     """
@@ -80,13 +88,14 @@ class Agent(Runnable[Any, Out]):
         hooks: Iterable[Hook] = (),
         memory: Source | Iterable[Source] = (),
         knowledge: Source | Iterable[Source] = (),
+        workspace: Workspace | None = None,
         skills: Folder | Iterable[Folder] = (),
         subagents: "Iterable[Agent[Any]]" = (),
         plan: bool = False,
-        summarise: bool | Model = False,
+        summarise: bool | Model | None = None,
         pinned: bool = False,
         max_tools: int | None = MAX_TOOLS,
-        max_turns: int = 20,
+        max_turns: int | None = None,
         max_corrections: int = 2,
         max_result_chars: int = 20_000,
     ) -> None:
@@ -99,7 +108,7 @@ class Agent(Runnable[Any, Out]):
             "description": description, "guards": guards, "hooks": hooks, "memory": memory,
             "knowledge": knowledge, "summarise": summarise, "pinned": pinned, "max_turns": max_turns,
             "max_corrections": max_corrections, "max_result_chars": max_result_chars, "skills": skills,
-            "subagents": subagents, "plan": plan, "max_tools": max_tools,
+            "subagents": subagents, "plan": plan, "max_tools": max_tools, "workspace": workspace,
         }  # fmt: skip
         self.clearance = label_set(clearance)
         # A flow may pass a cleared agent's text as any of these, and `strip` would lose its labels.
@@ -116,6 +125,11 @@ class Agent(Runnable[Any, Out]):
         )
         self.description = as_text(description or "", ()) or public_goal or first_line
         self.pinned = pinned
+        if not isinstance(workspace, Workspace | None):
+            raise UsageError(
+                f"`workspace` of {self.name!r} is {workspace!r:.80}. Give one such as Workspace('./repo')."
+            )
+        self.workspace = workspace
         self.model = self._checked_model(model)
         self.summariser = self._checked_summariser(summarise)
         self.output_type = output
@@ -127,13 +141,17 @@ class Agent(Runnable[Any, Out]):
         self.hooks: list[Hook] = self._each("hooks", hooks, Hook)
         self.sources: list[Source] = self._each("memory or knowledge", [*memory, *knowledge], Source)
         self.tools = [tool if isinstance(tool, Tool) else Tool(tool) for tool in tools]
+        if workspace:
+            self.tools = [on_files(tool, workspace.access(self.clearance)) for tool in self.tools]
         self.subagents = [self._checked_subagent(each) for each in self._each("subagents", subagents, Agent)]
-        built_in = BuiltIns(self, self.sources, self.subagents, skills, plan)
+        built_in = BuiltIns(self, self.sources, self.subagents, workspace, skills, plan)
         self.tools += built_in.tools
         self.guidance, self.lasting = built_in.guidance, built_in.lasting
         self.max_tools = (
             None if max_tools is None else Option(max_tools, f"`max_tools` of {self.name!r}").whole_number()
         )
+        if max_turns is None:
+            max_turns = MAX_TURNS_WITH_WORKSPACE if workspace else MAX_TURNS
         self.max_turns = Option(max_turns, f"`max_turns` of {self.name!r}").whole_number()
         self.max_corrections = Option(max_corrections, f"`max_corrections` of {self.name!r}").whole_number(
             least=0
@@ -292,7 +310,9 @@ class Agent(Runnable[Any, Out]):
         model = as_model(model, f"The agent {self.name!r}")
         return as_model(model.candidates()[0], self.name) if self.pinned else model
 
-    def _checked_summariser(self, summarise: bool | Model) -> Model | None:
+    def _checked_summariser(self, summarise: bool | Model | None) -> Model | None:
+        if summarise is None:
+            return self.model if self.workspace and isinstance(self.model, Model) else None
         if summarise is False:
             return None
         if not isinstance(self.model, Model) or not self.model.candidates()[0].context_window:
@@ -309,7 +329,12 @@ class Agent(Runnable[Any, Out]):
                 f"The sub-agent {subagent.name!r} lacks the clearance {lacking} of {self.name!r}, whose "
                 f"tasks may repeat anything that it has read. Give {subagent.name!r} that clearance too."
             )
-        return subagent
+        if subagent.workspace or not self.workspace:
+            return subagent
+        # Unlike `replace`, this keeps a subclass. The agent that was given may serve other leads too.
+        sharing = copy(subagent)
+        Agent.__init__(sharing, subagent.name, **subagent._given_options | {"workspace": self.workspace})
+        return sharing
 
     def _each(self, option: str, items: Iterable[Any], cls: type) -> list[Any]:
         for item in items:

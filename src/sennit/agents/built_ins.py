@@ -11,16 +11,20 @@ from sennit.agents.skill_files import find_skills
 from sennit.agents.skills import Skills
 from sennit.agents.tools import Tool
 from sennit.errors import UsageError
+from sennit.workspace import Workspace
+
+_SHARED_FILES = " They work on the same files as you, so let no two tasks change the same file at once."
 
 
 class BuiltIns:
-    """These are the tools of an agent's sources, plan, skills and sub-agents."""
+    """These are the tools of an agent's sources, workspace, plan, skills and sub-agents."""
 
     def __init__(
         self,
         agent: SourceReader,
         sources: Sequence[Source],
         subagents: Sequence[Runnable[Any, Any]],
+        workspace: Workspace | None,
         skill_folders: Sequence[Folder],
         plan: bool,
     ) -> None:
@@ -32,14 +36,16 @@ class BuiltIns:
         self.guidance = ""
         self.lasting = (PLAN_TOOL,) if plan else ()
         self._add(tool for source in sources for tool in source.tools(agent))
+        skills = Skills(find_skills(skill_folders, agent.name), has_shell=False)
+        if workspace:
+            self._add(Tool(tool, sequential=True) for tool in workspace.tools(agent.clearance))
         if plan:
             self._add([Tool(UpdatePlan())], PLAN_INSTRUCTIONS)
         if skill_folders:
-            skills = Skills(find_skills(skill_folders, agent.name), has_shell=False)
             self._add([skills.tool()], skills.instructions)
         if subagents:
             tools = [Tool(subagent) for subagent in subagents]
-            self._add(tools, _about_subagents(tools))
+            self._add(tools, _about_subagents(tools) + (_SHARED_FILES if workspace else ""))
 
     def _add(self, tools: Iterable[Tool], guidance: str = "") -> None:
         for tool in tools:

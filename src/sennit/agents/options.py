@@ -10,6 +10,7 @@ from sennit.agents.output import Output
 from sennit.agents.plugins import Hook, Source
 from sennit.agents.tools import Tool, ToolSet
 from sennit.models import Chooser, Model
+from sennit.workspace import Workspace
 
 Folder = str | PathLike[str]
 
@@ -33,6 +34,7 @@ class AgentOptions(GuardedAgent, Protocol):
     max_corrections: int
     max_result_chars: int
     max_tools: int | None
+    workspace: Workspace | None
     lasting: tuple[str, ...]
     """The last result of each of these tools outlasts summaries and trimming."""
     guidance: str
@@ -66,12 +68,13 @@ class AgentChanges(TypedDict, total=False):
     hooks: Iterable[Hook]
     memory: Source | Iterable[Source]
     knowledge: Source | Iterable[Source]
+    workspace: Workspace | None
     skills: Folder | Iterable[Folder]
     subagents: Iterable[Runnable[Any, Any]]
     plan: bool
-    summarise: bool | Model
+    summarise: bool | Model | None
     pinned: bool
     max_tools: int | None
-    max_turns: int
+    max_turns: int | None
     max_corrections: int
     max_result_chars: int

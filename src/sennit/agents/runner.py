@@ -112,6 +112,8 @@ class AgentRunner:
 
     async def _loop(self, input: Any) -> Any:
         agent = self.agent
+        if agent.workspace and not self._began_without_workspace():
+            await agent.workspace.open()
         await self._begin(input)
         if agent.tools:
             await self._tools.open()
@@ -138,6 +140,11 @@ class AgentRunner:
             f"{agent.name!r} has not answered within max_turns={agent.max_turns} model calls. "
             "Raise that, or tell it in its instructions when to stop calling tools."
         )
+
+    def _began_without_workspace(self) -> bool:
+        """Tell whether a deploy has given the agent its workspace while this answer waited."""
+        recorded = self._context.entry.children or {}
+        return "model#1" in recorded and not any(key.startswith("open_workspace:") for key in recorded)
 
     async def _begin(self, input: Any) -> None:
         """Make the first prompt: the instructions, what the sources have found, and the input."""

@@ -98,7 +98,7 @@ def _front_matter(file: Path) -> dict[str, object]:
         problem = getattr(error, "problem", None) or str(error).splitlines()[0]
         raise UsageError(
             f"{file}{f', line {mark.line + 1},' if mark else ''} is not valid YAML: {problem}. "
-            "Indent with spaces, and put quotes around a value that has a colon in it."
+            "Use no tabs or no-break spaces, and put quotes around a value that has a colon in it."
         ) from None
     return fields if isinstance(fields, dict) else {}
 

@@ -12,6 +12,7 @@ from sennit.agents.effects import EffectReport, describe_effects
 from sennit.agents.kinds import PASSED_ON
 from sennit.agents.options import AgentOptions
 from sennit.agents.prompts import as_data, as_text, is_pinned
+from sennit.agents.result_files import shortened
 from sennit.agents.tool_results import capped, recorded_result, text_and_files
 from sennit.agents.tool_search import ToolSearch, tool_search
 from sennit.agents.tools import Tool, check_distinct, namesakes
@@ -185,7 +186,7 @@ class ToolRunner:
             return message(text)
         if is_pinned(result) and isinstance(data, dict):  # it is text if the whole of it is hidden
             return message(text + edits, files=files, pinned=True)
-        return message(await capped(text, agent, results) + edits, files=files)
+        return message(await shortened(text, data, agent, prepared.position, results) + edits, files=files)
 
     async def _try(
         self, prepared: PreparedCall, succeeded: list[tuple[CallEntry, Any]], arguments: Any

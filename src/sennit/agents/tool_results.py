@@ -59,6 +59,11 @@ def _attach(file: File, files: list[File]) -> str:
 
 async def capped(text: str, agent: AgentOptions, results: int) -> str:
     """Shorten a result to `max_result_chars`, and to its share of the window among a reply's `results`."""
+    return head_and_tail(text, await room_for(text, agent, results))
+
+
+async def room_for(text: str, agent: AgentOptions, results: int) -> int:
+    """Return how many characters of a result `capped` keeps."""
     length = min(len(text), agent.max_result_chars)
     if length > 200 and isinstance(agent.model, Model):
         # The other half is for the instructions, the tools and what has been said.
@@ -68,13 +73,13 @@ async def capped(text: str, agent: AgentOptions, results: int) -> str:
             if size <= room:
                 break
             length = max(200, int(length * room / size) - 1)
-    return head_and_tail(text, length)
+    return length
 
 
-def head_and_tail(text: str, length: int) -> str:
+def head_and_tail(text: str, length: int, advice: str = "Ask for less to see them.") -> str:
     """Keep `length` characters of a text: its start, and its end, where totals and errors usually are."""
     if len(text) <= length:
         return text
     tail = length // 3
-    gap = f"[{len(text) - length:,} characters are left out here. Ask for less to see them.]"
+    gap = f"[{len(text) - length:,} characters are left out here. {advice}]"
     return f"{text[: length - tail]}\n{gap}\n{text[len(text) - tail :]}"

@@ -80,6 +80,10 @@ class Tool:
         """Call the tool with what `read` gave, as a recorded call at `position`."""
         return self._binding.run(position, arguments)
 
+    def calling(self, action: Callable[..., Any]) -> "Tool":
+        """Return a tool with the same rules that calls something else."""
+        return Tool(action, max_calls=self.max_calls, required=self.required, sequential=self.sequential)
+
     def _within(self) -> Iterator["Tool"]:
         """Yield this tool, and if it is an agent, that agent's tools at any depth."""
         if not self.set:

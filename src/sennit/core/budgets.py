@@ -13,6 +13,8 @@ from sennit.journal.usage import Usage
 DEFAULT_STEPS = 25_000
 DEFAULT_MODEL_CALLS = 200
 DEFAULT_BOUNDS: dict[str, float | None] = {"steps": DEFAULT_STEPS, "model_calls": DEFAULT_MODEL_CALLS}
+MODEL_CALLS_WITH_WORKSPACE = 2_000
+"""This is the default of a run that has used a workspace, since such jobs take hundreds of calls."""
 NEARLY = 0.8
 """A run is near its limit on steps once it has taken this share of them."""
 
@@ -25,6 +27,7 @@ class Budget:
     carried: Mapping[str, float] = {}
     """A run's predecessors have used this much of the given limits: see `continue_as_new`."""
     has_children = False
+    has_workspace = False
     inherited: tuple[str, ...] = ()
     """These name the accounts of the ancestors whose limits bind the run."""
     family_limits: frozenset[str] = frozenset()
@@ -59,6 +62,13 @@ class Budget:
         self.many_steps = max(math.ceil(NEARLY * min(self.max_steps, DEFAULT_STEPS)), 1)
         """With this many steps, it is time for a long loop to continue as a new run."""
         self.timed = "seconds" in self.bounds or "deadline" in self.bounds
+
+    def allow_for_workspace(self) -> None:
+        """Raise the run's default for model calls. A limit that the user has set stays as it is."""
+        if not self.has_workspace:
+            self.has_workspace = True
+            self._defaults = {**self._defaults, "model_calls": MODEL_CALLS_WITH_WORKSPACE}
+            self.set({})
 
     def lift(self) -> None:
         """Remove every limit, for work that must not be refused."""

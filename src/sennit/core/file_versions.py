@@ -109,6 +109,7 @@ class RunFiles:
                 "have only one. Share one Workspace, or give the other to a child run with `sennit.spawn`."
             )
         self._source = source
+        self._execution.budget.allow_for_workspace()
         return await self._in_turn(call, partial(self._reuse_or_do, call, work, codec))
 
     async def bring_changes(self, call: Scope, effect: CallEntry) -> None:

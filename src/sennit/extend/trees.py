@@ -5,6 +5,7 @@ from sennit.journal.kinds import FILES
 from sennit.journal.tree_changes import (
     MAX_DEPTH,
     MOUNT,
+    RESULTS,
     Change,
     changes,
     entries_along,
@@ -24,6 +25,7 @@ __all__ = [
     "FILE_MODE",
     "MAX_DEPTH",
     "MOUNT",
+    "RESULTS",
     "Change",
     "Entry",
     "FileSource",

@@ -11,6 +11,8 @@ MAX_DEPTH = 64
 MAX_NAME_BYTES = 255
 MOUNT = "/work"
 """A command sees the workspace here, so a model may well give paths that begin with it."""
+RESULTS = ".tool-results"
+"""This top folder holds the tool results that were too long for a prompt. They are not the user's files."""
 
 
 class Change(NamedTuple):

@@ -82,6 +82,8 @@ class RunLoader:
         for record in records:
             execution.journal.calls.apply(execution.journal.calls.find(record.path), record)
             add_record(execution.budget.spent, record)
+            if '"files"' in record.meta and "files" in record.details():
+                execution.budget.allow_for_workspace()
             if record.kind == kinds.SETTING:
                 execution.locals.of(FixedSettings)[record.name] = variant_in(record)
             if record.kind == kinds.FORKED:  # what came before was its source's to pay for
@@ -112,6 +114,8 @@ class RunLoader:
                 (name, tuple(its)) for name, its in data["settings"].items()
             )
             execution.budget.set(data["given"])
+            if data.get("has_workspace"):
+                execution.budget.allow_for_workspace()
             self._spent_before = data["spent"]
             execution.budget.spent = Usage(**data["spent"])
             execution.budget.active_since -= data["active"]
@@ -134,6 +138,7 @@ class RunLoader:
                 "hash": execution.journal.last.hash.hex(),
                 "settings": dict(execution.locals.of(FixedSettings)),
                 "given": dict(budget.given),
+                "has_workspace": budget.has_workspace,
                 "active": execution.clock.now() - budget.active_since - budget.carried.get("seconds", 0),
             }
             self._take_snapshot = partial(self._snapshot, execution.journal.last.seq, data, describe)

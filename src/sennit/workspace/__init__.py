@@ -1,7 +1,9 @@
 """A workspace: files and a shell for agents and flows, whose contents are what the journal says."""
 
 from sennit.workspace.bubblewrap import Bubblewrap
+from sennit.workspace.calls import Access
 from sennit.workspace.sandbox import Completed, Sandbox
+from sennit.workspace.view import View
 from sennit.workspace.workspace import Workspace
 
-__all__ = ["Bubblewrap", "Completed", "Sandbox", "Workspace"]
+__all__ = ["Access", "Bubblewrap", "Completed", "Sandbox", "View", "Workspace"]

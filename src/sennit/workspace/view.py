@@ -7,6 +7,7 @@ from itertools import islice
 from sennit.errors import WorkspaceError
 from sennit.extend.trees import (
     FILE_MODE,
+    RESULTS,
     Change,
     Entry,
     FilesAtHand,
@@ -45,9 +46,13 @@ class View:
         labels: Collection[str],
         max_size: MaxSize,
     ) -> None:
-        self.trees, self.version, self._stop, self.store_paths = files
+        self.trees, self.version, self.stop, self.store_paths = files
         self.seen: set[str] = set()
         self._clearance, self._labels, self._max_size = clearance, tuple(sorted(labels)), max_size
+
+    def entry(self, path: str) -> Entry | None:
+        """Return what is at a path, or None if the view has nothing there."""
+        return entry_at(self.trees, self._visible(), parts_of(path)) and self._existing(path)
 
     def read(self, path: str) -> bytes:
         entry = self._existing(path)
@@ -108,6 +113,32 @@ class View:
         visible = self._visible()
         self._move_to(patched(self.trees, self.version, visible, without_entry(self.trees, visible, parts)))
 
+    def make_folder(self, path: str) -> None:
+        """Make a folder, with any above it, where the view has nothing."""
+        self._refuse_if_taken(path)
+        folder = self.trees.add_folder({}, labels=self._labels)
+        self._move_to(with_entry(self.trees, self.version, parts_of(path), folder))
+
+    def move(self, path: str, target: str) -> None:
+        """Rename a file, a link, or all that the view has of a folder. Only a file can be replaced."""
+        entry, old, parts, to = self._existing(path), self.entry(target), parts_of(path), parts_of(target)
+        if parts == to:
+            return
+        if to[: len(parts)] == parts or (old and "folder" in (old.kind, entry.kind)):
+            raise WorkspaceError(f"{path!r} cannot be moved to {target!r}. Give a new path outside it.")
+        self._refuse_if_taken(target)
+        trees, visible = self.trees, self._visible()
+        moved = with_entry(trees, without_entry(trees, visible, parts), to, entry)
+        self._move_to(patched(trees, self.version, visible, moved, self._labels))
+
+    def save_result(self, name: str, data: bytes) -> str:
+        """Keep a tool's result where git does not see it, and return its path."""
+        # The folder gets no labels, since agents of every clearance save their results in it.
+        ignore_all = self.trees.add_bytes(b"*\n")
+        self.version = with_entry(self.trees, self.version, [RESULTS, ".gitignore"], ignore_all)
+        self.write(path := f"{RESULTS}/{name}", data)
+        return path
+
     def list(self, path: str) -> dict[str, Entry]:
         """Return the entries of a folder by their names, or of the file itself."""
         entry = self._existing(path)
@@ -118,18 +149,17 @@ class View:
         return entries
 
     def glob(self, pattern: str, path: str = ".") -> Iterator[tuple[str, Entry]]:
-        """Yield the files and links under `path` whose paths from the top match. `.git` is searched only if named."""
+        """Yield the files and links under `path` whose paths from the top match.
+
+        `.git` and the folder of long tool results are searched only if they are named.
+        """
         matcher, top, parts = Pattern.of_glob(pattern), self._existing(path), parts_of(path)
         prefix = "".join(f"{name}/" for name in parts)
         self.seen.update(top.labels_inside)  # even that nothing matches tells something about them
         found = walk(self.trees, top.sha256, prefix) if top.kind == "folder" else [("/".join(parts), top)]
-        wants_git = ".git" in (*parts, *pattern.split("/"))
+        skipped = {".git", RESULTS}.difference(parts, pattern.split("/"))
         for name, entry in found:
-            if (
-                entry.kind != "folder"
-                and (wants_git or ".git" not in name.split("/"))
-                and matcher.is_in(name)
-            ):
+            if entry.kind != "folder" and skipped.isdisjoint(name.split("/")) and matcher.is_in(name):
                 yield name, entry
 
     def grep(self, pattern: str, path: str, glob: str) -> Iterator[tuple[str, int, str]]:
@@ -140,7 +170,7 @@ class View:
             for name, entry in self.glob(glob if "/" in glob else f"**/{glob}", path)
             if entry.kind == "file" and entry.size <= MAX_READ_BYTES
         )
-        while (group := [*islice(files, FILES_AT_ONCE)]) and not self._stop.is_set():
+        while (group := [*islice(files, FILES_AT_ONCE)]) and not self.stop.is_set():
             small = iter(self.trees.read_small([entry for _, entry in group if entry.size <= SMALL_FILE]))
             for name, entry in group:
                 data = next(small) if entry.size <= SMALL_FILE else self.trees.read(entry)
@@ -164,7 +194,7 @@ class View:
                 tenant=tenant,
                 max_size=self._max_size,
                 timeout=timeout,
-                stop=self._stop,
+                stop=self.stop,
             )
         except WorkspaceError as error:
             if self.seen <= set(self._labels):

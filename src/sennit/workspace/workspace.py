@@ -134,7 +134,11 @@ class Workspace:
 
     def tools(self, clearance: Collection[str] = ()) -> builtins.list[Function[..., Any]]:
         """Return the tools for a model, which see only the files that `clearance` opens."""
-        return tools_for(replace(self._access, clearance=label_set(clearance)))
+        return tools_for(self.access(clearance))
+
+    def access(self, clearance: Collection[str] = ()) -> Access:
+        """Return the means for a tool of your own to work on the files that `clearance` opens."""
+        return replace(self._access, clearance=label_set(clearance))
 
     def _read_first(self, files: FilesAtHand) -> str:
         return (
