@@ -22,6 +22,7 @@ from sennit.audit.chain import (
 from sennit.audit.fields import marked
 from sennit.audit.files import Export, Location, SavedRun, SavedTurn, checksum, exports, parsed
 from sennit.audit.reading import Journal, home_thread, lineage, rows
+from sennit.audit.workspace_exports import ExportedWorkspace
 from sennit.core.caller import Caller
 from sennit.errors import InvalidValue, UsageError
 from sennit.journal.blobs import Blob, save_blobs
@@ -75,6 +76,8 @@ class Exporter:
         for journal in journals:
             kept += await self._prompts(*journal)
         output = self._value(*await final_value(self._store, row)) if row.status == "done" else None
+        workspace = ExportedWorkspace(self._store, journals, self._clearance)
+        self._has_hidden |= await asyncio.to_thread(workspace.hides_something)
         # Only when every value has been seen is it known whether the file must do without digests.
         values = [[self._shown(record) for record in records] for _, records in journals]
         run, *sources = [await self._run(*each, shown) for each, shown in zip(journals, values, strict=True)]
@@ -91,8 +94,15 @@ class Exporter:
         if self._has_hidden:
             for part in ("output", "turns", "kept"):
                 data[part] = json.loads(_masked_text(json.dumps(data[part]), Masks(row)))
-        if files := await self._files(journals, data):
-            data["files"] = sorted(files)
+        files = sorted(await self._files(journals, data))
+        if not self._has_hidden:
+            folders, contents = await asyncio.to_thread(workspace.blobs)
+            files = [*folders, *files, *contents]  # what a replay needs most comes first, in case not all fit
+        elif visible := await asyncio.to_thread(workspace.visible_files):
+            data["workspace"] = {path: entry.sha256 for path, entry in visible.items()}
+            files += [entry.sha256 for entry in visible.values() if entry.size]
+        if files:
+            data["files"] = list(dict.fromkeys(files))
         return data | {"checksum": checksum(data)}
 
     async def _files(self, journals: list[Journal], data: dict[str, Any]) -> set[str]:

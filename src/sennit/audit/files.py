@@ -108,7 +108,9 @@ class Export(BaseModel):
     """The thread's earlier runs, oldest first, if the run read its `history()`."""
     kept: list[SavedTopic]
     files: list[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]] = []
-    """The hashes of the files that the values refer to."""
+    """The hashes of the files that the values refer to, and of the blobs of the workspace's versions."""
+    workspace: dict[str, str] = {}
+    """A redacted export hides the versions. This has the hashes of the last one's visible files, by path."""
     file_data: dict[str, str] = {}
     """The bytes of those that fit, in base64. The checksum leaves them out, since each has its hash."""
     checksum: str

@@ -20,6 +20,7 @@ from sennit.audit.backups import unmark
 from sennit.audit.exporting import Exporter
 from sennit.audit.files import Location
 from sennit.audit.reading import lineage, rows
+from sennit.audit.workspace_keepers import take_over_workspaces, trim_workspaces
 from sennit.core.accounts import SPENT, AccountName
 from sennit.core.alerts import OUTBOX, Delivery
 from sennit.core.caller import DEFAULT_TENANT, Caller, check_name
@@ -99,21 +100,28 @@ async def prune(
             if archive is not None:
                 result.files.append(await _archive(store, batch, Path(archive).expanduser(), rt.clock.now()))
             # A run may have started or resumed since the listing, so the store checks again as it deletes.
-            gone.update(await _delete(store, batch, if_unneeded=True))
+            gone.update(await _delete(rt, batch, if_unneeded=True))
         # A failed run in one batch has held back its thread's runs in the others.
         if failed and (held_back := [lease for lease in going if lease.run_id not in gone]):
-            gone.update(await _delete(store, held_back, if_unneeded=True))
+            gone.update(await _delete(rt, held_back, if_unneeded=True))
         await remove_fork_claims(store, gone)
         await store.forget_expired(rt.clock.now())
-        await store.blobs.collect(rt.clock.now())
+        await _collect_blobs(rt, where.tenant)
     for run in old:
         (result.runs if run.lease.run_id in gone else result.spared).append(public_id(run.lease.run_id))
     return result
 
 
-async def _delete(store: Store, runs: list[Lease], *, if_unneeded: bool) -> list[str]:
+async def _collect_blobs(rt: Runtime, tenant: str | None) -> None:
+    await trim_workspaces(rt.store, tenant, rt.clock.now())
+    await rt.store.blobs.collect(rt.clock.now())
+
+
+async def _delete(rt: Runtime, runs: list[Lease], *, if_unneeded: bool) -> list[str]:
+    store = rt.store
     found = [row for row in await asyncio.gather(*(store.run(run.run_id) for run in runs)) if row]
     await _release_claims(store, found)
+    await take_over_workspaces(store, found, rt.clock.now())
     gone = await store.delete(runs, if_unneeded=if_unneeded)
     await unmark(store, gone)
     await _close_accounts(store, found, set(gone))
@@ -265,9 +273,9 @@ async def erase(
 ) -> list[str]:
     """Remove a thread and all that came from it, and return the ids of its runs and their copies.
 
-    That covers what it kept, its prompts and files, the notes that it saved, the results of its `once`
-    effects, its alerts and its account. Unfinished runs are cancelled first. If it is cut short, call it
-    again.
+    That covers what it kept, its prompts, files and workspace, the notes that it saved, the results of its
+    `once` effects, its alerts and its account. Unfinished runs are cancelled first. If it is cut short, call
+    it again.
     """
     access.require_operator(caller, "erase a thread")
     tenant = access.tenant_in_scope(caller, tenant) or DEFAULT_TENANT
@@ -307,7 +315,7 @@ async def erase_user(
             break
     await store.blobs.drop_uploads(tenant, user)
     await store.forget_owner(tenant, user)
-    await store.blobs.collect(rt.clock.now())
+    await _collect_blobs(rt, tenant)
     if left := await _runs_and_copies(store, theirs):
         raise Conflict(
             f"Run {public_id(left[0].id)} of {user!r} is not erased, because an unfinished run on another "
@@ -337,7 +345,7 @@ async def _erase_thread(rt: Runtime, tenant: str, thread: str, caller: Caller | 
         await SPENT.on(store).remove(AccountName(tenant, "thread", thread).key)
         # After the rest, because it also clears the store's own log of what has been removed.
         if await store.forget(tenant, thread):
-            await store.blobs.collect(rt.clock.now())
+            await _collect_blobs(rt, tenant)
             return erased
 
 
@@ -361,7 +369,7 @@ async def _erase_runs(
     for row in runs:  # or the upload of a run's file would keep its bytes for up to a day
         if hashes := await rt.store.blobs.held(run_holder(row)):
             await rt.store.blobs.drop_uploads(row.tenant, row.owner or "", hashes)
-    return list(map(public_id, await _delete(rt.store, leases, if_unneeded=if_unneeded)))
+    return list(map(public_id, await _delete(rt, leases, if_unneeded=if_unneeded)))
 
 
 async def _stop(rt: Runtime, runs: list[RunRow], caller: Caller | None) -> list[Lease]:

@@ -22,14 +22,19 @@ from sennit.audit.files import Location, SavedRecord, SavedRun, checksum, parsed
 from sennit.audit.reading import rows
 from sennit.core.caller import Caller
 from sennit.errors import Forbidden, NotFound, UsageError
+from sennit.journal.file_history import moves_in, trees_of
 from sennit.journal.file_storage import run_holder
 from sennit.journal.files import SHA256
 from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import Filter, RunRow
+from sennit.journal.tree_blobs import TreeBlobs
 from sennit.runtime import access
 from sennit.runtime.runtime import Runtime
 from sennit.runtime.views import Clearance
+
+_IntactBlobs = set[tuple[str, str]]
+"""These blobs, by tenant and hash, have been checked. The runs of a thread share most of their workspace."""
 
 
 @dataclass(frozen=True)
@@ -77,11 +82,12 @@ async def verify(
             raise NotFound(f"There is no run {run_id!r:.100} in {source}.")
     elif run_id is not None:
         row = await access.find_run(source.store, run_id, caller, tenant=tenant)
-        found = [await _check_stored(source, row, anchor, clearance)]
+        found = [await _check_stored(source, row, anchor, clearance, set())]
     else:
         access.require_operator(caller, "verify a whole store")
+        intact: _IntactBlobs = set()
         found = [
-            await _check_stored(source, row, anchor, clearance)
+            await _check_stored(source, row, anchor, clearance, intact)
             async for row in rows(source.store, Filter(access.tenant_in_scope(caller, tenant)))
         ]
     if anchor and len(found) != 1:
@@ -101,7 +107,9 @@ class _Chain(NamedTuple):
     unchecked: tuple[int, ...] = ()
 
 
-async def _check_stored(rt: Runtime, row: RunRow, anchor: str | None, clearance: Clearance) -> Verified:
+async def _check_stored(
+    rt: Runtime, row: RunRow, anchor: str | None, clearance: Clearance, intact: _IntactBlobs
+) -> Verified:
     records = await rt.store.records(row.id)
     stored = list(map(stored_hash, records))
     if openings := await openings_of(rt.store, row, records):
@@ -119,7 +127,34 @@ async def _check_stored(rt: Runtime, row: RunRow, anchor: str | None, clearance:
     result = _verdict(
         public_id(row.id), row.status, _Chain(records, _linked(records), hashes, stored), anchor
     )
-    return result if result.problem else await _check_stored_files(rt, row, records, result)
+    if not result.problem:
+        result = await _check_stored_files(rt, row, records, result)
+    if not result.problem and (record := await _first_damaged_version(rt, row, records, intact)):
+        what = f"The workspace of record {record.seq} ({record.kind} {record.name!r})"
+        return replace(result, problem=f"{what} has a file that is missing or altered.", seq=record.seq)
+    return result
+
+
+async def _first_damaged_version(
+    rt: Runtime, row: RunRow, records: list[Record], intact: _IntactBlobs
+) -> Record | None:
+    store, blobs = rt.store, TreeBlobs(trees_of(rt.store, row.tenant))
+
+    def is_whole(*versions: str) -> bool:
+        try:
+            blobs.add(versions)
+        except NotFound:
+            return False
+        for blob in blobs.folders | blobs.files:
+            if (row.tenant, blob) not in intact and hash_of(chunks_of(store.blobs, row.tenant, blob)) != blob:
+                return False
+            intact.add((row.tenant, blob))
+        return True
+
+    for move in moves_in(records):
+        if not await asyncio.to_thread(is_whole, move.before, move.after):
+            return move.record
+    return None
 
 
 async def _check_stored_files(rt: Runtime, row: RunRow, records: list[Record], result: Verified) -> Verified:

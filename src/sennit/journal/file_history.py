@@ -46,6 +46,11 @@ def moves_in(records: Iterable[Record]) -> list[Move]:
     return sorted(Move(record, *versions) for record, versions in found if versions)
 
 
+def versions_in(records: Iterable[Record]) -> set[str]:
+    """Return each version that some records name."""
+    return {version for move in moves_in(records) for version in (move.before, move.after)}
+
+
 def trees_of(store: Store, tenant: str) -> Trees:
     """Return a reader of a tenant's workspaces."""
     return Trees(partial(store.blobs.read, tenant))
@@ -53,7 +58,14 @@ def trees_of(store: Store, tenant: str) -> Trees:
 
 async def logged_changes(store: Store, run: RunRow, without: Collection[str]) -> list[LoggedChange]:
     """Read the log of a run's thread, or its own if it has none, without the changes of some runs."""
-    entries = await store.kept(run.tenant, run.thread_key, TOPIC, None, 0, without)
+    return await logged_changes_on(store, run.tenant, run.thread_key, without)
+
+
+async def logged_changes_on(
+    store: Store, tenant: str, thread_key: str, without: Collection[str]
+) -> list[LoggedChange]:
+    """Read a log by the name under which it is stored, which serves once its runs have been pruned."""
+    entries = await store.kept(tenant, thread_key, TOPIC, None, 0, without)
     return [LoggedChange(*json.loads(entry.value)) for entry in entries]
 
 
