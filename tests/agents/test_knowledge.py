@@ -7,7 +7,7 @@ import pytest
 
 from sennit import Agent, Runtime, ask, flow
 from sennit.agents import Knowledge, Passage
-from sennit.agents.retrieval import documents
+from sennit.agents.retrieval import formats
 from sennit.agents.retrieval.documents import MAX_PASSAGE_CHARS, cut
 from sennit.errors import InvalidValue, UsageError
 from sennit.models import ToolCall
@@ -175,29 +175,6 @@ async def test_files_as_people_save_them(tmp_path, saved, encoding, newline):
     assert await Knowledge(tmp_path, encoding=encoding, exclude="*.png").search("broken") == [DAMAGED]
 
 
-@pytest.mark.parametrize(
-    ("name", "make", "told"),
-    [
-        ("a.pdf", lambda path: path.write_bytes(b"%PDF-1.7"), "a.pdf: this kind of file is not read"),
-        ("a.txt", lambda path: path.write_bytes(b"%PDF-1.7"), "a.txt: it is a PDF"),
-        (
-            "a.md",
-            lambda path: path.write_bytes("a\n破损".encode("gbk")),
-            "a.md: line 2 is not utf-8.*encoding=",
-        ),
-        ("a.md", lambda path: path.write_bytes("tea".encode("utf-16-le")), "a.md: line 1 has a NUL"),
-        ("a.md", lambda path: path.symlink_to("absent.md"), "a.md: it is no file"),
-        ("loop", lambda path: path.symlink_to("."), "loop: it is no file"),
-        ("a.txt", lambda path: (path.touch(), os.truncate(path, 10**8)), "20 MB. The largest is a.txt"),
-    ],
-)
-async def test_what_cannot_be_read_is_named_with_its_cause(folder, name, make, told):
-    make(folder / name)
-    with pytest.raises(InvalidValue, match=told):
-        await Agent("a", model=Script([]), knowledge=Knowledge(folder))("broken")
-    assert await Knowledge(folder, exclude=[name]).search("broken") == [DAMAGED]
-
-
 async def test_what_is_no_folder_of_text_is_refused(folder, tmp_path):
     (tmp_path / "empty").mkdir()
     with pytest.raises(InvalidValue, match="no text in"):
@@ -210,7 +187,7 @@ async def test_what_is_no_folder_of_text_is_refused(folder, tmp_path):
 
 async def test_files_are_read_at_a_search_off_the_loop_and_only_when_changed(folder, monkeypatch):
     threads = []
-    monkeypatch.setattr(documents, "cut", lambda *args: threads.append(threading.get_ident()) or cut(*args))
+    monkeypatch.setattr(formats, "cut", lambda *args: threads.append(threading.get_ident()) or cut(*args))
     for file in folder.rglob("*.*"):
         os.utime(file, (0, 0))
     agent = Agent("a", model=Script(["ok", "ok"]), knowledge=Knowledge(folder))

@@ -11,6 +11,7 @@ from sennit.journal.details import Details, OriginalRun, ReusedFrom
 from sennit.journal.owners import is_or_acts_for
 from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id
+from sennit.journal.search import IndexEntry, Searchable
 from sennit.journal.shared import KeyValueStore
 from sennit.journal.store import (
     Backlog,
@@ -55,6 +56,7 @@ __all__ = [
     "Forbidden",
     "Grouping",
     "Holder",
+    "IndexEntry",
     "KeyValueStore",
     "Lease",
     "LeaseLost",
@@ -69,6 +71,7 @@ __all__ = [
     "Reporting",
     "ReusedFrom",
     "RunRow",
+    "Searchable",
     "Signal",
     "SqliteStore",
     "Status",

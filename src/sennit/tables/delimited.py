@@ -4,7 +4,7 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from itertools import islice
+from itertools import islice, zip_longest
 from typing import NamedTuple
 
 from sennit.errors import InvalidValue
@@ -65,6 +65,19 @@ def table_rows(path: str, lines: list[str], columns: Sequence[str], optional: Se
         elif cells[:width] != header.cells[:width]:  # Files that were joined repeat the header.
             values = {name: cells[index] if index < len(cells) else "" for name, index in positions.items()}
             yield Row(path, record.line, values, others=other_columns(header.cells, cells, positions))
+
+
+def labelled_rows(path: str, lines: list[str]) -> Iterator[tuple[int, str]]:
+    """Yield each row's line number and its cells under the header's own names, as in "Item: tea; Price: 4".
+
+    This is for reading as text, so nothing is dropped: a title, the header and a broken row come unlabelled.
+    A file with no clear header raises InvalidValue.
+    """
+    delimiter, header = _header(path, lines, set())
+    for record in _records(path, lines, delimiter, 0):
+        names = header.cells if record.line > header.line and record.width <= header.width else []
+        cells = [f"{name}: {cell}" if name else cell for name, cell in zip_longest(names, record.cells) if cell]
+        yield record.line, lines[record.line - 1].strip() if record.problem else "; ".join(cells)
 
 
 def _header(path: str, lines: list[str], wanted: set[str]) -> tuple[str, _Record]:

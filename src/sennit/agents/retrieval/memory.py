@@ -1,6 +1,7 @@
 """Keeps an agent's notes from run to run, apart for each tenant, user and agent."""
 
 import json
+from base64 import b64decode, b64encode
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -11,7 +12,8 @@ from typing import Any, NamedTuple, TypeVar
 from sennit import Duration, Function, Runnable, declassify
 from sennit.agents.plugins import Source, SourceReader
 from sennit.agents.prompts import as_text
-from sennit.agents.retrieval.index import KeywordIndex, can_read, checked_embedder, embed, nearest
+from sennit.agents.retrieval.ranking import best_texts
+from sennit.agents.retrieval.vectors import can_read, checked_embedder, embed, nearest
 from sennit.agents.tools import Tool
 from sennit.errors import InvalidValue
 from sennit.extend import Marked, RunContext, SharedValues, Space, codec
@@ -277,15 +279,14 @@ class Memory(Source):
             return notes[:limit]
         if self.embedder and can_read(self.embedder, query):
             vectors = await _vectors(shared, rows, self.embedder)
-            best = await nearest(self.embedder, query, vectors, limit)
+            [wanted] = await embed(self.embedder, [query])
+            best = await RunContext.in_thread(lambda: nearest(wanted, vectors, len(vectors), limit))
         else:
-            best = await RunContext.in_thread(
-                lambda: KeywordIndex(note.text for note in notes).best(query, limit)
-            )
+            best = await RunContext.in_thread(lambda: best_texts([note.text for note in notes], query, limit))
         return [notes[number] for number in best]
 
 
-async def _vectors(shared: SharedValues[_Stored], rows: list[_Stored], embedder: Embedder) -> list[str]:
+async def _vectors(shared: SharedValues[_Stored], rows: list[_Stored], embedder: Embedder) -> list[bytes]:
     """Return each note's vector, and store those that are new beside their notes."""
 
     def with_vector(vector: str, stored: _Stored | None) -> _Stored | None:
@@ -294,9 +295,9 @@ async def _vectors(shared: SharedValues[_Stored], rows: list[_Stored], embedder:
 
     missing = [row for row in rows if embedder.name not in row.vectors]
     for row, vector in zip(missing, await embed(embedder, [row.note.text for row in missing]), strict=True):
-        row.vectors[embedder.name] = vector
-        await shared.update(row.note.id, partial(with_vector, vector))
-    return [row.vectors[embedder.name] for row in rows]
+        row.vectors[embedder.name] = encoded = b64encode(vector).decode()
+        await shared.update(row.note.id, partial(with_vector, encoded))
+    return [b64decode(row.vectors[embedder.name]) for row in rows]
 
 
 def _lifetime(duration: Duration | None, place: str) -> float | None:

@@ -57,5 +57,5 @@ def _upgrade(db: Connection[Any]) -> None:
             db.execute(files(__package__).joinpath(f"format{format}.sql").read_bytes())
             db.execute("UPDATE store SET format = %s", (format,))
         if found < FORMAT:
-            for functions in ("functions.sql", "blobs.sql"):
+            for functions in ("functions.sql", "blobs.sql", "search.sql"):
                 db.execute(files(__package__).joinpath(functions).read_bytes())

@@ -35,6 +35,7 @@ from sennit.stores import sql
 from sennit.stores.postgres import claims
 from sennit.stores.postgres.blobs import PostgresBlobs
 from sennit.stores.postgres.database import GROUP_SIZE, Database, RequestGroups
+from sennit.stores.postgres.search import PostgresSearch
 from sennit.stores.postgres.text import escaped_json
 from sennit.stores.rules import (
     TenantPlaces,
@@ -74,7 +75,7 @@ _HAS_TEXT = f"""strpos(lower(({_PUBLIC_ID} || E'\\n' || coalesce(thread, '') || 
     lower(%s COLLATE "C")) > 0"""
 
 
-class PostgresStore:
+class PostgresStore(PostgresSearch):
     """This store keeps its data in the schema `sennit` of a database that many machines may share."""
 
     def __init__(self, url: str, *, creates: bool = True) -> None:

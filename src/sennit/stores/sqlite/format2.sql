@@ -199,3 +199,10 @@ CREATE TRIGGER drop_holds_of_thread AFTER DELETE ON threads
 BEGIN DELETE FROM blob_holds WHERE kind = 'thread' AND name = old.thread AND tenant = old.tenant; END;
 CREATE TRIGGER drop_holds_of_shared AFTER DELETE ON shared
 BEGIN DELETE FROM blob_holds WHERE kind = 'shared' AND name = old.key AND space = old.space; END;
+
+-- The keyword index: see `journal/search.py`. The rowid of `index_terms` is an entry's id.
+CREATE TABLE index_collections (number INTEGER PRIMARY KEY AUTOINCREMENT, name TEXT NOT NULL UNIQUE, revision TEXT NOT NULL);
+CREATE TABLE index_entries (
+    id INTEGER PRIMARY KEY, collection INTEGER NOT NULL, part TEXT NOT NULL, number INTEGER NOT NULL, terms TEXT NOT NULL);
+CREATE INDEX index_entries_by_part ON index_entries (collection, part);
+CREATE VIRTUAL TABLE index_terms USING fts5(terms, content='', columnsize=0, detail=none, tokenize=ascii);

@@ -39,7 +39,9 @@ def unseal(db: Connection) -> None:
 
 
 def _tables(db: Connection) -> list[str]:
-    query = "SELECT name FROM sqlite_master WHERE type = 'table' AND name NOT GLOB 'sqlite_*'"
+    # FTS5's tables take no triggers. They are only ever written together with `index_entries`.
+    query = """SELECT name FROM sqlite_master WHERE type = 'table'
+        AND name NOT GLOB 'sqlite_*' AND name NOT GLOB 'index_terms*'"""
     return [name for (name,) in db.execute(query) if name.isidentifier()]
 
 

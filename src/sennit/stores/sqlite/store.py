@@ -35,6 +35,7 @@ from sennit.stores.sqlite import writes
 from sennit.stores.sqlite.blobs import SqliteBlobs
 from sennit.stores.sqlite.claims import Claim
 from sennit.stores.sqlite.connection import SqliteFile
+from sennit.stores.sqlite.search import SqliteSearch
 
 _RUNS = f"""
 SELECT r.id, r.name, tenant, thread, owner, status, epoch, due, wake_at, usage, f.*, l.*, {sql.LATER_COLUMNS}
@@ -51,7 +52,7 @@ _HAS_TEXT = f"""instr(lower({_PUBLIC_ID} || char(10) || coalesce(thread, '') || 
     || iif(has_private_input, '', f.value)), lower(?))"""
 
 
-class SqliteStore:
+class SqliteStore(SqliteSearch):
     """This store keeps its data in one file, which any number of processes on one machine may share."""
 
     def __init__(self, path: str | os.PathLike[str]) -> None:

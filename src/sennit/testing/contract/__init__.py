@@ -10,6 +10,7 @@ from sennit.testing.contract.families import FamiliesContract
 from sennit.testing.contract.listing import ListingContract
 from sennit.testing.contract.owners import OwnersContract
 from sennit.testing.contract.repeats import RepeatsContract
+from sennit.testing.contract.search import SearchContract
 from sennit.testing.contract.threads import ThreadsContract
 
 
@@ -24,6 +25,7 @@ class StoreContract(
     ListingContract,
     OwnersContract,
     RepeatsContract,
+    SearchContract,
     ThreadsContract,
 ):
     """Subclass this in a suite that can run async tests, and give it `make_store`."""
