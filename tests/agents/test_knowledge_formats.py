@@ -40,7 +40,8 @@ ROWS = [(1, "", "Item; Price ($)"), (2, "", "Item: oolong; Price ($): 4")]
         ("a.csv", "", []),
         (
             "a.json",
-            r'{"shop": {"open": true}, "items": [{"name": "\u8336", "price": 4.10}, {"tags": ["a", "\ud800"]}]}',
+            r'{"shop": {"open": true}, "items": [{"name": "\u8336", "price": 4.10},'
+            r'{"tags": ["a", "\ud800"]}]}',
             [
                 (1, "", "shop.open: true"),
                 (2, "items #1", "name: 茶\nprice: 4.10"),

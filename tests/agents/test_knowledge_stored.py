@@ -41,8 +41,8 @@ def looking(knowledge):
 
 
 async def found(store, knowledge, query, tenant="default"):
-    async with Runtime(store) as rt:
-        return (await rt.run(looking(knowledge), query, caller=Caller("ann", tenant))).output
+    async with Runtime(store, [look := looking(knowledge)]) as rt:
+        return (await rt.run(look, query, caller=Caller("ann", tenant))).output
 
 
 async def test_a_tenant_finds_only_its_own_documents(store, tmp_path):
@@ -78,15 +78,15 @@ async def test_nothing_of_a_tenants_documents_stays_in_the_file(db, tmp_path, ho
     def stored():
         return b"".join(file.read_bytes() for file in tmp_path.glob("store.db*"))
 
-    async with Runtime(db) as rt:
+    async with Runtime(db, [look := looking(knowledge), clear]) as rt:
         for tenant in ("acme", "zeta"):
-            await rt.run(looking(knowledge), "rum", caller=Caller("ann", tenant))
+            await rt.run(look, "rum", caller=Caller("ann", tenant))
         assert b"swordfish" in stored()
         if how == "clear":
             await rt.run(clear, caller=Caller("ann", "acme"))
         else:
             shutil.rmtree(tmp_path / "docs" / "acme")
-            await rt.run(looking(knowledge), "rum", caller=Caller("ann", "acme"))
+            await rt.run(look, "rum", caller=Caller("ann", "acme"))
         assert b"swordfish" not in stored()
     shutil.rmtree(tmp_path / "docs")
     assert await found(db, knowledge, "tea", "zeta") == ["tea"]
@@ -116,7 +116,7 @@ async def test_workers_whose_folders_differ_each_search_their_own(store, tmp_pat
     async def look(name: str) -> list[str]:
         return [passage.text for _ in range(4) for passage in await looks[name].search("tea")]
 
-    async with Runtime(store) as rt:
+    async with Runtime(store, [look]) as rt:
         runs = await asyncio.gather(*(rt.run(look, name) for name in ["old", "new"] * 2))
     assert [run.output for run in runs] == [["old tea"] * 4, ["new tea"] * 4] * 2
 
@@ -162,8 +162,7 @@ async def test_an_update_that_stops_at_any_write_leaves_a_whole_version_and_no_l
 
 
 async def test_a_part_that_is_gone_is_stored_again(store, docs, tmp_path):
-    async with Runtime(store) as rt:
-        look = looking(Knowledge(docs, name="docs"))
+    async with Runtime(store, [look := looking(Knowledge(docs, name="docs"))]) as rt:
         await rt.run(look, "tea")
         await StoredCopy(lambda space: space.on(rt.store), ["docs"]).sweep(
             await rt.store.get('documents:["docs"]', "version"), ()
@@ -173,8 +172,8 @@ async def test_a_part_that_is_gone_is_stored_again(store, docs, tmp_path):
 
 
 async def test_a_fork_searches_the_folder_and_leaves_the_store_alone(store, docs, tmp_path):
-    async with Runtime(store) as rt:
-        run = await rt.run(looking(Knowledge(docs, name="docs")), "tea")
+    async with Runtime(store, [look := looking(Knowledge(docs, name="docs"))]) as rt:
+        run = await rt.run(look, "tea")
         write(docs, a="Black tea")
         fork = await rt.fork(run.id, at=1)
         assert (await rt.wait(fork.id)).output == ["Black tea"]
@@ -182,8 +181,8 @@ async def test_a_fork_searches_the_folder_and_leaves_the_store_alone(store, docs
 
 
 async def test_a_backup_and_a_migrated_store_have_the_documents_and_vectors(store, db, docs, tmp_path):
+    await found(db, Knowledge(docs, name="docs", embedder=Topics()), "tea")
     async with Runtime(db) as rt:
-        await rt.run(looking(Knowledge(docs, name="docs", embedder=Topics())), "tea")
         await audit.backup(rt, copy := tmp_path / "backup.db")
     if isinstance(store, str):
         await ops.migrate(db, copy := store)

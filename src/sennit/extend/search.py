@@ -10,7 +10,7 @@ from sennit.journal.search import IndexEntry, Searchable
 
 
 class StoreIndex:
-    """A store index has the methods of `sennit.stores.Searchable`. Nothing is recorded, so use it in a call."""
+    """A store index has the methods of `sennit.stores.Searchable`. Use it in a call: it records nothing."""
 
     def __init__(self, execution: Execution, store: Searchable) -> None:
         self._store, self._stored = store, execution.stored
@@ -43,9 +43,7 @@ class StoreIndex:
     async def count_terms(self, collection: str, terms: Collection[str]) -> dict[str, int]:
         return await self._stored(self._store.count_terms(collection, terms))
 
-    async def best_entries(
-        self, collection: str, weights: Mapping[str, int], limit: int
-    ) -> list[IndexEntry]:
+    async def best_entries(self, collection: str, weights: Mapping[str, int], limit: int) -> list[IndexEntry]:
         return await self._stored(self._store.best_entries(collection, weights, limit))
 
     def _check_writable(self) -> None:

@@ -40,9 +40,7 @@ class Searchable(Protocol):
     async def count_terms(self, collection: str, terms: Collection[str]) -> dict[str, int]:
         """Return for each term how many entries have it."""
 
-    async def best_entries(
-        self, collection: str, weights: Mapping[str, int], limit: int
-    ) -> list[IndexEntry]:
+    async def best_entries(self, collection: str, weights: Mapping[str, int], limit: int) -> list[IndexEntry]:
         """Return the entries whose terms have the highest sums of weights, in any order.
 
         One that has none of the terms is left out. Of those with equal sums, the first added are taken.

@@ -76,7 +76,9 @@ def labelled_rows(path: str, lines: list[str]) -> Iterator[tuple[int, str]]:
     delimiter, header = _header(path, lines, set())
     for record in _records(path, lines, delimiter, 0):
         names = header.cells if record.line > header.line and record.width <= header.width else []
-        cells = [f"{name}: {cell}" if name else cell for name, cell in zip_longest(names, record.cells) if cell]
+        cells = [
+            f"{name}: {cell}" if name else cell for name, cell in zip_longest(names, record.cells) if cell
+        ]
         yield record.line, lines[record.line - 1].strip() if record.problem else "; ".join(cells)
 
 

@@ -20,7 +20,8 @@ from sennit.agents.retrieval.ranking import CANDIDATES, Scorer, fused, query_ter
 from sennit.agents.retrieval.stored import Incomplete, Manifest, Outdated, StoredCopy, digest, passages_in
 from sennit.agents.retrieval.vectors import can_read, embed, nearest
 from sennit.errors import InvalidValue
-from sennit.extend import RunContext, StoreIndex
+from sennit.extend import RunContext
+from sennit.extend.search import StoreIndex
 from sennit.extend.values import dumps
 from sennit.models import Embedder
 
@@ -72,7 +73,9 @@ class _Version:
 class Corpus:
     """A corpus is the documents of one folder: those that all tenants share, or one tenant's own."""
 
-    def __init__(self, folder: Folder, address: Sequence[Any], language: str, embedder: Embedder | None) -> None:
+    def __init__(
+        self, folder: Folder, address: Sequence[Any], language: str, embedder: Embedder | None
+    ) -> None:
         self._folder, self._address, self._language, self._embedder = folder, address, language, embedder
         self._collection = digest(dumps(address))
         self._vectors = PassageVectors(embedder) if embedder else None
@@ -88,7 +91,9 @@ class Corpus:
         must_repair = False
         for attempt in range(ATTEMPTS):
             # Processes whose folders differ, as in a deploy, may keep replacing each other's copy.
-            copy, index = self._open(alone=attempt == ATTEMPTS - 1 and self._folder.path.expanduser().exists())
+            copy, index = self._open(
+                alone=attempt == ATTEMPTS - 1 and self._folder.path.expanduser().exists()
+            )
             try:
                 async with self._lock():
                     version = await self._current_version(copy, must_repair)
@@ -153,7 +158,9 @@ class Corpus:
         self._version = _Version(stored, files, parts, problems, vectors)
         return self._version
 
-    async def _imported(self, files: dict[str, Listed] | None, stored: Manifest, copy: StoredCopy) -> Manifest:
+    async def _imported(
+        self, files: dict[str, Listed] | None, stored: Manifest, copy: StoredCopy
+    ) -> Manifest:
         if files is not None:
             return await import_files(self._folder, files, stored, copy)
         if passages := await copy.format1_passages():
@@ -166,7 +173,7 @@ class Corpus:
         )
 
     def _report(self, problems: dict[str, str], *, is_empty: bool) -> None:
-        """Log each new problem. Shared documents with no text at all are a mistake, but a tenant's are not."""
+        """Log each new problem. A folder with no text at all is a mistake, unless it is a tenant's."""
         if is_empty and self._folder.tenant is None:
             listed = [f"\n{name}: {problem}" for name, problem in problems.items()]
             fix = "".join(listed[:10]) or f" Add documents ({', '.join(SUFFIXES)})."
@@ -177,7 +184,9 @@ class Corpus:
                 path = self._folder.path / (self._folder.tenant or "") / name
                 log.warning("Searches do not cover all of %s: %s", path, problem)
 
-    async def _current_index(self, index: Index, copy: StoredCopy, version: _Version) -> tuple[Index, str | None]:
+    async def _current_index(
+        self, index: Index, copy: StoredCopy, version: _Version
+    ) -> tuple[Index, str | None]:
         """Return an index that holds exactly this version, and its revision."""
         if (revision := await index.index_revision(self._collection)) in version.revisions:
             return index, revision
@@ -194,12 +203,20 @@ class Corpus:
         return index, revision
 
     async def _ranked(
-        self, version: _Version, index: Index, revision: str | None, query: str, vector: bytes | None, limit: int
+        self,
+        version: _Version,
+        index: Index,
+        revision: str | None,
+        query: str,
+        vector: bytes | None,
+        limit: int,
     ) -> list[int]:
         depth = max(limit, FUSED)
         rankings: list[Awaitable[list[int]]] = [self._by_keyword(version, index, revision, query, depth)]
         if vector is not None:
-            rankings.append(RunContext.in_thread(partial(nearest, vector, version.vectors, version.size, depth)))
+            rankings.append(
+                RunContext.in_thread(partial(nearest, vector, version.vectors, version.size, depth))
+            )
         return fused(await asyncio.gather(*rankings), limit)
 
     async def _by_keyword(
@@ -217,7 +234,9 @@ class Corpus:
         if len(version.counts) > MAX_COUNTS:
             version.counts.clear()
         version.counts |= counts
-        entries = {version.starts[entry.part.partition("/")[0]] + entry.number: entry.terms for entry in found}
+        entries = {
+            version.starts[entry.part.partition("/")[0]] + entry.number: entry.terms for entry in found
+        }
         numbers = sorted(entries)
         return [numbers[at] for at in scorer.best([entries[number] for number in numbers], limit)]
 

@@ -27,7 +27,7 @@ class _Block(NamedTuple):
 
 
 class PassageVectors:
-    """These are one embedder's vectors. They are found again by text, so an edit embeds only what it changed."""
+    """These are one embedder's vectors. They are kept by text, so an edit embeds only what it changed."""
 
     def __init__(self, embedder: Embedder) -> None:
         self._embedder = embedder
@@ -37,7 +37,9 @@ class PassageVectors:
         """Return each part's vectors, and store those that are not stored yet."""
         stored = {part for key in await copy.keys() if key == self._key(part := key.partition("/")[0])}
         await self._load(copy, [part for part in parts if part in stored])
-        for some in batches([part for part in parts if part in self._blocks and part not in stored], PARTS_AT_ONCE):
+        for some in batches(
+            [part for part in parts if part in self._blocks and part not in stored], PARTS_AT_ONCE
+        ):
             await self._save(copy, some)
         if missing := [part for part in parts if part not in self._blocks]:
             await self._load(copy, stored.difference(parts))

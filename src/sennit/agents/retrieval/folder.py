@@ -26,7 +26,7 @@ class Listed(NamedTuple):
 
 
 class Folder:
-    """A folder hashes a file again only when that has changed. With a `tenant`, it is that one's subfolder."""
+    """A folder hashes a file again only when that has changed. A `tenant` names its subfolder."""
 
     def __init__(self, path: Path, encoding: str, exclude: Collection[str], tenant: str | None) -> None:
         self.path, self.tenant = path, tenant

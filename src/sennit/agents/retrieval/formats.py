@@ -88,7 +88,7 @@ def _table(name: str, data: bytes, encoding: str) -> Extract:
 
 
 def _json(name: str, data: bytes, encoding: str) -> Extract:
-    """Write a line for each value. Each object in a list starts a passage, which has its path as a heading."""
+    """Write a line for each value. Each object in a list starts a passage, with its path as the heading."""
     values = list(_json_values(_decoded(data, encoding)))
     leaves = enumerate(_leaves(values[0] if len(values) == 1 else values, "", ""), 1)
     passages: list[Passage] = []
@@ -169,7 +169,10 @@ def _docx(name: str, data: bytes, encoding: str) -> Extract:
     if data.startswith(_OLD_OR_ENCRYPTED_OFFICE):
         raise InvalidValue("it has a password, or is an old .doc file. Save it as .docx with no password.")
     with zipfile.ZipFile(io.BytesIO(data)) as archive:
-        if sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename) > MAX_FILE_BYTES:
+        if (
+            sum(part.file_size for part in archive.infolist() if "/media/" not in part.filename)
+            > MAX_FILE_BYTES
+        ):
             raise InvalidValue(f"it unpacks to more than {MAX_FILE_BYTES // 10**6} MB. Split it.")
     no_images = mammoth.images.img_element(lambda _: {})
     html = mammoth.convert_to_html(io.BytesIO(data), convert_image=no_images).value

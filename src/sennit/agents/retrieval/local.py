@@ -8,7 +8,8 @@ from itertools import count
 from typing import Any, TypeVar, cast
 from uuid import uuid4
 
-from sennit.extend import IndexEntry, RunContext
+from sennit.extend import RunContext
+from sennit.extend.search import IndexEntry
 
 T = TypeVar("T")
 
@@ -80,9 +81,7 @@ class LocalIndex:
     async def count_terms(self, collection: str, terms: Collection[str]) -> dict[str, int]:
         return await self._in_thread(lambda: {term: len(self._matches.get(term, ())) for term in terms})
 
-    async def best_entries(
-        self, collection: str, weights: Mapping[str, int], limit: int
-    ) -> list[IndexEntry]:
+    async def best_entries(self, collection: str, weights: Mapping[str, int], limit: int) -> list[IndexEntry]:
         def best() -> list[IndexEntry]:
             sums = Counter[int]()
             for term, weight in weights.items():

@@ -27,7 +27,9 @@ def entry_of(text: str, language: str = "english") -> str:
     """Return what an index holds for a text."""
     counts = Counter(terms_of(text, language))
     repeated = [(term, count) for term, count in counts.items() if count > 1]
-    signed = [term + sign for term, count in repeated for sign, least in _REPEATS.items() if 1 < least <= count]
+    signed = [
+        term + sign for term, count in repeated for sign, least in _REPEATS.items() if 1 < least <= count
+    ]
     return " ".join([*counts, *signed])
 
 

@@ -50,7 +50,7 @@ class StoredCopy:
     def __init__(self, open: Callable[[Space[str]], SharedValues[str]], address: Sequence[Any]) -> None:
         self._open, self._address = open, address
         self._values = self._space("documents")
-        # A key is listed here before its value is written, so that even a crash leaves none that is not swept.
+        # A key is listed here before its value is written, so the sweep also finds what a crash has left.
         self._keys = self._space("document keys")
 
     async def version(self) -> str | None:
@@ -73,7 +73,9 @@ class StoredCopy:
         return set(await self._keys.all())
 
     async def get(self, keys: Sequence[str]) -> list[str | None]:
-        return [v for some in batches(keys, AT_ONCE) for v in await asyncio.gather(*map(self._values.get, some))]
+        return [
+            v for some in batches(keys, AT_ONCE) for v in await asyncio.gather(*map(self._values.get, some))
+        ]
 
     async def read(self, keys: Sequence[str]) -> list[str]:
         values = [value for value in await self.get(keys) if value is not None]

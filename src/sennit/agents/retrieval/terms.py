@@ -26,7 +26,9 @@ _CHARACTER = re.compile(f".[{_MARKS}]*")
 _WORD_BY_ITSELF = re.compile(f"[{_HAN}]|^[{_HANGUL}]")
 
 # Soft hyphens and joiners are invisible. Arabic and Hebrew are written with or without their vowels.
-_IGNORED = re.compile("[\u00ad\u200b-\u200d\u2060\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u0652\u0670]")
+_IGNORED = re.compile(
+    "[\u00ad\u200b-\u200d\u2060\u0591-\u05bd\u05bf\u05c1\u05c2\u05c7\u0640\u064b-\u0652\u0670]"
+)
 _ACCENTS = re.compile("[\u0300-\u036f]")
 _PLAIN_LETTERS = str.maketrans(dict(zip("øłđðıёأإآ", "olddiеااا", strict=True)) | {"æ": "ae", "œ": "oe"})
 # In these scripts "and", "the", "in" and the like are joined to the front of the next word.

@@ -57,7 +57,9 @@ def nearest(query: bytes, blocks: Sequence[bytes], count: int, limit: int) -> li
     if not count:
         return []
     wanted = np.frombuffer(query, "<f4")
-    scores = np.concatenate([np.frombuffer(block, "<f4").reshape(-1, len(wanted)) @ wanted for block in blocks])
+    scores = np.concatenate(
+        [np.frombuffer(block, "<f4").reshape(-1, len(wanted)) @ wanted for block in blocks]
+    )
     least = np.partition(scores, -limit)[-limit] if limit < count else 0
     best = np.flatnonzero((scores >= least) & (scores > 0))
     return list(map(int, best[np.argsort(-scores[best], kind="stable")[:limit]]))

@@ -33,12 +33,12 @@ class PostgresSearch:
         await self.database.call(self.database.write, query, collection, list(parts))
 
     async def count_terms(self, collection: str, terms: Collection[str]) -> dict[str, int]:
-        query = f"SELECT term, (SELECT count(*) FROM index_entries WHERE {_MATCHES}) FROM unnest(%s::text[]) term"
+        query = (
+            f"SELECT term, (SELECT count(*) FROM index_entries WHERE {_MATCHES}) FROM unnest(%s::text[]) term"
+        )
         return dict(await self.database.select(query, collection, list(terms)))
 
-    async def best_entries(
-        self, collection: str, weights: Mapping[str, int], limit: int
-    ) -> list[IndexEntry]:
+    async def best_entries(self, collection: str, weights: Mapping[str, int], limit: int) -> list[IndexEntry]:
         # OFFSET 0 keeps the planner to one scan of the index for each term.
         query = f"""SELECT part, number, array_to_string(tsvector_to_array(terms), ' ') FROM index_entries
             WHERE id = ANY (ARRAY(

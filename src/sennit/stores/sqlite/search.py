@@ -44,9 +44,7 @@ class SqliteSearch:
         query = f"SELECT key, (SELECT count(*) FROM index_terms WHERE {_MATCHES}) FROM json_each(?2) wanted"
         return dict(await self._file.read_apart(query, [collection, _json(dict.fromkeys(terms, 0))]))
 
-    async def best_entries(
-        self, collection: str, weights: Mapping[str, int], limit: int
-    ) -> list[IndexEntry]:
+    async def best_entries(self, collection: str, weights: Mapping[str, int], limit: int) -> list[IndexEntry]:
         query = f"""SELECT part, number, terms FROM index_entries WHERE id IN (
             SELECT index_terms.rowid FROM json_each(?2) wanted CROSS JOIN index_terms WHERE {_MATCHES}
             GROUP BY 1 ORDER BY sum(wanted.value) DESC, 1 LIMIT ?3)"""
