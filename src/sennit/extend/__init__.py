@@ -13,6 +13,7 @@ from sennit.core.thread_logs import LogEntries, ThreadCache, ThreadLog
 from sennit.extend.context import RunContext, SentMessage
 from sennit.extend.fork import Fork
 from sennit.extend.reports import CallReport, EffectState
+from sennit.extend.search import StoreIndex
 from sennit.extend.team import Contribution, Participant
 from sennit.extend.thread import OtherRun, Thread
 from sennit.journal.call_tree import CallEntry
@@ -20,6 +21,7 @@ from sennit.journal.codec import Codec, Encoded, Marked, TypeCodec, codec
 from sennit.journal.kinds import RecordKind
 from sennit.journal.paths import CallKey, CallPath
 from sennit.journal.records import Record
+from sennit.journal.search import IndexEntry
 from sennit.journal.shared import Seen, SharedValues, Space
 from sennit.journal.voice import ToolProgress
 
@@ -33,6 +35,7 @@ __all__ = [
     "EffectState",
     "Encoded",
     "Fork",
+    "IndexEntry",
     "LogEntries",
     "Marked",
     "NeedsWholeJournal",
@@ -50,6 +53,7 @@ __all__ = [
     "Space",
     "Speaker",
     "StateEdit",
+    "StoreIndex",
     "Thread",
     "ThreadCache",
     "ThreadLog",
