@@ -43,6 +43,8 @@ bench: $(READY)
 	$(BIN)/python benchmarks/cluster.py
 	$(BIN)/python benchmarks/listing.py
 	$(BIN)/python benchmarks/listing.py --postgres
+	$(BIN)/python benchmarks/knowledge.py
+	$(BIN)/python benchmarks/knowledge.py --postgres
 
 soak: $(READY)
 	$(BIN)/python scripts/soak.py

@@ -45,7 +45,16 @@ PARTS = [
 ]
 MODULES = ["sennit", *(f"sennit.{part}" for part in PARTS if importlib.util.find_spec(f"sennit.{part}"))]
 # Users are handed these, so their constructors are no part of the API.
-MADE_BY_SENNIT = {"BlockingRuntime", "Fork", "MCPTool", "RunContext", "SharedValues", "Thread", "UserFields"}
+MADE_BY_SENNIT = {
+    "BlockingRuntime",
+    "Fork",
+    "MCPTool",
+    "RunContext",
+    "SharedValues",
+    "StoreIndex",
+    "Thread",
+    "UserFields",
+}
 NOT_EXPORTED = {
     "sennit.testing.contract.kit.Client",  # a fixture of the contract's own tests
     "sennit.core.functions.Decorator",  # These two only type what `@step(...)` gives on the way.

@@ -18,12 +18,13 @@ def after_import(expression):
     return subprocess.check_output([sys.executable, "-c", code], text=True).split()
 
 
-def test_the_core_requires_five_packages():
+def test_the_core_requires_six_packages():
     assert names(PROJECT["dependencies"]) == {
         "markdown-it-py",
         "pydantic",
         "python-dateutil",
         "rich",
+        "snowballstemmer",
         "typer",
     }
 

@@ -19,6 +19,7 @@ from tests.test_packaging import PROJECT, ROOT
 NEEDS = {
     "llm": "asyncio.run(Agent('a', model=LLM('ollama:qwen3'))('Hello'))",
     "embeddings": "from sennit.models import embeddings as e; asyncio.run(e.LocalEmbedder().embed(['a']))",
+    "documents": "from sennit.agents.retrieval.formats import extract; extract('a.pdf', b'', 'utf-8')",
     "code": "from sennit.agents import code_tool; code_tool()",
     "yaml": "open('a.yaml', 'w').write('a: b'); Crew.from_yaml('a.yaml', 'a.yaml')",
     "cron": "with Runtime(':memory:').blocking() as rt: rt.call(ops.schedule, 'a', '0 9 * * *', step(now))",

@@ -20,8 +20,7 @@ from sennit.agents.retrieval.ranking import CANDIDATES, Scorer, fused, query_ter
 from sennit.agents.retrieval.stored import Incomplete, Manifest, Outdated, StoredCopy, digest, passages_in
 from sennit.agents.retrieval.vectors import can_read, embed, nearest
 from sennit.errors import InvalidValue
-from sennit.extend import RunContext
-from sennit.extend.search import StoreIndex
+from sennit.extend import RunContext, StoreIndex
 from sennit.extend.values import dumps
 from sennit.models import Embedder
 

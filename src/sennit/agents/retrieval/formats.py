@@ -12,7 +12,8 @@ from itertools import groupby
 from typing import Any, NamedTuple
 
 from sennit.agents.retrieval.documents import NEWLINE, Passage, cut, cut_lines
-from sennit.errors import InvalidValue, MissingExtra, missing_extra
+from sennit.errors import InvalidValue, MissingExtra
+from sennit.extend.checks import missing_extra
 from sennit.tables import labelled_rows
 
 MAX_FILE_BYTES = 100_000_000

@@ -10,8 +10,7 @@ from sennit.agents.retrieval.folder import Folder, Listed
 from sennit.agents.retrieval.local import LocalIndex
 from sennit.agents.retrieval.ranking import entry_of
 from sennit.agents.retrieval.stored import Document, Manifest, StoredCopy, as_parts, batches, passages_in
-from sennit.extend import RunContext
-from sennit.extend.search import StoreIndex
+from sennit.extend import RunContext, StoreIndex
 
 Index = StoreIndex | LocalIndex
 

@@ -8,8 +8,7 @@ from itertools import count
 from typing import Any, TypeVar, cast
 from uuid import uuid4
 
-from sennit.extend import RunContext
-from sennit.extend.search import IndexEntry
+from sennit.extend import IndexEntry, RunContext
 
 T = TypeVar("T")
 

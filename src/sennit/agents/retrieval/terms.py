@@ -6,7 +6,8 @@ from collections.abc import Callable
 from functools import cache, lru_cache, partial
 from itertools import chain, pairwise
 
-from sennit.errors import UsageError, suggest
+from sennit.errors import UsageError
+from sennit.extend.checks import suggest
 
 VERSION = 1
 """Raise this whenever a text would get other terms, so that stored indexes are built again."""
