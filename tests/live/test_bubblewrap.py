@@ -201,10 +201,12 @@ def test_too_much_output_ends_the_command(shell, monkeypatch):
     assert len(str(caught.value)) < 5000
 
 
-@pytest.mark.parametrize("command", ["head -c 3000000 /dev/zero >a", "touch $(seq 200)"])
+@pytest.mark.parametrize(
+    "command", ["head -c 3000000 /dev/zero >a", "touch $(seq 200)", "mkdir -p " + "d/" * 64]
+)
 def test_a_folder_that_grows_too_large_ends_the_command_while_it_runs(command):
     shell = Shell(Bubblewrap(), max_size=MaxSize(bytes=2 * MB, entries=100))
-    with pytest.raises(WorkspaceError, match="would hold more than"):
+    with pytest.raises(WorkspaceError, match="would hold .*more than"):
         shell.run(f"mkdir d; cd d; {command}; sleep 100", timeout=30)
 
 

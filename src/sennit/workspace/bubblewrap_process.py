@@ -140,7 +140,7 @@ def _lower_priority(process: int) -> None:
     with suppress(OSError):
         Path(f"/proc/{process}/oom_score_adj").write_text("1000")
     with suppress(OSError):
-        os.setpriority(os.PRIO_PROCESS, process, 10)
+        os.setpriority(os.PRIO_PROCESS, process, 5)
 
 
 def _file_with(stack: ExitStack, text: str) -> int:

@@ -3,7 +3,6 @@
 import mmap
 import os
 import shutil
-import stat
 import time
 from collections.abc import Iterable
 from contextlib import suppress
@@ -11,9 +10,9 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from sennit.extend.trees import EMPTY, Entry, Trees
-from sennit.workspace.listing import Listed, Lister, open_folder, signature_of
-from sennit.workspace.scan import Known, Scan, drop_attributes, stored_mode
-from sennit.workspace.sizes import MaxSize
+from sennit.workspace.listing import list_folder, open_folder, signature_of
+from sennit.workspace.scan import Known, Scan, drop_attributes
+from sennit.workspace.sizes import MaxSize, Tally
 
 _SMALL_BYTES = 64_000
 _FILES_A_REQUEST = 250
@@ -43,7 +42,7 @@ class Checkout:
         self.path.chmod(0o755)
         scan = Scan(trees, self._known if self._times_show_writes else {})
         with open_folder(self.path) as folder:
-            version = scan.version(folder, _OwnLister(max_size).list(folder), self._version)
+            version = scan.version(folder, list_folder(folder, Tally(max_size)), self._version)
         self._known = scan.found
         return version
 
@@ -114,13 +113,3 @@ def _write(folder: int, name: str, entry: Entry, chunks: Iterable[bytes]) -> Non
     with open(os.open(name, os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o600, dir_fd=folder), "wb") as file:
         file.writelines(chunks)
         os.fchmod(file.fileno(), entry.mode)
-
-
-class _OwnLister(Lister):
-    """This gives each file and folder the mode that will be stored, which also makes it readable."""
-
-    def visit(self, folder: int, item: os.DirEntry[str], prefix: str) -> Listed | None:
-        mode = item.stat(follow_symlinks=False).st_mode
-        if mode & 0o7777 != stored_mode(mode) and (stat.S_ISREG(mode) or stat.S_ISDIR(mode)):
-            os.chmod(item.name, stored_mode(mode), dir_fd=folder)
-        return super().visit(folder, item, prefix)

@@ -4,10 +4,11 @@ import os
 import shutil
 import threading
 import time
+from contextlib import suppress
 from pathlib import Path
 
-from sennit.workspace.listing import Listed, Lister, open_folder
-from sennit.workspace.sizes import MaxSize, TooLarge
+from sennit.workspace.listing import open_folder
+from sennit.workspace.sizes import MaxSize, Tally, TooLarge
 
 _POLL_SECONDS = 0.02
 _MEASURE_SECONDS = 0.1
@@ -46,29 +47,25 @@ class DiskWatch:
         self.stop.set()
 
     def _measure(self) -> None:
-        try:
-            with open_folder(self._folder) as folder:
-                lister = _LiveLister(self._max_size)
-                lister.list(folder)
-            is_partial = lister.is_partial
-        except PermissionError:
-            is_partial = True
         # What a folder hides by its mode still shows in the disk's free space, along with what others write.
-        grown = self._free_at_start - shutil.disk_usage(self._folder).free if is_partial else 0
-        if excess := self._max_size.excess(grown, 0):
-            raise TooLarge(excess)
+        if not self._count(self._folder, None, "", Tally(self._max_size)):
+            grown = self._free_at_start - shutil.disk_usage(self._folder).free
+            if excess := self._max_size.excess(grown, 0):
+                raise TooLarge(excess)
 
-
-class _LiveLister(Lister):
-    """This lists a folder that a command is changing."""
-
-    is_partial = False
-
-    def visit(self, folder: int, item: os.DirEntry[str], prefix: str) -> Listed | None:
+    def _count(self, name: str | Path, outer: int | None, prefix: str, tally: Tally) -> bool:
+        """Count a folder that the command is changing. Return whether all of it could be read."""
+        is_whole = True
         try:
-            super().visit(folder, item, prefix)
-        except PermissionError:
-            self.is_partial = True
-        except OSError:
-            pass  # The name has been removed or replaced since it was listed.
-        return None
+            with open_folder(name, outer) as folder, os.scandir(folder) as found:
+                for item in found:
+                    if self._done.is_set():
+                        break
+                    with suppress(FileNotFoundError):
+                        tally.add(prefix, item.name, item.stat(follow_symlinks=False))
+                    if item.is_dir(follow_symlinks=False):
+                        is_whole &= self._count(item.name, folder, f"{prefix}{item.name}/", tally)
+        except OSError as error:
+            # Any other error means that the folder has been removed or replaced since it was listed.
+            return is_whole and not isinstance(error, PermissionError)
+        return is_whole

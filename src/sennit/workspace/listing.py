@@ -6,39 +6,26 @@ by a running command, and could be longer than the system allows.
 
 import os
 import stat
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from operator import attrgetter
 from pathlib import Path
-from typing import NamedTuple
 
-from sennit.workspace.sizes import MaxSize, Tally
+from sennit.workspace.sizes import Tally
 
-
-class Signature(NamedTuple):
-    """A signature is what `stat` says of a file. A write changes it, as no program can set `ctime`."""
-
-    mode: int
-    size: int
-    links: int
-    inode: int
-    mtime: int
-    ctime: int
+_USUAL_MODES = {stat.S_IFREG | 0o644, stat.S_IFDIR | 0o755}
 
 
-class Listed(NamedTuple):
-    """This is one name in a folder on a disk. Only a folder has `inside`."""
+# These are plain tuples for speed, as each command makes two for every file.
+Signature = tuple[int, int, int, int, int, int]
+"""A signature is what `stat` says of a file. A write changes it, as no program can set `ctime`."""
 
-    signature: Signature
-    inside: "Listing | None"
+Listing = dict[str, tuple[Signature, "Listing | None"]]
+"""This has the signature of each name in a folder on a disk, and for a folder also what is inside."""
 
-
-Listing = dict[str, Listed]
-
-
-def signature_of(status: os.stat_result) -> Signature:
-    return Signature(
-        status.st_mode, status.st_size, status.st_nlink, status.st_ino, status.st_mtime_ns, status.st_ctime_ns
-    )
+signature_of: Callable[[os.stat_result], Signature] = attrgetter(
+    "st_mode", "st_nlink", "st_size", "st_ino", "st_mtime_ns", "st_ctime_ns"
+)
 
 
 @contextmanager
@@ -51,25 +38,23 @@ def open_folder(name: str | Path, outer: int | None = None) -> Iterator[int]:
         os.close(descriptor)
 
 
-class Lister:
-    """A lister lists one folder once, and stops as soon as it has met too much."""
+def list_folder(folder: int, tally: Tally, prefix: str = "") -> Listing:
+    """List a folder in which nothing runs, and give each name the mode that is stored, so it can be read."""
+    listing: Listing = {}
+    with os.scandir(folder) as found:
+        for item in found:
+            name, status, inside = item.name, item.stat(follow_symlinks=False), None
+            tally.add(prefix, name, status)
+            mode = status.st_mode
+            if mode not in _USUAL_MODES and mode & 0o7777 != stored_mode(mode) and not stat.S_ISLNK(mode):
+                os.chmod(name, stored_mode(mode), dir_fd=folder)
+            if stat.S_ISDIR(mode):
+                with open_folder(name, folder) as inner:
+                    inside = list_folder(inner, tally, f"{prefix}{name}/")
+            listing[name] = signature_of(status), inside
+    return listing
 
-    def __init__(self, max_size: MaxSize) -> None:
-        self._tally = Tally(max_size)
 
-    def list(self, folder: int, prefix: str = "") -> Listing:
-        listing: Listing = {}
-        with os.scandir(folder) as found:
-            for item in found:
-                if listed := self.visit(folder, item, prefix):
-                    listing[item.name] = listed
-        return listing
-
-    def visit(self, folder: int, item: os.DirEntry[str], prefix: str) -> Listed | None:
-        """Count and describe one name. A subclass may return None to leave it out."""
-        status = item.stat(follow_symlinks=False)
-        self._tally.add(prefix, item.name, status)
-        if not stat.S_ISDIR(status.st_mode):
-            return Listed(signature_of(status), None)
-        with open_folder(item.name, folder) as inner:
-            return Listed(signature_of(status), self.list(inner, f"{prefix}{item.name}/"))
+def stored_mode(mode: int) -> int:
+    """Return the mode that a workspace keeps. The owner can always read a file, and use a folder."""
+    return mode & 0o777 | (0o700 if stat.S_ISDIR(mode) else 0o400)

@@ -29,6 +29,7 @@ _OWN_FILES = {
     # Git's cleaning in the background would be killed with the command, and leave its lock behind.
     "/etc/gitconfig": "[user]\nname = agent\nemail = agent@sandbox.invalid\n[gc]\nautoDetach = false\n",
 }
+_PROGRAMS = (Path("/usr/local/bin"), Path("/usr/bin"), Path("/bin"))
 _LAUNCHER, _LAUNCHERS = "/run/python-script", "/run/bin"
 
 
@@ -45,25 +46,27 @@ class Mounts:
             word for path, real in self._real.items() for word in ("--ro-bind", str(real), _inside(path))
         ]
         self.files = {path: text for path, text in _OWN_FILES.items() if Path(path) not in self._real}
-        self.variables = {"PATH": "/usr/local/bin:/usr/bin:/bin"}
+        programs = [*([python.programs] if python else []), *_PROGRAMS]
+        self.variables = {"PATH": ":".join([_LAUNCHERS, *map(_inside, programs)])}
         if python:
-            self._add_python(python)
+            self._mend_moved_paths(python)
+        # Debian has only `python3`, and models write `python`.
+        first = next((folder for folder in programs if (folder / "python3").exists()), None)
+        if first and not (first / "python").exists():
+            self.options += ["--symlink", _inside(first / "python3"), f"{_LAUNCHERS}/python"]
 
     def showing(self, path: Path) -> Path | None:
         """Return the path that makes this one readable in the sandbox, if there is one."""
         wanted = path.resolve()
         return next((shown for shown, real in self._real.items() if wanted.is_relative_to(real)), None)
 
-    def _add_python(self, python: PythonEnvironment) -> None:
-        """Put an environment on PATH. Its scripts and editable installs name paths that may have moved."""
-        programs = _inside(python.programs)
-        self.variables["PATH"] = f"{programs}:{self.variables['PATH']}"
+    def _mend_moved_paths(self, python: PythonEnvironment) -> None:
+        """Keep an environment's scripts and editable installs working if the paths in them have moved."""
         if moved := sorted({_inside(path.parent) for path in python.editable if path.is_relative_to(MOUNT)}):
             self.variables["PYTHONPATH"] = ":".join(moved)
         if python.programs.is_relative_to(MOUNT):
-            quoted = shlex.quote(programs)
+            quoted = shlex.quote(_inside(python.programs))
             self.files[_LAUNCHER] = f'#!/bin/sh\nexec {quoted}/python {quoted}/"${{0##*/}}" "$@"\n'
-            self.variables["PATH"] = f"{_LAUNCHERS}:{self.variables['PATH']}"
             for script in filter(_is_python_script, python.programs.iterdir()):
                 self.options += ["--symlink", _LAUNCHER, f"{_LAUNCHERS}/{script.name}"]
 

@@ -6,15 +6,10 @@ import sys
 from contextlib import suppress
 
 from sennit.extend.trees import EMPTY, Entry, Trees
-from sennit.workspace.listing import Listing, Signature, open_folder
+from sennit.workspace.listing import Listing, Signature, open_folder, stored_mode
 
 Known = dict[str, tuple[Signature, Entry]]
 """This says, by path, which entry a file or link on the disk holds for as long as it has this signature."""
-
-
-def stored_mode(mode: int) -> int:
-    """Return the mode that a workspace keeps. The owner can always read a file, and use a folder."""
-    return mode & 0o777 | (0o700 if stat.S_ISDIR(mode) else 0o400)
 
 
 def drop_attributes(descriptor: int) -> None:
@@ -40,14 +35,15 @@ class Scan:
     def _entries(self, folder: int, listing: Listing, before: str, prefix: str) -> dict[str, Entry]:
         entries, old = {}, self._trees.folder(before)
         for name, (signature, inside) in listing.items():
-            path = prefix + name
+            path, mode = prefix + name, signature[0]
             if inside is not None:
-                was = old.get(name)
-                entries[name] = self._folder(folder, name, path, stored_mode(signature.mode), inside, was)
-            elif entry := self._leaf(folder, name, path, signature):
-                entries[name] = entry
+                entries[name] = self._folder(folder, name, path, stored_mode(mode), inside, old.get(name))
+            elif (known := self._known.get(path)) and known[0] == signature:
+                entries[name], self.found[path] = known[1], known
+            elif entry := self._leaf(folder, name, mode):
+                entries[name], links = entry, signature[1]
                 # A version has no hard links. Such a file stays unknown, so the next restore writes it anew.
-                if signature.links == 1:
+                if links == 1:
                     self.found[path] = signature, entry
         return entries
 
@@ -61,13 +57,11 @@ class Scan:
             return was._replace(mode=mode)
         return self._trees.add_folder(entries, mode)
 
-    def _leaf(self, folder: int, name: str, path: str, signature: Signature) -> Entry | None:
-        if (known := self._known.get(path)) and known[0] == signature:
-            return known[1]
-        if stat.S_ISLNK(signature.mode):
+    def _leaf(self, folder: int, name: str, mode: int) -> Entry | None:
+        if stat.S_ISLNK(mode):
             return self._trees.add_bytes(os.fsencode(os.readlink(name, dir_fd=folder)), 0o777, "link")
-        if stat.S_ISREG(signature.mode):
+        if stat.S_ISREG(mode):
             with open(os.open(name, os.O_RDONLY | os.O_NOFOLLOW, dir_fd=folder), "rb") as file:
                 drop_attributes(file.fileno())
-                return self._trees.add_file(file, stored_mode(signature.mode))
+                return self._trees.add_file(file, stored_mode(mode))
         return None

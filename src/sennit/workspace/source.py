@@ -16,8 +16,8 @@ from typing import BinaryIO, NamedTuple, cast
 
 from sennit.errors import WorkspaceError
 from sennit.extend.trees import Entry, Trees
+from sennit.workspace.listing import stored_mode
 from sennit.workspace.pool import FOLDER_PREFIX
-from sennit.workspace.scan import stored_mode
 from sennit.workspace.sizes import MaxSize, Tally, TooLarge, check_size
 
 _SECRETS = re.compile(
