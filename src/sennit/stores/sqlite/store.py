@@ -8,6 +8,7 @@ import json
 import os
 import time
 from collections.abc import Collection, Sequence
+from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
 
@@ -57,6 +58,7 @@ class SqliteStore(SqliteSearch):
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
         self._file = SqliteFile(os.fspath(path))
+        self.path = Path(path).expanduser().absolute()
         self.blobs = SqliteBlobs(self._file)
 
     async def open(self) -> None:
