@@ -4,7 +4,7 @@ from sennit.audit.reading import Journal
 from sennit.journal.file_history import moves_in, trees_of, versions_in
 from sennit.journal.store import Store
 from sennit.journal.tree_blobs import TreeBlobs
-from sennit.journal.tree_changes import visible_to, walk
+from sennit.journal.tree_changes import path_as_text, visible_to, walk
 from sennit.journal.trees import Entry
 from sennit.runtime.views import Clearance
 
@@ -35,6 +35,4 @@ class ExportedWorkspace:
         if not (moves := moves_in(self._records)):
             return {}
         entries = walk(self._trees, visible_to(self._trees, moves[-1].after, self._clearance))
-        return {
-            path.encode(errors="replace").decode(): entry for path, entry in entries if entry.kind == "file"
-        }
+        return {path_as_text(path): entry for path, entry in entries if entry.kind == "file"}

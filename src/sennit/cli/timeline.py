@@ -89,6 +89,7 @@ def _heading(call: CallEntry, result: Event | None, began: int) -> str:
         facts += [details["model"]] if "model" in details else []
         facts += [f"done before, by run {details['once']}"] if "once" in details else []
         facts += [f"id {details['event']}"] if "event" in details else []
+        facts += [f"changed files at event {result.seq}"] if len(set(details.get("files", ()))) > 1 else []
         facts += ["replaced"] if details.get("replaced") else []
         if reused := details.get("reused"):
             facts.append(f"reused from event {reused['seq']} of {reused['run']}")
@@ -200,6 +201,8 @@ def _describe(kind: str, value: dict[str, Any]) -> list[str] | None:
             return [f"changed it to {one_line(fixed, None)}"]
         case {"problem": problem} if kind == GUARD:
             return [f"objected: {problem}" if problem else "passed"]
+        case {"exit_code": int(code), "output": output} if kind == kinds.FILES:
+            return [f"exit code {code}{output and f': {one_line(output, None)}'}"]
         case {"text": text, "covers": int(covers)} if kind == SUMMARY:
             return [f"in place of {counted(covers, 'message')}: {text}"]
     return None

@@ -20,6 +20,7 @@ from sennit.errors import Conflict, Forbidden, NotFound, SennitError, UsageError
 from sennit.journal.blobs import CHUNK_BYTES
 from sennit.journal.file_storage import Files
 from sennit.journal.files import REFERENCE_KEY, STORED, File, LocalContent, file_of, from_form
+from sennit.journal.tree_diff import HowChanged
 
 if TYPE_CHECKING:
     import httpx2
@@ -323,6 +324,29 @@ class Client:
             raise ServerError(f"The file {sha256[:12]} arrived changed. Download it again.")
         return file_of(content, reference["media_type"], reference.get("name", ""))
 
+    async def files(self, run_id: str, at: int | None = None) -> list[str]:
+        """List the paths in a run's workspace, just after the event `at` or now. Only an operator may."""
+        return list(await self._get(f"{_run_path(run_id)}/workspace", at=at))
+
+    async def file(self, run_id: str, path: str, at: int | None = None) -> bytes:
+        """Return a file of a run's workspace, as it was just after the event `at` or is now."""
+        return await self._get_bytes(f"{_run_path(run_id)}/workspace/file", path=path, at=at)
+
+    async def changed_files(
+        self, run_id: str, *, since: int | None = None, at: int | None = None, other: str | None = None
+    ) -> dict[str, HowChanged]:
+        """Say which files differ from those of the run's start, the event `since`, or the run `other`."""
+        return dict(
+            await self._get(f"{_run_path(run_id)}/workspace/changes", since=since, at=at, other=other)
+        )
+
+    async def diff_files(
+        self, run_id: str, *, since: int | None = None, at: int | None = None, other: str | None = None
+    ) -> str:
+        """Return the changes that `changed_files` lists as a unified diff, which `git apply` takes."""
+        path = f"{_run_path(run_id)}/workspace/diff"
+        return (await self._get_bytes(path, since=since, at=at, other=other)).decode()
+
     async def _is_graph(self, runnable: str) -> bool:
         if runnable not in self._kinds:
             self._kinds = {each["name"]: each["kind"] for each in await self._get("runnables")}
@@ -336,7 +360,12 @@ class Client:
         return not (await self._get(f"{_run_path(run_id)}/records", after=after, limit=1))["items"]
 
     async def _get(self, path: str, /, **query: Any) -> Any:
-        return await self._json("GET", path, params={k: v for k, v in query.items() if v is not None})
+        return json.loads(await self._get_bytes(path, **query) or "null")
+
+    async def _get_bytes(self, path: str, /, **query: Any) -> bytes:
+        given = {name: value for name, value in query.items() if value is not None}
+        async with self._request("GET", path, params=given) as response:
+            return await response.aread()
 
     async def _uploaded(self, make: Callable[[], Any]) -> Any:
         """Return a value as JSON data, in which each File has been uploaded and has become a reference."""

@@ -44,6 +44,8 @@ class FilesAtHand(NamedTuple):
     """It is set if the call is cancelled. The workspace stays locked until the work has returned."""
     store_paths: tuple[Path, ...]
     """The store is in these files of this machine, which the work must not let out."""
+    first: str
+    """The run's first call found this version."""
 
 
 Work = Callable[[FilesAtHand], tuple[T, str]]
@@ -59,6 +61,7 @@ class FileSource:
     read_first: Callable[[FilesAtHand], str]
     trees: Trees = field(default_factory=lambda: Trees(lambda chunks: [None] * len(chunks)))
     version: str | None = None
+    first: str | None = None
     lock: "_Lock" = field(default_factory=lambda: _Lock())
 
 
@@ -93,6 +96,7 @@ class RunFiles:
         self._execution = execution
         self._source: FileSource | None = None
         self._version: str | None = None
+        self._first: str | None = None
         self._lock = _Lock()
         source = execution.fork.source_calls if execution.fork.is_replay else None
         self._replayed = SourceMoves(source) if source else None
@@ -145,6 +149,7 @@ class RunFiles:
             if self._replayed and twin and len(set(others := self._replayed.changed_before(twin))) > 1:
                 _, before = await self._do(lambda files: (None, patched(files.trees, found, *others)), found)
                 self._move(before)
+            self._first = self._first or self._first_version(before)
             _refuse_if_not_as_approved(call, before)
             call.attach({"files": [before, before]})
             result, after = await act(before)
@@ -159,6 +164,13 @@ class RunFiles:
 
         call.before_result = finish
         return result
+
+    def _first_version(self, current: str) -> str:
+        if self._execution.durable is None and self._source:
+            self._source.first = self._source.first or current
+            return self._source.first
+        moves = moves_in(self._execution.journal.calls.root.records())
+        return moves[0].before if moves else current
 
     async def _reuse_or_do(
         self, call: Scope, work: Work[T], codec: Codec | None, version: str
@@ -216,7 +228,9 @@ class RunFiles:
 
     async def _do(self, work: Work[T], version: str) -> tuple[T, str]:
         path = getattr(self._execution.durable.store, "path", None) if self._execution.durable else None
-        files = FilesAtHand(self._trees(), version, threading.Event(), (path,) if path else ())
+        files = FilesAtHand(
+            self._trees(), version, threading.Event(), (path,) if path else (), self._first or version
+        )
 
         def work_and_save() -> tuple[T, str]:
             outcome = work(files)

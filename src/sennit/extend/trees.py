@@ -17,6 +17,7 @@ from sennit.journal.tree_changes import (
     with_entry,
     without_entry,
 )
+from sennit.journal.tree_diff import file_changes, patch_of
 from sennit.journal.trees import EMPTY, FILE_MODE, Entry, Trees
 
 __all__ = [
@@ -34,7 +35,9 @@ __all__ = [
     "changes",
     "entries_along",
     "entry_at",
+    "file_changes",
     "parts_of",
+    "patch_of",
     "patched",
     "visible_to",
     "walk",

@@ -45,6 +45,11 @@ def parts_of(path: str) -> list[str]:
     return parts
 
 
+def path_as_text(path: str) -> str:
+    """Return a path that JSON can hold. A command can put bytes that are no character in a name."""
+    return path.encode(errors="replace").decode()
+
+
 def entries_along(trees: Trees, version: str, parts: Sequence[str]) -> list[Entry]:
     """Return the entries of the top folder and of each name in a path, as far as they exist."""
     found = [trees.top(version)]
@@ -81,17 +86,6 @@ def changes(trees: Trees, before: str, after: str, prefix: str = "") -> Iterator
             if not (was and now and was.kind == now.kind == "folder" and was.mode == now.mode):
                 yield Change(prefix + name, was, now)
             yield from changes(trees, _inside(was), _inside(now), f"{prefix}{name}/")
-
-
-def blobs_under(trees: Trees, version: str, found: set[str]) -> None:
-    """Add the hash of every blob that a version needs to `found`. Folders that are in it are not read again."""
-    if version != EMPTY and version not in found:
-        for entry in trees.folder(version).values():
-            if entry.kind == "folder":
-                blobs_under(trees, entry.sha256, found)
-            elif entry.size:
-                found.add(entry.sha256)
-        found.add(version)
 
 
 def with_entry(trees: Trees, version: str, parts: Sequence[str], entry: Entry) -> str:

@@ -12,7 +12,7 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from sennit.errors import WorkspaceError
-from sennit.journal.tree_changes import Change, changes
+from sennit.journal.tree_changes import RESULTS, Change, changes
 from sennit.journal.trees import Entry, Trees
 
 HowChanged = Literal["added", "changed", "removed"]
@@ -27,11 +27,11 @@ _LENGTH_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def file_changes(trees: Trees, before: str, after: str) -> list[Change]:
-    """Return the files and links that differ. Like git, this leaves out folders and all that is in `.git`."""
+    """Return the files and links that differ. Like git, this leaves out folders, `.git` and tool results."""
     found = (
         Change(path, _unless_folder(was), _unless_folder(now))
         for path, was, now in changes(trees, before, after)
-        if ".git" not in path.lower().split("/")
+        if ".git" not in path.lower().split("/") and not path.startswith(f"{RESULTS}/")
     )
     return [change for change in found if _as_git_sees(change.before) != _as_git_sees(change.after)]
 

@@ -19,6 +19,7 @@ from sennit.journal.files import File
 from sennit.journal.run_ids import public_id
 from sennit.journal.series import latest_of
 from sennit.journal.store import RunRow, Status, Store
+from sennit.journal.tree_diff import HowChanged
 from sennit.models.messages import Request
 from sennit.runtime.blocking import LoopThread, opened_on_thread
 from sennit.runtime.commands import IfBusy, RunCommands, check_choice
@@ -38,6 +39,7 @@ from sennit.runtime.transcript.items import TranscriptItem
 from sennit.runtime.transcript.pages import read_transcript
 from sennit.runtime.views import Event, Run
 from sennit.runtime.worker import WorkerOptions
+from sennit.runtime.workspaces import WorkspaceReader
 from sennit.stores import MemoryStore, store_at
 
 P = ParamSpec("P")
@@ -541,6 +543,56 @@ class Runtime:
         row = await RunQueries(self.store, caller, tenant).find(run_id)
         return await download(self.store, row, sha256, caller)
 
+    async def files(
+        self, run_id: str, at: int | None = None, *, caller: Caller | None = None, tenant: str | None = None
+    ) -> list[str]:
+        """List the paths of the files and links in a run's workspace, just after the event `at` or now."""
+        return await (await WorkspaceReader.find(self.store, run_id, caller, tenant)).paths(at)
+
+    async def file(
+        self,
+        run_id: str,
+        path: str,
+        at: int | None = None,
+        *,
+        caller: Caller | None = None,
+        tenant: str | None = None,
+    ) -> bytes:
+        """Return a file of a run's workspace, as it was just after the event `at` or is now."""
+        return await (await WorkspaceReader.find(self.store, run_id, caller, tenant)).read(path, at)
+
+    async def changed_files(
+        self,
+        run_id: str,
+        *,
+        since: int | None = None,
+        at: int | None = None,
+        other: str | None = None,
+        caller: Caller | None = None,
+        tenant: str | None = None,
+    ) -> dict[str, HowChanged]:
+        """Say which paths of a run's workspace were "added", "changed" or "removed" by the event `at`.
+
+        It compares with the files at the run's start, or at its event `since`. With `other`, it compares with
+        that run's files, at its end or at its event `since`.
+        """
+        return await (await WorkspaceReader.find(self.store, run_id, caller, tenant)).changed(
+            since, at, other
+        )
+
+    async def diff_files(
+        self,
+        run_id: str,
+        *,
+        since: int | None = None,
+        at: int | None = None,
+        other: str | None = None,
+        caller: Caller | None = None,
+        tenant: str | None = None,
+    ) -> str:
+        """Return the changes that `changed_files` lists as a unified diff, which `git apply` takes."""
+        return await (await WorkspaceReader.find(self.store, run_id, caller, tenant)).diff(since, at, other)
+
     @property
     def store(self) -> Store:
         """Return the open store, which checks no Caller."""
@@ -618,6 +670,10 @@ class BlockingRuntime:
     publish = _waiting(Runtime.publish)
     prompt = _waiting(Runtime.prompt)
     download = _waiting(Runtime.download)
+    files = _waiting(Runtime.files)
+    file = _waiting(Runtime.file)
+    changed_files = _waiting(Runtime.changed_files)
+    diff_files = _waiting(Runtime.diff_files)
     events = _iterating(Runtime.events)
     stream = _iterating(Runtime.stream)
 

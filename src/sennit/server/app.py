@@ -33,6 +33,7 @@ from sennit.server.routes import (
     questions,
     runs,
     threads,
+    workspaces,
 )
 from sennit.telemetry import Metrics
 
@@ -85,7 +86,19 @@ def create_app(
     app.state.service = Service(
         rt, {runnable.name: runnable for runnable in exposed}, authenticator, bounds, limits, context
     )
-    for module in (runs, threads, questions, events, files, inspection, operating, chat, protocols, access):
+    for module in (
+        runs,
+        threads,
+        questions,
+        events,
+        files,
+        workspaces,
+        inspection,
+        operating,
+        chat,
+        protocols,
+        access,
+    ):
         app.include_router(module.router, prefix="/v1", responses=DOCUMENTED)
 
     @app.get("/healthz", tags=["access"])

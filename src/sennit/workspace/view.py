@@ -14,7 +14,9 @@ from sennit.extend.trees import (
     changes,
     entries_along,
     entry_at,
+    file_changes,
     parts_of,
+    patch_of,
     patched,
     visible_to,
     walk,
@@ -46,7 +48,7 @@ class View:
         labels: Collection[str],
         max_size: MaxSize,
     ) -> None:
-        self.trees, self.version, self.stop, self.store_paths = files
+        self.trees, self.version, self.stop, self.store_paths, self._first = files
         self.seen: set[str] = set()
         self._clearance, self._labels, self._max_size = clearance, tuple(sorted(labels)), max_size
 
@@ -179,6 +181,16 @@ class View:
                 ):
                     lines = enumerate(text.removesuffix("\n").split("\n"), 1)
                     yield from ((name, number, line) for number, line in lines if matcher.is_in(line))
+
+    def diff(self) -> str:
+        """Return a patch from the version at which the run began to this one."""
+        versions = (visible_to(self.trees, self._first, self._clearance), self._visible())
+        changed = file_changes(self.trees, *versions)
+        for path, *entries in changed:
+            for version, entry in zip(versions, entries, strict=True):
+                along = entries_along(self.trees, version, parts_of(path)) if entry else ()
+                self.seen.update(label for each in along for label in each.labels)
+        return patch_of(self.trees, changed)
 
     def shell(self, command: str, sandbox: Sandbox, tenant: str, timeout: float) -> Completed:
         """Run a command on the files of the view. It may have read any of them, and copied it into any other."""

@@ -26,6 +26,7 @@ COMMANDS = {
     "state": ("inspection", "Print a run's state at any event."),
     "writes": ("inspection", "List who wrote a field, when, and from what."),
     "prompt": ("inspection", "Print what a model was sent, with each part's source."),
+    "files": ("files", "List, save or compare the files of a run's workspace."),
     "fork": ("forks", "Start a new run from an event of an old one."),
     "replay": ("forks", "Run an old run again under today's code, and print the diff."),
     "diff": ("forks", "Compare the route, output and cost of two runs."),

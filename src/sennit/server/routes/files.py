@@ -23,10 +23,10 @@ router = APIRouter(tags=["files"])
 
 BYTES = "application/octet-stream"
 _MEDIA_TYPE = re.compile(r"[\w.+-]{1,127}/[\w.+-]{1,127}", re.ASCII)
-_CONTENT = {"content": {BYTES: {"schema": {"type": "string", "format": "binary"}}}}
+BINARY_CONTENT = {"content": {BYTES: {"schema": {"type": "string", "format": "binary"}}}}
 
 
-@router.post("/files", openapi_extra={"requestBody": _CONTENT})
+@router.post("/files", openapi_extra={"requestBody": BINARY_CONTENT})
 async def upload_file(
     ctx: Authenticated, request: Request, name: Annotated[str, Query(max_length=255)] = ""
 ) -> dict[str, Any]:
@@ -76,7 +76,9 @@ async def _receive(request: Request, limit: int) -> LocalContent:
     return content
 
 
-@router.get("/runs/{run_id}/files/{sha256}", response_class=StreamingResponse, responses={200: _CONTENT})
+@router.get(
+    "/runs/{run_id}/files/{sha256}", response_class=StreamingResponse, responses={200: BINARY_CONTENT}
+)
 async def download_file(ctx: Authenticated, run_id: str, sha256: str) -> StreamingResponse:
     """Send a file that is in a part of the run which the caller may see. It is always an attachment."""
     row = await ctx.queries.find(run_id)

@@ -1,0 +1,179 @@
+"""A run's files can be listed, read and compared at any event, by those who may see them."""
+
+import os
+import random
+import shutil
+import subprocess
+
+import pytest
+
+from sennit import Agent, Caller, Runtime, ask, flow
+from sennit.errors import Forbidden, NotFound, UsageError
+from sennit.journal.tree_changes import with_entry
+from sennit.journal.tree_diff import file_changes, patch_of
+from sennit.journal.trees import EMPTY, Trees
+from sennit.models import ToolCall
+from sennit.testing import Script
+from sennit.workspace import Workspace
+from tests.workspace.plain_shell import PlainShell
+
+OPERATOR = Caller("olga", roles=["operator"])
+
+
+def commands_on(files):
+    @flow
+    async def job(commands: list[str]) -> None:
+        for command in commands:
+            await (ask("Go on?", bool) if command == "?" else files.shell(command))
+
+    return job
+
+
+files = Workspace(sandbox=PlainShell())
+job = commands_on(files)
+
+
+async def changing_events(rt, run):
+    return [event.seq async for event in rt.events(run.id) if event.kind == "files"]
+
+
+async def test_files_are_listed_and_read_at_any_event(store):
+    async with Runtime(store, [job]) as rt:
+        run = await rt.run(job, ["echo one > log", "echo two >> log; mkdir d empty; touch d/x; ln -s log l"])
+        first, _ = await changing_events(rt, run)
+        assert [await rt.files(run.id, at) for at in (1, first, None)] == [[], ["log"], ["d/x", "l", "log"]]
+        assert [await rt.file(run.id, "log", at) for at in (first, None)] == [b"one\n", b"one\ntwo\n"]
+        assert await rt.file(run.id, "d/x") == b""
+
+
+@pytest.mark.parametrize("path", ["none", "d", "l", "up/etc", "../log", "/etc/passwd", "", "\0", 7])
+async def test_only_a_file_in_the_workspace_can_be_read(path):
+    async with Runtime(":memory:", [job]) as rt:
+        run = await rt.run(job, ["touch log; mkdir d; ln -s log l; ln -s / up"])
+        with pytest.raises(NotFound):
+            await rt.file(run.id, path)
+
+
+@pytest.mark.parametrize("at", [0, -1, 99, "1", True])
+async def test_an_event_that_the_run_lacks_is_refused(at):
+    async with Runtime(":memory:", [job]) as rt:
+        with pytest.raises(UsageError, match="has events 1 to"):
+            await rt.files((await rt.run(job, [])).id, at)
+
+
+def test_a_blocking_runtime_finds_no_files_in_a_run_with_no_workspace():
+    with Runtime(":memory:", [job]).blocking() as rt:
+        run = rt.run(job, [])
+        assert (rt.files(run.id), rt.changed_files(run.id), rt.diff_files(run.id)) == ([], {}, "")
+
+
+async def test_two_events_or_two_runs_are_compared(store):
+    async with Runtime(store, [job]) as rt:
+        base = await rt.run(job, ["touch a b same"], "t")
+        run = await rt.run(job, ["echo x > a; rm b", "touch c"], "t")
+        first, _ = await changing_events(rt, run)
+        assert await rt.changed_files(run.id) == {"a": "changed", "b": "removed", "c": "added"}
+        assert await rt.changed_files(run.id, since=first) == {"c": "added"}
+        assert await rt.changed_files(base.id, other=run.id, since=first) == {"a": "changed", "b": "added"}
+        assert await rt.diff_files(run.id, at=first) == (
+            "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -0,0 +1 @@\n+x\n"
+            "diff --git a/b b/b\ndeleted file mode 100644\n"
+        )
+
+
+def git_apply(folder, patch):
+    alone = {"PATH": os.environ["PATH"], "GIT_CEILING_DIRECTORIES": str(folder.parent)}
+    subprocess.run(
+        ["git", "apply", "--whitespace=nowarn"], input=patch.encode(), cwd=folder, env=alone, check=True
+    )
+
+
+def on_disk(folder):
+    return {
+        path.relative_to(folder): path.readlink()
+        if path.is_symlink()
+        else (path.read_bytes(), os.access(path, os.X_OK))
+        for path in folder.rglob("*")
+        if path.is_symlink() or path.is_file()
+    }
+
+
+async def test_git_applies_the_diff_of_every_kind_of_change(tmp_path):
+    before = r"""seq 40 > long; printf 'a\r\nb\r\n' > crlf; printf 'no end' > open; printf '\0\1' > bin
+        echo x | tee gone run to_link to_folder 'with space' > /dev/null; mkdir d; echo y > d/f
+        printf '\0' > gone.bin; seq 30000 > huge; touch empty; ln -s long link"""
+    after = r"""sed -i.bak -e s/^3$/three/ -e /^30$/d long; printf 'a\r\nc\r\n' > crlf; seq 0 30001 > huge
+        printf '\0\2' > bin; printf 'caf\351' > latin; rm -r gone gone.bin empty to_link to_folder d link
+        chmod +x run; ln -s run to_link; ln -s crlf link; mkdir to_folder; touch to_folder/new d
+        printf 'no end\f\n' > open; echo z | tee 'with space' 'a "q"' "$(printf 'line\nbreak')" 'end ' 退款"""
+    (source := tmp_path / "source").mkdir()
+    subprocess.run(before, shell=True, cwd=source, check=True)
+    expected = shutil.copytree(source, tmp_path / "expected", symlinks=True)
+    subprocess.run(after, shell=True, cwd=expected, check=True)
+    edit = commands_on(Workspace(source, sandbox=PlainShell()))
+    async with Runtime(":memory:", [edit]) as rt:
+        git_apply(
+            source, await rt.diff_files((await rt.run(edit, [after, "mkdir .git; touch .git/index"])).id)
+        )
+    assert on_disk(source) == on_disk(expected)
+
+
+def test_git_applies_the_diffs_of_random_texts(tmp_path):
+    chance, trees, versions = random.Random(1), Trees(lambda chunks: [None] * len(chunks)), [EMPTY, EMPTY]
+    expected = {}
+    for name in map(str, range(200)):
+        old = chance.choices(["a\n", "b\n", "\n", "-- c\n"], k=chance.randrange(30))
+        new = [chance.choice(["", "d\n", "e", line * 2]) if chance.random() < 0.1 else line for line in old]
+        (tmp_path / name).write_text("".join(old))
+        expected[name] = "".join(new)
+        for side, lines in enumerate((old, new)):
+            versions[side] = with_entry(
+                trees, versions[side], [name], trees.add_bytes("".join(lines).encode())
+            )
+    git_apply(tmp_path, patch_of(trees, file_changes(trees, *versions)))
+    assert {name: (tmp_path / name).read_text() for name in expected} == expected
+
+
+class TestRights:
+    async def test_another_tenant_or_user_finds_nothing(self, store):
+        async with Runtime(store, [job]) as rt:
+            run = await rt.run(job, ["touch a"], caller=Caller("ann"))
+            assert await rt.files(run.id, caller=Caller("ann")) == ["a"]
+            for stranger in (Caller("bob"), Caller("ann", "other", roles=["operator"])):
+                own = await rt.run(job, [], caller=stranger)
+                with pytest.raises(NotFound):
+                    await rt.file(run.id, "a", caller=stranger)
+                with pytest.raises(NotFound):
+                    await rt.diff_files(own.id, other=run.id, caller=stranger)
+
+    async def test_an_end_user_cannot_read_a_workspace_that_began_as_a_folder(self, store, tmp_path):
+        (repo := tmp_path / "repo").mkdir()
+        (repo / "code").write_text("ours")
+        coder = commands_on(Workspace(repo, sandbox=PlainShell()))
+        async with Runtime(store, [coder]) as rt:
+            for commands in (["cp code copy"], []):
+                run = await rt.run(coder, commands, "t", caller=Caller("ann"))
+                with pytest.raises(Forbidden, match="began as a folder"):
+                    await rt.files(run.id, caller=Caller("ann"))
+            assert await rt.files(run.id, caller=OPERATOR) == ["code", "copy"]
+
+    async def test_an_end_user_does_not_get_the_saved_results_of_tools(self):
+        async with Runtime(":memory:", [job]) as rt:
+            run = await rt.run(job, ["mkdir .tool-results; touch .tool-results/1 a"], caller=Caller("ann"))
+            assert await rt.files(run.id, caller=Caller("ann")) == ["a"]
+            assert await rt.changed_files(run.id) == {"a": "added"}
+
+    async def test_a_private_file_is_there_only_for_those_who_are_cleared(self, store):
+        model = Script([ToolCall.of("write_file", path="d/risky", content="fraud"), "done"])
+        cleared = Agent("cleared", model=model, tools=files.tools(["staff"]), clearance=["staff"])
+        async with Runtime(store, [job, cleared]) as rt:
+            base = await rt.run(job, ["mkdir d; touch d/open"], "t")
+            run = await rt.run(cleared, "Go.", "t")
+            assert await rt.files(run.id, caller=OPERATOR) == ["d/open"]
+            assert await rt.diff_files(base.id, other=run.id, caller=OPERATOR) == ""
+            with pytest.raises(NotFound):
+                await rt.file(run.id, "d/risky", caller=OPERATOR)
+            assert (
+                await rt.file(run.id, "d/risky", caller=Caller("sam", roles=["operator", "staff"]))
+                == b"fraud"
+            )
