@@ -206,7 +206,7 @@ def test_too_much_output_ends_the_command(shell, monkeypatch):
 )
 def test_a_folder_that_grows_too_large_ends_the_command_while_it_runs(command):
     shell = Shell(Bubblewrap(), max_size=MaxSize(bytes=2 * MB, entries=100))
-    with pytest.raises(WorkspaceError, match="would hold .*more than"):
+    with pytest.raises(WorkspaceError, match=r"would hold .*more than"):
         shell.run(f"mkdir d; cd d; {command}; sleep 100", timeout=30)
 
 

@@ -29,7 +29,7 @@ class Checkout:
         self._times_show_writes = self._mapped_writes_change_times()
 
     def restore(self, trees: Trees, version: str) -> None:
-        """Make the folder equal a version. Every name is looked at, since a cleaner may have removed any."""
+        """Make the folder equal a version. Every folder is listed, since a cleaner may have removed files."""
         self.path.mkdir(exist_ok=True)
         known, self._known, self._version = self._known, {}, version
         with open_folder(self.path) as folder:
@@ -56,10 +56,7 @@ class Checkout:
             if item.is_dir(follow_symlinks=False):
                 if not entry or entry.kind != "folder":
                     shutil.rmtree(item.name, dir_fd=folder)
-            elif (kept := known.get(path)) and kept == (
-                signature_of(item.stat(follow_symlinks=False)),
-                entry,
-            ):
+            elif (kept := known.get(path)) and kept[1] == entry:
                 self._known[path] = kept
                 del missing[item.name]
             else:
