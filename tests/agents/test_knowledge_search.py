@@ -69,6 +69,13 @@ async def test_the_best_passages_are_among_the_few_that_the_index_picks(store, t
     assert (await cited(store, knowledge, "oolong tea shop"))[:3] == ["[61.md:1]", "[60.md:1]", "[00.md:1]"]
 
 
+async def test_common_words_that_are_rare_together_are_found(tmp_path, monkeypatch):
+    monkeypatch.setattr(corpus, "CANDIDATES", 20)
+    monkeypatch.setattr(ranking, "MAX_MATCHES", 10)
+    knowledge = Knowledge(folder_of(tmp_path, [*["tea", "rum", "gin"] * 25, "tea rum"]))
+    assert (await knowledge.search("tea rum"))[0].text == "tea rum"
+
+
 @pytest.mark.parametrize("has_numpy", [True, False])
 async def test_keywords_and_meaning_both_count(tmp_path, monkeypatch, has_numpy):
     if not has_numpy:

@@ -17,7 +17,7 @@ from sennit.agents.retrieval.formats import SUFFIXES
 from sennit.agents.retrieval.importing import Index, import_files, import_format1, update_index
 from sennit.agents.retrieval.local import LocalIndex, LocalValues
 from sennit.agents.retrieval.ranking import CANDIDATES, Scorer, fused, query_terms
-from sennit.agents.retrieval.stored import Incomplete, Manifest, Outdated, StoredCopy, digest, passages_in
+from sennit.agents.retrieval.stored import Incomplete, Manifest, Outdated, StoredCopy, digest, passage_in
 from sennit.agents.retrieval.vectors import can_read, embed, nearest
 from sennit.errors import InvalidValue
 from sennit.extend import RunContext, StoreIndex
@@ -241,6 +241,5 @@ class Corpus:
 
 
 async def _passages(copy: StoredCopy, places: list[tuple[str, int]]) -> list[Passage]:
-    keys = list({key for key, _ in places})
-    parts = dict(zip(keys, map(passages_in, await copy.read(keys)), strict=True))
-    return [parts[key][at] for key, at in places]
+    parts = await copy.read([key for key, _ in places])
+    return [passage_in(part, at) for part, (_, at) in zip(parts, places, strict=True)]

@@ -13,8 +13,10 @@ from sennit.agents.retrieval.terms import MAX_QUERY_CHARS, terms_of
 
 CANDIDATES = 200
 """The index picks at least this many entries, which are then scored."""
-MAX_MATCHES = 20_000
-"""To pick them it reads about this many matches at most, those of the rarest terms."""
+MAX_MATCHES = 10_000
+"""To pick them it reads the matches of the rarest terms, while they add up to no more than this."""
+MIN_TERMS = 3
+"""This many terms are read beyond that, unless most entries have them. Common words may be rare together."""
 
 _K1, _B = 1.2, 0.75
 _REPEATS = {"": 1, "²": 2, "⁴": 4}
@@ -43,7 +45,7 @@ class Scorer:
     """A scorer knows how many of a collection's `size` entries have each of the `query_terms`."""
 
     def __init__(self, counts: Mapping[str, int], size: int) -> None:
-        self._counts = counts
+        self._counts, self._size = counts, size
         plain = sorted((count, term) for term, count in counts.items() if count and term[-1] not in _REPEATS)
         self._rarities = {term: log((size + 1) / (count + 0.5)) for count, term in plain}
 
@@ -54,7 +56,8 @@ class Scorer:
             gain = times / (times + _K1) - before
             for term, rarity in self._rarities.items():
                 count = self._counts[term + sign]
-                if count and (not weights or matches + count <= MAX_MATCHES):
+                is_needed = not weights or (not sign and len(weights) < MIN_TERMS and 2 * count <= self._size)
+                if count and (is_needed or matches + count <= MAX_MATCHES):
                     weights[term + sign] = 1 + round(1000 * rarity * gain)
                     matches += count
             before += gain

@@ -134,6 +134,10 @@ def passages_in(part: str) -> list[Passage]:
     return [Passage(*row) for row in json.loads(part)[1]]
 
 
+def passage_in(part: str, number: int) -> Passage:
+    return Passage(*json.loads(part)[1][number])
+
+
 def digest(text: str) -> str:
     return sha256(text.encode()).hexdigest()[:32]
 
