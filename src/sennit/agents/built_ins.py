@@ -11,7 +11,7 @@ from sennit.agents.skill_files import find_skills
 from sennit.agents.skills import Skills
 from sennit.agents.tools import Tool
 from sennit.errors import UsageError
-from sennit.workspace import Workspace
+from sennit.workspace import Bubblewrap, Workspace
 
 _SHARED_FILES = " They work on the same files as you, so let no two tasks change the same file at once."
 
@@ -36,9 +36,11 @@ class BuiltIns:
         self.guidance = ""
         self.lasting = (PLAN_TOOL,) if plan else ()
         self._add(tool for source in sources for tool in source.tools(agent))
-        skills = Skills(find_skills(skill_folders, agent.name), has_shell=False)
+        can_mount = workspace is not None and isinstance(workspace.access().sandbox, Bubblewrap)
+        skills = Skills(find_skills(skill_folders, agent.name), are_mounted=can_mount)
         if workspace:
-            self._add(Tool(tool, sequential=True) for tool in workspace.tools(agent.clearance))
+            on_files = workspace.tools(agent.clearance, skills.mounts)
+            self._add(Tool(tool, sequential=True) for tool in on_files)
         if plan:
             self._add([Tool(UpdatePlan())], PLAN_INSTRUCTIONS)
         if skill_folders:

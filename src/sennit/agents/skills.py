@@ -24,15 +24,17 @@ _SHOWN_AS_FILES = (".png", ".jpg", ".jpeg", ".gif", ".webp", ".pdf")
 
 
 class Skills:
-    """These are an agent's skills. With `has_shell`, its commands see each folder under /skills."""
+    """These are an agent's skills. If they `are_mounted`, its commands see each folder under /skills."""
 
-    def __init__(self, skills: Sequence[Skill], *, has_shell: bool) -> None:
+    def __init__(self, skills: Sequence[Skill], *, are_mounted: bool) -> None:
         self._skills = {skill.name: skill for skill in skills}
-        self._has_shell = has_shell
+        self._are_mounted = are_mounted
 
     @property
     def mounts(self) -> dict[str, Path]:
         """Return each skill's folder, by where a command sees it."""
+        if not self._are_mounted:
+            return {}
         return {f"{_MOUNT}/{name}": skill.folder for name, skill in self._skills.items()}
 
     @property
@@ -80,9 +82,9 @@ class Skills:
         return "\n".join(parts)
 
     def _place_of(self, skill: Skill) -> str:
-        if self._has_shell:
+        if self._are_mounted:
             return f"Shell commands find the skill's files, read-only, in {_MOUNT}/{skill.name}."
-        return "You have no shell, so the skill's scripts cannot be run."
+        return "No shell has the skill's folder, so its scripts cannot be run from there."
 
 
 def _file_in(skill: Skill, path: str) -> Path:

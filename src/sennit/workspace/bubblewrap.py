@@ -7,9 +7,11 @@ import sys
 import threading
 import time
 from collections.abc import Collection, Iterable, Mapping
+from copy import copy
 from functools import cached_property
 from pathlib import Path
 from tempfile import TemporaryDirectory
+from typing import Self
 
 from sennit.errors import UsageError, WorkspaceError
 from sennit.extend.trees import MOUNT
@@ -63,7 +65,14 @@ class Bubblewrap:
         self._read_only = [_absolute(path) for path in read_only]
         self._python = _absolute(python) if python and python is not True else bool(python)
         self._env = dict(env or {})
+        self._placed: dict[str, Path] = {}
         self._program: str | None = None
+
+    def with_folders(self, folders: Mapping[str, Path]) -> Self:
+        """Return a copy that also shows these folders read-only, each at the path that is its key."""
+        other = copy(self)
+        other._placed = self._placed | {at: folder.resolve() for at, folder in folders.items()}
+        return other
 
     def check(self) -> None:
         """Raise an error that names the fix if commands cannot run here. A success is remembered."""
@@ -72,7 +81,8 @@ class Bubblewrap:
     def check_hides(self, paths: Collection[Path]) -> None:
         """Refuse to go on if a command could read one of these paths, such as the store's file."""
         for path in paths:
-            if shown := self._mounts.showing(path):
+            placed = (folder for folder in self._placed.values() if path.resolve().is_relative_to(folder))
+            if shown := self._mounts.showing(path) or next(placed, None):
                 raise UsageError(
                     f"The sandbox would show {str(shown)!r} to commands, and that holds {str(path)!r}, which "
                     "they must not read. Move it elsewhere, or give read_only= a folder without it."
@@ -123,6 +133,8 @@ class Bubblewrap:
         for path in MEMORY_FOLDERS:
             options += ["--size", str(self.memory), "--tmpfs", path]
         options += self._mounts.options
+        for at, placed in self._placed.items():
+            options += ["--ro-bind", str(placed), at]
         for name, value in {**_VARIABLES, **self._mounts.variables, **self._env}.items():
             options += ["--setenv", name, value]
         return [*options, "--remount-ro", "/proc", "--remount-ro", "/dev", "--remount-ro", "/"]

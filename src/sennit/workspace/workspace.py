@@ -2,7 +2,7 @@
 
 import builtins
 import os
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -132,9 +132,19 @@ class Workspace:
         completed: Completed = await self._calls["shell"](command)
         return completed
 
-    def tools(self, clearance: Collection[str] = ()) -> builtins.list[Function[..., Any]]:
-        """Return the tools for a model, which see only the files that `clearance` opens."""
-        return tools_for(self.access(clearance))
+    def tools(
+        self, clearance: Collection[str] = (), read_only: Mapping[str, Path] | None = None
+    ) -> builtins.list[Function[..., Any]]:
+        """Return the tools for a model, which see only the files that `clearance` opens.
+
+        `read_only` has more folders for their commands, by the path at which each is seen.
+        """
+        access = self.access(clearance)
+        if not read_only:
+            return tools_for(access)
+        if not isinstance(access.sandbox, Bubblewrap):
+            raise UsageError(f"Only Bubblewrap can show {min(read_only)!r}. Have your own sandbox show it.")
+        return tools_for(replace(access, sandbox=access.sandbox.with_folders(read_only)))
 
     def access(self, clearance: Collection[str] = ()) -> Access:
         """Return the means for a tool of your own to work on the files that `clearance` opens."""
