@@ -6,9 +6,10 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from sennit.core.budgets import DEFAULT_BOUNDS
+from sennit.core.budgets import DEFAULT_BOUNDS, MODEL_CALLS_WITH_WORKSPACE
 from sennit.journal import kinds
 from sennit.journal.failure import Failure
+from sennit.journal.file_history import moves_in
 from sennit.journal.records import HASH_BYTES, Record, following
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import RunRow
@@ -123,6 +124,8 @@ class JournalChecks:
         # A limit of an ancestor takes the place of a default.
         shared = {name for other in self._ancestors(run) for name in other.given_limits()}
         defaults = {name: bound for name, bound in DEFAULT_BOUNDS.items() if name not in shared}
+        if "model_calls" in defaults and moves_in(run.own_records):
+            defaults["model_calls"] = MODEL_CALLS_WITH_WORKSPACE
         bounds = {} if run.is_undoing else defaults | run.given_limits()
         for name in _COUNTED:
             counted = run.counted(name)
