@@ -10,7 +10,7 @@ from sennit import Agent, Limits, Private, Runtime, ask, effect, flow, step
 from sennit.agents import Hook, Workspace
 from sennit.errors import UsageError
 from sennit.models import Rules, ToolCall, estimate_tokens
-from sennit.testing import Script
+from sennit.testing import Script, crash_matrix
 from tests.kit import answer, events, run
 
 PAGE = "".join(f"line {number}\n" for number in range(1, 5001))
@@ -156,6 +156,24 @@ async def test_a_replay_of_a_job_with_a_saved_result_needs_no_model(store):
     async with Runtime(store, [agent]) as rt:
         done = await rt.run(agent, "Go.")
         assert (await rt.wait((await rt.replay(done.id, offline=True)).id)).output == done.output
+
+
+async def test_a_job_comes_out_the_same_after_a_crash_at_any_write():
+    def work(messages):
+        append = ToolCall.of("edit_file", path="log", old=".", new="x.")
+        return append if messages[-1].role == "user" else "Done."
+
+    def direct(messages):
+        plan = ToolCall.of("update_plan", steps=[{"text": "Log", "status": "pending"}])
+        if messages[-1].role == "user":
+            return [plan, write("log", "."), ToolCall("scrape"), *[ToolCall.of("worker", input="x")] * 2]
+        return ToolCall.of("read_file", path="log") if messages[-1].name == "worker" else messages[-1].content
+
+    worker = Agent("worker", model=Rules(work))
+    lead = Agent(
+        "lead", model=Rules(direct), tools=[scrape], subagents=[worker], plan=True, workspace=Workspace()
+    )
+    assert (await crash_matrix(lead, "Go.")).run.output == "1\txx."
 
 
 async def test_a_long_job_outlasts_the_default_limits_even_after_a_restart(db):

@@ -333,7 +333,8 @@ class Agent(Runnable[Any, Out]):
             return subagent
         # Unlike `replace`, this keeps a subclass. The agent that was given may serve other leads too.
         sharing = copy(subagent)
-        Agent.__init__(sharing, subagent.name, **subagent._given_options | {"workspace": self.workspace})
+        options: dict[str, Any] = {**subagent._given_options, "workspace": self.workspace}
+        Agent.__init__(sharing, subagent.name, **options)
         return sharing
 
     def _each(self, option: str, items: Iterable[Any], cls: type) -> list[Any]:

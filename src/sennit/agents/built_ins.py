@@ -34,7 +34,7 @@ class BuiltIns:
             )
         self.tools: list[Tool] = []
         self.guidance = ""
-        self.lasting = (PLAN_TOOL,) if plan else ()
+        self.lasting: tuple[str, ...] = (PLAN_TOOL,) if plan else ()
         self._add(tool for source in sources for tool in source.tools(agent))
         can_mount = workspace is not None and isinstance(workspace.access().sandbox, Bubblewrap)
         skills = Skills(find_skills(skill_folders, agent.name), are_mounted=can_mount)
