@@ -12,10 +12,11 @@ from pathlib import Path
 
 import pytest
 
-from sennit import Runtime, ops
+from sennit import Runtime, audit, ops
 from sennit.models import File
 from tests.files.kit import IMAGE, mirror_later
 from tests.server.site import Site
+from tests.workspace.test_retention import put
 
 MEGABYTES, ALLOWED_GROWTH = 200, 60
 CODE = """
@@ -95,3 +96,13 @@ async def test_files_move_to_postgres_with_their_runs(db, url):
     async with Runtime(url, [mirror_later]) as rt:
         await rt.answer(waiting.questions[0].id, True)
         assert (await rt.wait(waiting.id)).output.data == IMAGE.data
+
+
+async def test_a_workspace_moves_to_postgres_after_its_runs_were_pruned(db, url):
+    async with Runtime(db, [put]) as rt:
+        await rt.run(put, ["d/a=1"], "t")
+        await audit.prune(rt, 0)
+    await ops.migrate(db, url)
+    async with Runtime(url, [put]) as rt:
+        await rt.store.blobs.collect(rt.clock.now() + 10**6)
+        assert (await rt.run(put, [], "t")).output == {"d/a": "1"}

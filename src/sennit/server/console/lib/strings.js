@@ -155,6 +155,7 @@ export const STRINGS = {
   "kind.edit": ["edit", "编辑"],
   "kind.step": ["step", "步骤"],
   "kind.effect": ["effect", "外部操作"],
+  "kind.files": ["files", "文件"],
   "kind.flow": ["flow", "流程"],
   "kind.graph": ["graph", "图"],
   "kind.agent": ["agent", "智能体"],
