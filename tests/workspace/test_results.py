@@ -1,5 +1,6 @@
 """A run's files can be listed, read and compared at any event, by those who may see them."""
 
+import json
 import os
 import random
 import shutil
@@ -7,13 +8,13 @@ import subprocess
 
 import pytest
 
-from sennit import Agent, Caller, Runtime, ask, flow
+from sennit import Agent, Caller, Runtime, ask, audit, flow
 from sennit.errors import Forbidden, NotFound, UsageError
 from sennit.journal.tree_changes import with_entry
 from sennit.journal.tree_diff import file_changes, patch_of
 from sennit.journal.trees import EMPTY, Trees
 from sennit.models import ToolCall
-from sennit.testing import Script
+from sennit.testing import Script, replay_file
 from sennit.workspace import Workspace
 from tests.workspace.plain_shell import PlainShell
 
@@ -132,6 +133,62 @@ def test_git_applies_the_diffs_of_random_texts(tmp_path):
             )
     git_apply(tmp_path, patch_of(trees, file_changes(trees, *versions)))
     assert {name: (tmp_path / name).read_text() for name in expected} == expected
+
+
+class TestAFlowsDiff:
+    async def test_it_is_from_the_runs_start_also_after_a_wait_in_a_fork_and_in_a_replay(self, store):
+        @flow
+        async def mend() -> str:
+            await files.write("a", "new\n")
+            await ask("Go on?", bool)
+            return await files.diff()
+
+        async with Runtime(store, [job, mend]) as rt:
+            await rt.run(job, ["echo old | tee a b"], "t")
+            run = await rt.run(mend, None, "t")
+            await rt.answer(run.questions[0].id, True)
+            run = await rt.wait(run)
+            _, diffed = await changing_events(rt, run)
+            runs = [run, await rt.fork(run.id, diffed - 1), await rt.replay(run.id)]
+        assert {each.output for each in runs} == {
+            "diff --git a/a b/a\n--- a/a\n+++ b/a\n@@ -1 +1 @@\n-old\n+new\n"
+        }
+
+    async def test_it_needs_no_runtime(self):
+        await (own := Workspace()).write("a", "")
+        assert await own.diff() == "diff --git a/a b/a\nnew file mode 100644\n"
+
+    async def test_it_is_as_private_as_the_files_in_it(self):
+        model = Script([ToolCall.of("write_file", path="risky", content="fraud"), "done"])
+        cleared = Agent("cleared", model=model, tools=files.tools(["staff"]), clearance=["staff"])
+
+        @flow
+        async def review() -> str:
+            await cleared("Go.")
+            return await files.diff()
+
+        async with Runtime(":memory:", [review]) as rt:
+            run = await rt.run(review, caller=Caller("ann"))
+            assert ("fraud" in run.output, "fraud" in (await rt.get(run.id)).output) == (False, True)
+
+    async def test_an_agents_job_replays_from_its_export_with_no_folder_model_or_command(self, tmp_path):
+        (repo := tmp_path / "repo").mkdir()
+        (repo / "a").write_text("old\n")
+        own = Workspace(repo, sandbox=(shell := PlainShell()))
+        coder = Agent(
+            "coder", model=Script([ToolCall.of("shell", command="echo new > a"), "done"]), workspace=own
+        )
+
+        @flow
+        async def mend() -> str:
+            await coder("Go.")
+            return await own.diff()
+
+        async with Runtime(":memory:", [mend]) as rt:
+            (tmp_path / "run.json").write_text(json.dumps(await audit.export(rt, (await rt.run(mend)).id)))
+        shutil.rmtree(repo)
+        replayed = await replay_file(tmp_path / "run.json", mend)
+        assert (replayed.output.endswith("-old\n+new\n"), len(shell.commands)) == (True, 1)
 
 
 class TestRights:

@@ -127,6 +127,11 @@ class Workspace:
         lines: builtins.list[str] = await self._calls["grep"](pattern, path, glob)
         return lines
 
+    async def diff(self) -> str:
+        """Return what has changed since the run first used the files, as a patch that `git apply` takes."""
+        patch: str = await self._calls["diff"]()
+        return patch
+
     async def shell(self, command: str) -> Completed:
         """Run a command with bash in the sandbox. Its changes are kept whatever its exit code."""
         completed: Completed = await self._calls["shell"](command)
@@ -203,11 +208,12 @@ def _flow_calls(access: Access) -> dict[str, Function[..., Any]]:
 
         return await access.work(builtins.list[str], work, pattern, path, glob)
 
+    async def diff() -> str:
+        return await access.work(str, View.diff)
+
     async def shell(command: str) -> Completed:
         return await access.run(Completed, lambda completed: completed, command)
 
-    calls = [
-        *map(recorded, (open_workspace, read, file, write, edit, delete, list, glob, grep)),
-        access.as_shell(shell),
-    ]
+    functions: Iterable[Any] = (open_workspace, read, file, write, edit, delete, list, glob, grep, diff)
+    calls = [*map(recorded, functions), access.as_shell(shell)]
     return {call.name: call for call in calls}
