@@ -248,3 +248,14 @@ async def test_no_crash_loses_the_event_of_a_wait_that_lost_a_race():
     requests = [lambda rt, _, event=event: rt.publish(*event, id=event[0]) for event in events]
     result = await crash_matrix(racing, {"names": ["a", "b"], "count": 2}, then=requests)
     assert result.run.output == ["a1", "b1"]
+
+
+async def test_forks_and_replays_of_a_race_get_each_event_once():
+    async with Runtime(":memory:", [racing]) as rt:
+        run = await rt.run(racing, {"names": ["a", "b"], "count": 3})
+        for name, value in [("a", "a1"), ("b", "b1"), ("b", "b2"), ("end", None), ("start", None)]:
+            await rt.publish(name, value)
+        run = await rt.wait(run.id)
+        points = [event.seq async for event in rt.events(run.id) if event.kind == "event"]
+        for copy in [await rt.replay(run.id), *[await rt.fork(run.id, at=seq) for seq in points]]:
+            assert (await rt.wait(copy.id)).output == ["a1", "b1", "b2"]

@@ -73,6 +73,8 @@ def _put_back(wait: Scope) -> None:
     execution, outcome = wait.execution, wait.entry.outcome
     if execution.activity.unwinding or outcome is None or "cursor" not in (taken := outcome.details()):
         return
+    if (forked := execution.journal.calls.root.last_note(kinds.FORKED)) and outcome.seq < forked.seq:
+        return  # the source has put it back, and the fork gets it where the source did
     cursors = execution.locals.of(Cursors)
     if wait.details is None:  # an earlier execution or attempt has recorded it
         later = [record for record in execution.journal.calls.root.records() if record.seq >= outcome.seq]

@@ -69,6 +69,8 @@ class CopyPolicy(ForkPolicy):
         self._outcomes: dict[str, Record] = {}
         self._unasked: set[str] = set()
         """The paths of the source's effects that needed no approval."""
+        self._cancelled: set[str] = set()
+        """The paths of the calls that a source cancelled before they had a result."""
         self._unused: dict[tuple[str, str, str], list[Found]] = {}
         self._index(own, ancestors)
 
@@ -78,6 +80,8 @@ class CopyPolicy(ForkPolicy):
         for distance, (row, calls) in enumerate(ancestors):
             for entry in calls.root.beneath(finished=True):
                 record = entry.outcome or entry.last_note(kinds.ERROR) or entry.commitment()
+                if record is None and entry.last_note(kinds.INTERRUPTED, kinds.PUT_BACK):
+                    self._cancelled.add(entry.path)
                 if record is None or record.kind == kinds.ASKED:
                     continue
                 details = record.details()
@@ -136,6 +140,9 @@ class CopyPolicy(ForkPolicy):
         return None
 
     async def reuse_outcome(self, call: Attempt, codec: Codec, what: str) -> Reused | None:
+        path = call.entry.path
+        if call.kind == kinds.EVENT and path in self._cancelled and path not in self._outcomes:
+            return None  # it is about to lose its race again, and must not use up a later wait's event
         if found := self._find(call):
             return await self._take(call, found, codec)
         await self._refuse_offline(call, what)
