@@ -51,6 +51,8 @@ class Family(TypedDict):
 
     generation: int
     """It is 1 for the child of a run that has no parent."""
+    root: str
+    """This names the run that began the family: see `family_of`."""
     accounts: list[str]
     """These name the accounts of its ancestors' limits, the outermost first."""
     span: list[str]
