@@ -443,3 +443,20 @@ async def test_a_spawn_that_is_never_awaited_fails_the_run():
 
     async with Runtime(":memory:", [forgetful, double]) as rt:
         assert "'spawn' and never awaited it" in str((await rt.run(forgetful)).error)
+
+
+@pytest.mark.parametrize(("detached", "status", "world"), [(False, "failed", []), (True, "done", ["booked"])])
+async def test_a_child_in_a_saga_makes_no_effect_that_it_would_have_to_undo(store, detached, status, world):
+    made = []
+
+    @effect(undo=lambda: made.append("undone"))
+    async def book() -> None:
+        made.append("booked")
+
+    @flow
+    async def trip() -> None:
+        async with sennit.saga():
+            await (await spawn(book, detached=detached)).result()
+
+    async with Runtime(store, [trip, book]) as rt:
+        assert ((await rt.run(trip)).status, made) == (status, world)

@@ -47,13 +47,17 @@ class Node(NamedTuple):
         return [earlier for earlier in range(index) if (self.id * 5 + 3) >> (earlier + index) & 1]
 
 
-def grow(chance, depth, ids, *, has_families=False):
+def grow(chance, depth, ids, *, has_families=False, around=""):
+    """`around` is "saga" inside one, and "child" inside a child of one, where an undo is refused."""
     if depth == 0 or chance.random() < 0.15:
-        return Node(chance.choice(LEAVES + 2 * WAITS if has_families else LEAVES), next(ids))
+        kind = chance.choice(LEAVES + 2 * WAITS if has_families else LEAVES)
+        return Node("effect" if (kind, around) == ("undoable", "child") else kind, next(ids))
     groups = [IN_TURN, AT_ONCE, SPAWNS, SPAWNS] if has_families else [IN_TURN, AT_ONCE]
     kind, id = chance.choice(chance.choice(groups)), next(ids)
     width = chance.randint(2, 4 if kind == "graph" else 3)
-    children = (grow(chance, depth - 1, ids, has_families=has_families) for _ in range(width))
+    if kind.endswith("saga") or (around and kind in SPAWNS):
+        around = "child" if kind in SPAWNS else around or "saga"
+    children = (grow(chance, depth - 1, ids, has_families=has_families, around=around) for _ in range(width))
     return Node(kind, id, tuple(children))
 
 

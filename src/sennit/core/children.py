@@ -13,6 +13,7 @@ from sennit.core.budgets import DEFAULT_BOUNDS
 from sennit.core.calls import call
 from sennit.core.child_index import ChildIndex
 from sennit.core.effects.family_doubts import family_of
+from sennit.core.effects.sagas import is_spawned_in_saga, open_sagas
 from sennit.core.execution import Durable
 from sennit.core.family_limits import binds_the_run, share_with_a_child
 from sennit.core.limits import Limits, bounds_of
@@ -119,6 +120,7 @@ async def _start(
         "span": [f"{trace_id(row):x}", f"{span_id(row, scope.entry.path):x}"],
         "spawned_as": identity,
         "is_detached": bool(detached),
+        "is_in_saga": not detached and (bool(open_sagas.get()) or is_spawned_in_saga(execution)),
     }
     # A count that the user has lifted is lifted for the whole family.
     bounds = {name: None for name in DEFAULT_BOUNDS if execution.budget.given.get(name, 0) is None}

@@ -60,6 +60,8 @@ class Family(TypedDict):
     spawned_as: str
     """This is the digest of its input."""
     is_detached: bool
+    is_in_saga: bool
+    """It, or an ancestor that it is cancelled with, was spawned inside a `saga` block."""
 
 
 class GivenUpChild(TypedDict):

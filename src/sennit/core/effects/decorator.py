@@ -15,13 +15,14 @@ from sennit.core.clock import Duration
 from sennit.core.effects.attempt import EffectAttempt
 from sennit.core.effects.definition import Approve, EffectDefinition, Fails
 from sennit.core.effects.keyed_types import Takes0, Takes1, Takes2, TakesMore
-from sennit.core.effects.sagas import note_undoable
+from sennit.core.effects.sagas import is_spawned_in_saga, note_undoable
 from sennit.core.effects.undo import Undo
 from sennit.core.functions import Function
 from sennit.core.rates.turns import end_turn
 from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.scope import current_scope
 from sennit.core.signature import name_of
+from sennit.errors import UsageError
 
 R = TypeVar("R")
 P = ParamSpec("P", default=...)
@@ -68,6 +69,11 @@ class Effect(EffectDefinition[P, R], Generic[R, P]):
         if self._undo:
             note_undoable(self.name, self._undo)
         scope = current_scope("An effect")
+        if self._undo and is_spawned_in_saga(scope.execution):
+            raise UsageError(
+                f"{self.name!r} has an `undo`, but its run was spawned inside a saga, which cannot reach "
+                "into a child. Call the job directly in the block, or spawn it with `detached=True`."
+            )
         undo_takes = self._undo.recorded_names if self._undo else None
         try:
             return await EffectAttempt(self, scope, args, kwargs, undo_takes=undo_takes).make()

@@ -15,6 +15,7 @@ from typing import NamedTuple, Protocol
 from weakref import WeakKeyDictionary
 
 from sennit.core.effects.doubts import finding_in, write_finding
+from sennit.core.execution import Execution
 from sennit.core.scope import Scope, current, current_scope, private_to
 from sennit.errors import Diverged, LimitReached
 from sennit.journal import kinds
@@ -76,6 +77,12 @@ def join_sagas(effect: Scope) -> None:
         if block.is_over:  # a branch that the failure has left behind
             raise asyncio.CancelledError
         block.effects.append(effect)
+
+
+def is_spawned_in_saga(execution: Execution) -> bool:
+    """Tell whether a run is a child inside another run's saga, which cannot undo what it does."""
+    row = execution.durable.row if execution.durable else None
+    return bool(row and row.parent and row.first.details()["family"]["is_in_saga"])
 
 
 def is_left_by_a_failed_saga(context: Context) -> bool:
