@@ -3,9 +3,10 @@
 import asyncio
 from unittest.mock import patch
 
-from sennit import Runtime, ask, effect, flow, spawn, step, wait_for
+from sennit import Happened, Runtime, ask, effect, flow, saga, spawn, step, wait_for
 from sennit.core import events
 from sennit.errors import ChildCancelled
+from sennit.stores import MemoryStore
 
 
 @flow
@@ -101,3 +102,34 @@ async def test_a_replaced_effects_result_that_its_caller_never_saw_goes_to_the_n
         first = await rt.run(impatient, thread="t")
         again = await rt.run(impatient, thread="t", replacing=first.id)
     assert (again.status, calls[-1].cancelled(), paid) == ("done", True, [640])
+
+
+async def test_a_saga_undoes_a_once_effect_that_it_took_over_just_as_it_was_cut_short(monkeypatch):
+    store, log, sagas = MemoryStore(), [], []
+
+    @effect(once=lambda: "seat", undo=lambda: log.append("undone"))
+    async def claim_seat() -> None:
+        raise ConnectionError("the reply was lost")
+
+    async def book() -> None:
+        async with saga():
+            await claim_seat()
+
+    @flow
+    async def impatient() -> None:
+        sagas.append(asyncio.create_task(book()))
+        await asyncio.gather(sagas[-1], return_exceptions=True)
+
+    async def swap_and_cut_short(space, key, old, new, tags=None):
+        has_swapped = await MemoryStore.swap(store, space, key, old, new, tags)
+        if space == "once" and '"done"' in (new or ""):
+            sagas[-1].cancel()
+            await asyncio.sleep(0)
+        return has_swapped
+
+    monkeypatch.setattr(store, "swap", swap_and_cut_short)
+    async with Runtime(store) as rt:
+        await rt.run(claim_seat)
+        run = await rt.run(impatient)
+        await rt.answer(run.questions[0].id, Happened(None))
+        assert ((await rt.wait(run)).status, log) == ("done", ["undone"])

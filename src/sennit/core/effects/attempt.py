@@ -92,11 +92,24 @@ class EffectAttempt:
                     f"{effect.name!r} passed its timeout of {effect.timeout:g} s {self._calls} times."
                 )
             passage = await pass_through(effect.breaker, scope, waits=True)
-            known = await guard.clear_the_way() or await self._fire(guard.claim, passage)
-        if guard.settle(known.result) and self._is_undoable() and not scope.entry.last_note(kinds.INTENT):
-            self._write_intent(guard.key, guard.claim)  # its saga must now undo the call that it took over
+            known = await self._clear_the_way() or await self._fire(guard.claim, passage)
+        if guard.settle(known.result):
+            self._leave_to_its_saga()
         scope.execution.replay.forget(scope.entry)
         return known.result
+
+    async def _clear_the_way(self) -> Happened[Any] | None:
+        try:
+            return await self._guard.clear_the_way()
+        except asyncio.CancelledError:
+            if self._guard.has_taken_over:
+                self._leave_to_its_saga()
+            raise
+
+    def _leave_to_its_saga(self) -> None:
+        """Record an intent for a call that this one has taken over, which its saga must now undo."""
+        if self._is_undoable() and not self.scope.entry.last_note(kinds.INTENT):
+            self._write_intent(self._guard.key, self._guard.claim)
 
     def _digest(self, *, by_value: bool = False) -> str:
         return digest(self.effect._identity(self.args, self.kwargs), self.effect.name, by_value=by_value)

@@ -87,6 +87,11 @@ class RepeatGuard:
             await (self.claim.leave_in_doubt() if self._claim_was_in_doubt else self.claim.drop())
 
     @property
+    def has_taken_over(self) -> bool:
+        """Tell whether an earlier call's effect has become this one's to account for."""
+        return self._has_taken_over
+
+    @property
     def _is_once(self) -> bool:
         return self._effect.once is not None
 
@@ -191,12 +196,21 @@ class RepeatGuard:
                 known, stands = await self._questions.about_claim(held.call, self.key), False
             since = self._since(held) if held and stands else self._scope.execution.clock.now()
             if known := known or await self._last_checks():
-                self._has_taken_over = await claim.finish(self._effect._pack(known.result))
+                await self._take_over(claim, known)
                 continue
             self._claim_was_in_doubt = stands
             if await self._take_or_give_back(claim, since):
                 return None
             await end_turn(self._scope)
+
+    async def _take_over(self, claim: Claim, known: Happened[Any]) -> None:
+        """Finish another call's claim. Even a cancelled call must learn whether the effect is now its own."""
+        finishing = asyncio.ensure_future(claim.finish(self._effect._pack(known.result)))
+        try:
+            self._has_taken_over = await asyncio.shield(finishing)
+        except asyncio.CancelledError:
+            self._has_taken_over = await finishing
+            raise
 
     async def _take_or_give_back(self, claim: Claim, since: float) -> bool:
         """Take the claim, and give it back on a cancellation, since no call would ever settle it."""
