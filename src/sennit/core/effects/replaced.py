@@ -93,8 +93,9 @@ class ReplacedEffects:
         takers, mine = shared_values(scope.execution, _TAKERS, personal=True), self._taker_for(scope)
 
         def take_if_free(taker: _Taker | None) -> _Taker:
-            is_free = taker is None or taker.root in self._left_behind or _was_cut_short(taker, scope)
-            return mine if is_free else taker
+            if taker is None or taker.root in self._left_behind or _was_cut_short(taker, scope):
+                return mine
+            return taker
 
         keys = _keys_of(made, scope)
         if await takers.update(keys[0], take_if_free) != mine:
