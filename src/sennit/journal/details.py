@@ -51,6 +51,8 @@ class Family(TypedDict):
 
     generation: int
     """It is 1 for the child of a run that has no parent."""
+    root: str
+    """This names the run that began the family: see `family_of`."""
     accounts: list[str]
     """These name the accounts of its ancestors' limits, the outermost first."""
     span: list[str]
@@ -58,6 +60,8 @@ class Family(TypedDict):
     spawned_as: str
     """This is the digest of its input."""
     is_detached: bool
+    is_in_saga: bool
+    """It, or an ancestor that it is cancelled with, was spawned inside a `saga` block."""
 
 
 class GivenUpChild(TypedDict):
