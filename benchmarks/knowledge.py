@@ -20,6 +20,7 @@ from statistics import median, quantiles
 from tempfile import TemporaryDirectory
 
 import numpy as np
+import psycopg
 import rounds  # noqa: F401  (it puts `scripts` on the path)
 
 from scripts.cluster import Postgres
@@ -48,9 +49,21 @@ def write_documents(folder, passages):
     return [(" ".join(rng.sample(text.split(), 5)), text) for text in rng.sample(texts, QUERIES)]
 
 
+def server_time(location):
+    """Return the processor time, in seconds, of the processes that serve a PostgreSQL store on Linux."""
+    if not isinstance(location, str):
+        return 0
+    query = (
+        "SELECT pid FROM pg_stat_activity WHERE application_name = 'sennit' AND datname = current_database()"
+    )
+    with psycopg.connect(location) as db:
+        files = [Path(f"/proc/{pid}/schedstat") for (pid,) in db.execute(query)]
+    return sum(int(file.read_text().split()[0]) for file in files if file.exists()) / 1e9
+
+
 async def measure(location, title, knowledge, queries):
     """Each time is that of a whole recorded search: the look at the folder, the queries and the commit."""
-    times, processor, hits = [], [], []
+    times, processor, hits, server = [], [], [], []
 
     @flow
     async def search_all() -> None:
@@ -60,6 +73,8 @@ async def measure(location, title, knowledge, queries):
             times.append(1000 * (time.perf_counter() - began))
             processor.append(1000 * (time.process_time() - used))
             hits.append(text in [passage.text for passage in found])
+            if len(times) in (1, 1 + len(queries)):
+                server.append(server_time(location))
 
     async with Runtime(location, [search_all]) as rt:
         run = await rt.run(search_all)
@@ -68,7 +83,7 @@ async def measure(location, title, knowledge, queries):
         f"{title:28} first {times[0] / 1000:5.1f} s (CPU {processor[0] / 1000:5.1f} s), then median "
         f"{median(times[1:]):3.0f} ms (CPU {median(processor[1:]):3.0f} ms), 95% within "
         f"{quantiles(times[1:], n=20)[-1]:3.0f} ms, source found {sum(hits)}/{len(queries)}, "
-        f"load {os.getloadavg()[0]:.1f}",
+        f"server CPU {1000 * (server[1] - server[0]) / len(queries):.0f} ms, load {os.getloadavg()[0]:.1f}",
         flush=True,
     )
 

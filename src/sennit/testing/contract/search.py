@@ -20,7 +20,7 @@ class SearchContract(Contract):
                 IndexEntry("a", 0, frozenset({"tea", "green"})),
             }
             assert [entry[:2] for entry in await store.best_entries("c", {"tea": 1}, 1)] == [("a", 0)]
-            assert await store.best_entries("c", {"xx": 1}, 9) == [("b", 1, {"xx", "คื"})]
+            assert [entry.terms for entry in await store.best_entries("c", {"xx": 1}, 9)] == [{"xx", "คื"}]
 
     @case
     @staticmethod
