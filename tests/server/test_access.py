@@ -56,6 +56,10 @@ MATRIX = {
     "POST /v1/files": (USERS,),
     "GET /v1/files/limit": (ANYONE,),
     "GET /v1/runs/{run_id}/files/{sha256}": ((404,) * 6,),  # it has none: see tests/files/test_http.py
+    "GET /v1/runs/{run_id}/workspace": (INSIDE,),
+    "GET /v1/runs/{run_id}/workspace/file": ((403, *(404,) * 5), None, "path=a"),  # see test_workspaces.py
+    "GET /v1/runs/{run_id}/workspace/changes": (INSIDE, None, "other={run_id}"),
+    "GET /v1/runs/{run_id}/workspace/diff": (INSIDE,),
     "GET /v1/runs/{run_id}/state": (INSIDE,),
     "GET /v1/runs/{run_id}/writes": (INSIDE, None, "field=reason"),
     "GET /v1/runs/{run_id}/prompt": (INSIDE, None, "seq=4"),

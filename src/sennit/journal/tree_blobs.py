@@ -8,7 +8,7 @@ from sennit.journal.trees import EMPTY, Trees
 class TreeBlobs:
     """These are the hashes of all that is under some versions. Its methods block.
 
-    Folders are kept apart from files, since a file may have the same bytes as a folder that is yet to be read.
+    Folders are kept apart from files, since a file may have the same bytes as a folder not yet read.
     """
 
     def __init__(self, trees: Trees) -> None:
