@@ -1,4 +1,4 @@
-"""Lets a replay make its calls on the workspace in its source's order, and reuse those that find the same files."""
+"""Lets a replay call its workspace in its source's order, and reuse the calls that find the same files."""
 
 import asyncio
 from bisect import bisect_left

@@ -1,8 +1,8 @@
 """Keeps the version of a run's workspace in step with its journal.
 
-A call on the workspace takes the run's one lock, works in a thread on the current version, and stores the blobs
-that it has made. The version moves only when the call's record is written, and in the same commit. So a call
-that fails or is cut off leaves nothing behind, and one that is recorded is never made again.
+A call on the workspace takes the run's one lock, works in a thread on the current version, and stores the
+blobs that it has made. The version moves only when the call's record is written, and in the same commit. So a
+call that fails or is cut off leaves nothing behind, and one that is recorded is never made again.
 """
 
 import asyncio
@@ -109,8 +109,8 @@ class RunFiles:
         """Do a call's work on the current version. With a `codec`, a replay may reuse its source's result."""
         if (self._source or source).name != source.name:
             raise UsageError(
-                f"This run uses the workspaces {source.name} and {self._source and self._source.name}, and can "
-                "have only one. Share one Workspace, or give the other to a child run with `sennit.spawn`."
+                f"This run uses the workspaces {source.name} and {(self._source or source).name}, and "
+                "can have only one. Share one Workspace, or give the other to a child with `sennit.spawn`."
             )
         self._source = source
         self._execution.budget.allow_for_workspace()
@@ -216,7 +216,7 @@ class RunFiles:
         return first
 
     def _move(self, version: str) -> None:
-        """Make a version the current one, with the next commit. A copy has a log of its own, and no thread."""
+        """Make a version the current one, with the next commit. A copy has a log of its own."""
         execution = self._execution
         if execution.durable is None:
             assert self._source is not None

@@ -56,7 +56,7 @@ class ForkPolicy:
         return None
 
     async def reuse_record(self, call: Attempt, codec: Codec, record: Record | None) -> Reused | None:
-        """Return the outcome of a call on the workspace, which the caller has looked for in `source_calls`."""
+        """Return the outcome of a call on the workspace, which the caller has sought in `source_calls`."""
         return None
 
     async def reuse_effect(

@@ -86,7 +86,7 @@ class CallEntry:
         return last if last and last.kind == kinds.INTENT else None
 
     def commitment(self) -> Record | None:
-        """Return the record of an effect that may have happened here, a child, changed files or an open question."""
+        """Return the record of a possible effect, a child, a change of files or an open question here."""
         if (outcome := self.outcome) and (outcome.kind == kinds.SPAWN or _changed_files(outcome)):
             return None if self.last_note(kinds.ABANDONED) else outcome
         if self.is_open_question:

@@ -1,7 +1,7 @@
 """Says which version of its workspace a run had at each event.
 
-Each call on a workspace records the versions before and after it. A thread also has a log of the changes, which
-is written in the same commits, so that the next run knows where to begin.
+Each call on a workspace records the versions before and after it. A thread also has a log of the changes,
+which is written in the same commits, so that the next run knows where to begin.
 """
 
 import asyncio
