@@ -77,7 +77,7 @@ class PassageVectors:
             self._blocks[part] = _Block(" ".join(keys), b"".join(known[key] for key in keys))
 
     def _by_text(self) -> dict[str, bytes]:
-        known = {}
+        known: dict[str, bytes] = {}
         for block in self._blocks.values():
             size = len(block.vectors) // len(keys := block.digests.split())
             known |= {key: block.vectors[n * size : (n + 1) * size] for n, key in enumerate(keys)}
