@@ -53,6 +53,7 @@ MADE_BY_SENNIT = {
     "SharedValues",
     "StoreIndex",
     "Thread",
+    "Trees",
     "UserFields",
 }
 NOT_EXPORTED = {

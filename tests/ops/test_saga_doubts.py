@@ -210,7 +210,7 @@ async def test_an_effect_that_did_not_happen_is_not_made_by_a_later_resume(store
 async def test_nobody_is_asked_while_the_thread_of_a_keyed_effect_is_alive(store):
     release, calls = threading.Event(), []
 
-    @effect(undo=lambda: None, timeout=0.01)
+    @effect(undo=lambda: None, timeout=0.25)  # a thread that has not begun by then is never called
     def book(idempotency_key: str) -> None:
         calls.append(1)
         release.wait(20)

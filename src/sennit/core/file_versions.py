@@ -10,7 +10,6 @@ import threading
 from collections import deque
 from collections.abc import Awaitable, Callable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple, Self, TypeVar
@@ -52,17 +51,15 @@ Work = Callable[[FilesAtHand], tuple[T, str]]
 """Work gives its result, and the version after it."""
 
 
-@dataclass
 class FileSource:
     """A file source says how a workspace begins, and keeps its files for the calls that have no Runtime."""
 
-    name: str
-    """This tells it from others, such as the path of its folder. A run can have only one."""
-    read_first: Callable[[FilesAtHand], str]
-    trees: Trees = field(default_factory=lambda: Trees(lambda chunks: [None] * len(chunks)))
-    version: str | None = None
-    first: str | None = None
-    lock: "_Lock" = field(default_factory=lambda: _Lock())
+    def __init__(self, name: str, read_first: Callable[[FilesAtHand], str]) -> None:
+        """`name` tells it from others, as the path of its folder does. A run can have only one."""
+        self.name, self.read_first = name, read_first
+        self.trees = Trees(lambda chunks: [None] * len(chunks))
+        self.version: str | None = None
+        self.lock = _Lock()
 
 
 class _Lock:

@@ -6,6 +6,7 @@ its own kinds of value, handles private ones, or checks its users' options.
 """
 
 from sennit.core.fork_policy import Reused, StateEdit
+from sennit.core.rates.state import Rate
 from sennit.core.retry import RetryPolicy
 from sennit.core.snapshots import NeedsWholeJournal, Snapshot
 from sennit.core.speakers import Speaker
@@ -41,6 +42,7 @@ __all__ = [
     "NeedsWholeJournal",
     "OtherRun",
     "Participant",
+    "Rate",
     "Record",
     "RecordKind",
     "RetryPolicy",

@@ -31,8 +31,8 @@ def parts_of(path: str) -> list[str]:
     parts = [name for name in (path if inside is None else inside).split("/") if name not in ("", ".")]
     if ".." in parts or (inside is None and path.startswith("/")):
         raise WorkspaceError(
-            f"The path {path!r:.200} may lead outside the workspace. Give it from the workspace's top, with no "
-            "'..', as in 'src/main.py'."
+            f"The path {path!r:.200} may lead outside the workspace. Give it from the workspace's top, "
+            "with no '..', as in 'src/main.py'."
         )
     try:
         is_too_long = len(parts) > MAX_DEPTH or any(len(os.fsencode(name)) > MAX_NAME_BYTES for name in parts)
@@ -40,7 +40,7 @@ def parts_of(path: str) -> list[str]:
         raise WorkspaceError(f"The path {path!a:.200} holds half a character. Give another name.") from None
     if is_too_long:
         raise WorkspaceError(
-            f"The path {path!r:.200} is too long. It may have {MAX_DEPTH} names of {MAX_NAME_BYTES} bytes each."
+            f"The path {path!r:.200} is too long. It may have {MAX_DEPTH} names of {MAX_NAME_BYTES} bytes."
         )
     return parts
 

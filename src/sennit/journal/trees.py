@@ -1,8 +1,8 @@
 """The stored form of a workspace: a Merkle tree of blobs, whose root's hash is the workspace's version.
 
-A folder is a blob of JSON that lists its entries by name, so a change stores only the folders above it. Whoever
-has a version from a run's journal may read all that is under it. Nothing here checks a hold, so a version must
-never be taken from a user or a model.
+A folder is a blob of JSON that lists its entries by name, so a change stores only the folders above it.
+Whoever has a version from a run's journal may read all that is under it. Nothing here checks a hold, so a
+version must never be taken from a user or a model.
 """
 
 import json
@@ -45,7 +45,7 @@ EMPTY = sha256(b"{}").hexdigest()
 
 
 class Trees:
-    """This reads and writes the blobs of one tenant's workspaces. Its methods block, so call them in a thread."""
+    """This reads and writes the blobs of a tenant's workspaces. Its methods block, so use a thread."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class Trees:
             return {}
         if (entries := _folders.get(version)) is None:
             rows = json.loads(b"".join(self._chunks(version, None)))
-            entries = {name: Entry(*row[:5], *map(tuple, row[5:])) for name, row in rows.items()}  # type: ignore[call-arg, arg-type]
+            entries = {name: Entry(*row[:5], *map(tuple, row[5:])) for name, row in rows.items()}
             _folders.add(version, entries)
         return entries
 
@@ -101,7 +101,7 @@ class Trees:
         return Entry("file", mode, digest.hexdigest(), size)
 
     def add_folder(self, entries: Folder, mode: int = FOLDER_MODE, labels: tuple[str, ...] = ()) -> Entry:
-        """Store a folder, and return an entry for it. That of the top folder has the version as its `sha256`."""
+        """Store a folder, and return an entry for it. The top folder's `sha256` is the version."""
         entries = dict(sorted(entries.items()))
         rows = {
             name: entry if entry.labels or entry.labels_inside else entry[:5]

@@ -7,7 +7,7 @@ import os
 
 from sennit.errors import Conflict, Forbidden, LeaseLost, NotFound, StoreError, UsageError
 from sennit.journal.blobs import BlobStore, Chunk, Holder
-from sennit.journal.details import Details, OriginalRun, ReusedFrom
+from sennit.journal.details import Details, Family, GivenUpChild, OriginalRun, ReusedFrom, VoiceDetails
 from sennit.journal.owners import is_or_acts_for
 from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id
@@ -52,8 +52,10 @@ __all__ = [
     "Descendant",
     "Details",
     "EventRow",
+    "Family",
     "Filter",
     "Forbidden",
+    "GivenUpChild",
     "Grouping",
     "Holder",
     "IndexEntry",
@@ -82,6 +84,7 @@ __all__ = [
     "ThreadMoved",
     "ThreadRow",
     "Unavailable",
+    "VoiceDetails",
     "is_or_acts_for",
     "public_id",
 ]

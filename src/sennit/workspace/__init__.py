@@ -3,7 +3,8 @@
 from sennit.workspace.bubblewrap import Bubblewrap
 from sennit.workspace.calls import Access
 from sennit.workspace.sandbox import Completed, Sandbox
+from sennit.workspace.sizes import MaxSize
 from sennit.workspace.view import View
 from sennit.workspace.workspace import Workspace
 
-__all__ = ["Access", "Bubblewrap", "Completed", "Sandbox", "View", "Workspace"]
+__all__ = ["Access", "Bubblewrap", "Completed", "MaxSize", "Sandbox", "View", "Workspace"]

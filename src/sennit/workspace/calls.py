@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Any, TypeVar
 
 import sennit
-from sennit import Function, effect
+from sennit import Effect, Function
 from sennit.errors import NotDone, SennitError, WorkspaceError
 from sennit.extend import RunContext, codec
 from sennit.extend.labels import marks_on
@@ -20,7 +20,7 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class Access:
-    """Access is the use of one workspace with one clearance. None is that of a flow, which may read it all."""
+    """Access is the use of one workspace with one clearance. None is a flow's, which opens it all."""
 
     source: FileSource
     sandbox: Sandbox
@@ -63,7 +63,7 @@ class Access:
             return recorded(function)
         # Only over the network can a command that has failed have changed anything.
         fails = () if self.sandbox.has_network else (WorkspaceError,)
-        return effect(function, approve=self.approve, fails=fails)
+        return Effect(function, approve=self.approve, fails=fails)
 
     def _check_sandbox(self, view: View) -> None:
         try:

@@ -51,7 +51,7 @@ def tools_for(access: Access) -> list[Function[..., Any]]:
         return await access.work(str, work, pattern, path, glob)
 
     async def read_file(path: str, line: int = 1, lines: int = 400, column: int = 1) -> str | File:
-        """Read a part of a text file, with a number and a tab before each line. An image or a PDF is shown whole.
+        """Read part of a text file, with a number and a tab before each line, or see an image or a PDF.
 
         Args:
             path: From the top of the workspace.
@@ -106,12 +106,12 @@ def tools_for(access: Access) -> list[Function[..., Any]]:
 
     network = "It can reach the network." if access.sandbox.has_network else "There is no network."
     shell.__doc__ = (
-        "Run a command with bash in the workspace, which is /work, and get its exit code and output. Only files "
+        "Run a command with bash in the workspace, at /work, and get its exit code and output. Only files "
         f"under /work last from one command to the next: not variables, `cd` or processes. {network} "
         f"A command may take {access.timeout:g} seconds."
     )
     on_files = (list_files, glob_files, grep_files, read_file, write_file, edit_file, delete_file)
-    return [*map(recorded, on_files), access.as_shell(shell)]
+    return [*(recorded(tool) for tool in on_files), access.as_shell(shell)]
 
 
 def _described(entries: Iterable[tuple[str, Entry]]) -> Iterable[str]:
@@ -142,7 +142,8 @@ def _page(path: str, data: bytes, first: int, most: int, column: int) -> str:
     for number, line in enumerate(lines[first - 1 : first - 1 + most], first):
         text = line[column - 1 if number == first else 0 :].removesuffix("\r")
         if len(text) > room and not page:
-            return f"{number}\t{text[:room]}\n[The line goes on. Read on with line={number}, column={column + room}.]"
+            rest = f"[The line goes on. Read on with line={number}, column={column + room}.]"
+            return f"{number}\t{text[:room]}\n{rest}"
         if len(text) > room:
             break
         page.append(f"{number}\t{text}")

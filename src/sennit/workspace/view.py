@@ -1,4 +1,4 @@
-"""What one call can do with the files of a workspace, as far as its clearance goes. Nothing here is recorded."""
+"""What one call can do with a workspace's files, as far as its clearance goes. Nothing here is recorded."""
 
 import mimetypes
 from collections.abc import Collection, Iterator
@@ -37,8 +37,8 @@ FILES_AT_ONCE = 200
 class View:
     """A view begins at one version, and `version` follows its changes. Its methods block.
 
-    Entries with labels that `clearance` lacks are not there for it, and None opens them all. What it writes gets
-    `labels`, and `seen` collects the labels of what it has read.
+    Entries with labels that `clearance` lacks are not there for it, and None opens them all. What it writes
+    gets `labels`, and `seen` collects the labels of what it has read.
     """
 
     def __init__(
@@ -64,7 +64,7 @@ class View:
             raise WorkspaceError(f"{path!r} is {what}.")
         if entry.size > MAX_READ_BYTES:
             raise WorkspaceError(
-                f"{path!r} has {entry.size:,} bytes, and at most {MAX_READ_BYTES:,} can be read. Use the shell."
+                f"{path!r} has {entry.size:,} bytes, and the limit is {MAX_READ_BYTES:,}. Use the shell."
             )
         return self.trees.read(entry)
 
@@ -73,7 +73,7 @@ class View:
             return self.read(path).decode()
         except UnicodeDecodeError as error:
             raise WorkspaceError(
-                f"{path!r} is not UTF-8 text, at byte {error.start:,}. Read it as a file, or convert it in the shell."
+                f"{path!r} is not UTF-8 text, at byte {error.start:,}. Read it as a File, or convert it."
             ) from None
 
     def file(self, path: str) -> File:
@@ -193,7 +193,7 @@ class View:
         return patch_of(self.trees, changed)
 
     def shell(self, command: str, sandbox: Sandbox, tenant: str, timeout: float) -> Completed:
-        """Run a command on the files of the view. It may have read any of them, and copied it into any other."""
+        """Run a command on the view's files. It may read any of them, and copy it into any other."""
         trees, visible = self.trees, self._visible()
         self.seen.update(trees.top(visible).labels_inside)
         before = visible_to(trees, visible, None, plain=True)

@@ -29,8 +29,8 @@ class Workspace:
     holds only the options, so one serves all runs and tenants.
 
     Args:
-        folder: The first version is read from here. It is never written. With none, the workspace starts empty.
-        network: Whether commands can reach the network. Each is then an effect, and is never silently repeated.
+        folder: The first version is read from here. It is never written. With none, it starts empty.
+        network: Whether commands can reach the network. Each is then an effect.
         read_only: Further folders of this machine that commands may read, under their own paths.
         python: A Python environment for commands: its folder, or True for that of this process.
         sandbox: What runs the commands, if the three options above are not enough.
