@@ -89,6 +89,12 @@ def test_a_link_that_replaced_a_folder_is_not_written_through(shell, tmp_path):
     assert (shell("cat d/f"), list(outside.iterdir())) == ("x", [])
 
 
+def test_a_file_that_was_changed_in_the_cache_is_written_anew(shell):
+    shell("echo one > log")
+    (shell.sandbox.folders[-1] / "log").write_text("changed\n")
+    assert shell("echo two >> log; cat log") == "one\ntwo\n"
+
+
 def test_a_large_file_comes_back_whole(shell):
     data = random.Random(0).randbytes(1_300_000)
     shell.write("big", data)

@@ -10,8 +10,8 @@ from pathlib import Path
 from tempfile import TemporaryFile
 
 from sennit.extend.trees import EMPTY, Entry, Trees
-from sennit.workspace.listing import list_folder, open_folder, signature_of
-from sennit.workspace.scan import Known, Scan, drop_attributes
+from sennit.workspace.listing import Signatures, list_folder, open_folder, signature_of, signatures_in
+from sennit.workspace.scan import UNKNOWN, Known, KnownFolder, Scan, drop_attributes
 from sennit.workspace.sizes import MaxSize, Tally
 
 _SMALL_BYTES = 64_000
@@ -29,7 +29,7 @@ class Checkout:
         self._times_show_writes = self._mapped_writes_change_times()
 
     def restore(self, trees: Trees, version: str) -> None:
-        """Make the folder equal a version. Every folder is listed, since a cleaner may have removed files."""
+        """Make the folder equal a version. Every name is looked at, since any may have been changed."""
         self.path.mkdir(exist_ok=True)
         known, self._known, self._version = self._known, {}, version
         with open_folder(self.path) as folder:
@@ -48,20 +48,19 @@ class Checkout:
 
     def _restore(self, trees: Trees, folder: int, version: str, prefix: str, known: Known) -> None:
         drop_attributes(folder)
-        missing = dict(trees.folder(version))
-        with os.scandir(folder) as found:
-            items = list(found)
-        for item in items:
-            path, entry = prefix + item.name, missing.get(item.name)
-            if item.is_dir(follow_symlinks=False):
-                if not entry or entry.kind != "folder":
-                    shutil.rmtree(item.name, dir_fd=folder)
-            elif (kept := known.get(path)) and kept[1] == entry:
-                self._known[path] = kept
-                del missing[item.name]
-            else:
-                os.unlink(item.name, dir_fd=folder)
-        self._write_leaves(trees, folder, prefix, {n: e for n, e in missing.items() if e.kind != "folder"})
+        wanted, was = trees.folder(version), known.get(prefix, UNKNOWN)
+        leaves, folders = signatures_in(folder)
+        for name in folders:
+            if name not in wanted or wanted[name].kind != "folder":
+                shutil.rmtree(name, dir_fd=folder)
+        if (leaves, wanted) != was:
+            for name in list(leaves):
+                if (leaves[name], wanted.get(name)) != (was.leaves.get(name), was.entries.get(name)):
+                    os.unlink(name, dir_fd=folder)
+                    del leaves[name]
+        missing = {name: entry for name, entry in wanted.items() if name not in leaves}
+        leaves |= _write_leaves(trees, folder, {n: e for n, e in missing.items() if e.kind != "folder"})
+        self._known[prefix] = KnownFolder(leaves, wanted)
         for name, entry in missing.items():
             if entry.kind == "folder":
                 with suppress(FileExistsError):
@@ -69,17 +68,6 @@ class Checkout:
                 with open_folder(name, folder) as inner:
                     os.fchmod(inner, entry.mode | 0o700)
                     self._restore(trees, inner, entry.sha256, f"{prefix}{name}/", known)
-
-    def _write_leaves(self, trees: Trees, folder: int, prefix: str, entries: dict[str, Entry]) -> None:
-        names = list(entries)
-        for start in range(0, len(names), _FILES_A_REQUEST):
-            batch = names[start : start + _FILES_A_REQUEST]
-            small = [name for name in batch if entries[name].size <= _SMALL_BYTES]
-            contents = dict(zip(small, trees.read_small([entries[name] for name in small]), strict=True))
-            for name in batch:
-                entry = entries[name]
-                _write(folder, name, entry, [contents[name]] if name in contents else trees.chunks(entry))
-                self._known[prefix + name] = signature_of(os.lstat(name, dir_fd=folder)), entry
 
     def _wait_for_tick(self) -> None:
         """Wait for the file system's clock to move, so that a write from now on changes a known signature."""
@@ -101,6 +89,19 @@ class Checkout:
             with suppress(OSError), mmap.mmap(file.fileno(), 1) as mapped:
                 mapped[0] += 1
             return os.fstat(file.fileno()).st_ctime_ns != before
+
+
+def _write_leaves(trees: Trees, folder: int, entries: dict[str, Entry]) -> Signatures:
+    names, written = list(entries), {}
+    for start in range(0, len(names), _FILES_A_REQUEST):
+        batch = names[start : start + _FILES_A_REQUEST]
+        small = [name for name in batch if entries[name].size <= _SMALL_BYTES]
+        contents = dict(zip(small, trees.read_small([entries[name] for name in small]), strict=True))
+        for name in batch:
+            entry = entries[name]
+            _write(folder, name, entry, [contents[name]] if name in contents else trees.chunks(entry))
+            written[name] = signature_of(os.lstat(name, dir_fd=folder))
+    return written
 
 
 def _write(folder: int, name: str, entry: Entry, chunks: Iterable[bytes]) -> None:

@@ -3,13 +3,25 @@
 import os
 import stat
 import sys
+from collections.abc import Mapping
 from contextlib import suppress
+from typing import NamedTuple
 
 from sennit.extend.trees import EMPTY, Entry, Trees
-from sennit.workspace.listing import Listing, Signature, open_folder, stored_mode
+from sennit.workspace.listing import Listing, Signatures, open_folder, stored_mode
 
-Known = dict[str, tuple[Signature, Entry]]
-"""This says, by path, which entry a file or link on the disk holds for as long as it has this signature."""
+
+class KnownFolder(NamedTuple):
+    """Each of these leaves on the disk holds its entry for as long as it has its signature."""
+
+    leaves: Signatures
+    entries: Mapping[str, Entry]
+
+
+UNKNOWN = KnownFolder({}, {})
+
+Known = dict[str, KnownFolder]
+"""The key is a folder's path with a slash at its end, or "" for the top."""
 
 
 def drop_attributes(descriptor: int) -> None:
@@ -33,18 +45,20 @@ class Scan:
         return self._trees.add_folder(self._entries(folder, listing, before, "")).sha256
 
     def _entries(self, folder: int, listing: Listing, before: str, prefix: str) -> dict[str, Entry]:
-        entries, old = {}, self._trees.folder(before)
-        for name, (signature, inside) in listing.items():
-            path, mode = prefix + name, signature[0]
-            if inside is not None:
-                entries[name] = self._folder(folder, name, path, stored_mode(mode), inside, old.get(name))
-            elif (known := self._known.get(path)) and known[0] == signature:
-                entries[name], self.found[path] = known[1], known
-            elif entry := self._leaf(folder, name, mode):
-                entries[name], links = entry, signature[1]
+        known, leaves = self._known.get(prefix, UNKNOWN), listing.leaves
+        if leaves != known.leaves:
+            leaves = {name: its for name, its in leaves.items() if its == known.leaves.get(name)}
+        entries, old = {name: known.entries[name] for name in leaves}, self._trees.folder(before)
+        for name in listing.leaves.keys() - leaves.keys():
+            mode, links, *_ = signature = listing.leaves[name]
+            if entry := self._leaf(folder, name, mode):
+                entries[name] = entry
                 # A version has no hard links. Such a file stays unknown, so the next restore writes it anew.
                 if links == 1:
-                    self.found[path] = signature, entry
+                    leaves[name] = signature
+        for name, (mode, inside) in listing.folders.items():
+            entries[name] = self._folder(folder, name, prefix + name, mode, inside, old.get(name))
+        self.found[prefix] = KnownFolder(leaves, entries)
         return entries
 
     def _folder(

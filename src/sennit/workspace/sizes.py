@@ -32,14 +32,24 @@ class Tally:
     def __init__(self, max_size: MaxSize) -> None:
         self._max_size, self._size, self._entries = max_size, 0, 0
 
+    @property
+    def room(self) -> int:
+        """Return how many more names are allowed."""
+        return self._max_size.entries - self._entries
+
     def add(self, prefix: str, name: str, status: os.stat_result) -> None:
         """Count one name. A sparse file counts in full, as it would be stored in full."""
-        if prefix.count("/") >= MAX_DEPTH:
+        self.add_all(prefix, {name: 0 if stat.S_ISDIR(status.st_mode) else status.st_size})
+
+    def add_all(self, prefix: str, sizes: dict[str, int]) -> None:
+        """Count some names of one folder, with their sizes."""
+        if sizes and prefix.count("/") >= MAX_DEPTH:
             raise TooLarge(f"folders more than {MAX_DEPTH} deep, under {prefix[:60]!r}")
-        self._entries += 1
-        self._size += 0 if stat.S_ISDIR(status.st_mode) else status.st_size
+        self._entries += len(sizes)
+        self._size += sum(sizes.values())
         if excess := self._max_size.excess(self._size, self._entries):
-            raise TooLarge(f"{excess} (the count passed that at {prefix + name!r:.200})")
+            largest = max(sizes, key=sizes.__getitem__)
+            raise TooLarge(f"{excess} (the count passed that at {prefix + largest!r:.200})")
 
 
 def check_size(trees: Trees, version: str, max_size: MaxSize) -> None:
