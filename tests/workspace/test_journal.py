@@ -129,6 +129,13 @@ async def test_a_replay_runs_a_command_again_only_if_its_files_differ(store, fil
     assert (copy.output, shell.commands[2:]) == ("1\nnew", ["cat first second"])
 
 
+async def test_a_replay_can_be_told_to_run_its_commands_again(store, files, shell):
+    append = appending(files)
+    async with Runtime(store, [append]) as rt:
+        copy = await rt.replay((await rt.run(append, ["a", "b"])).id, rerun=["shell"])
+    assert (copy.output, len(shell.commands)) == ("a b", 4)
+
+
 async def test_a_replay_takes_the_lock_in_its_sources_order(store, files, shell):
     delays = {"a": 0.05, "b": 0}
 

@@ -150,7 +150,7 @@ class CopyPolicy(ForkPolicy):
         return None
 
     async def reuse_record(self, call: Attempt, codec: Codec, record: Record | None) -> Reused | None:
-        if record is not None:
+        if record is not None and call.name not in self._rerun:
             assert self.source_calls is not None
             return await self._take(
                 call, Found(self._source_id, self.source_calls.find(record.path), record), codec

@@ -86,8 +86,8 @@ class ForkBuilder:
     def replay(self, replace: Mapping[str, Any], rerun: Collection[str]) -> None:
         """Keep only the first record, and note which calls are replaced or run again."""
         names = _names_in(self._all)
-        for name in (name for name in rerun if kinds.STEP not in names.get(name, {})):
-            steps = [known for known, its in names.items() if kinds.STEP in its]
+        steps = [name for name, its in names.items() if kinds.STEP in its or kinds.FILES in its]
+        for name in (name for name in rerun if name not in steps):
             raise UsageError(
                 f"Run {self._source_id} has no step {name!r} to run again. {suggest(name, steps)}"
             )
