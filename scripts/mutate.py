@@ -1,4 +1,4 @@
-"""Break a safeguard in a temporary copy of the source, and show which of tests/proof notice.
+"""Break a safeguard in a temporary copy of the source, and show which tests notice.
 
 Exits with 1 if the tests fail on the unbroken copy, or pass on a broken one. Give words of a fault's name to
 plant only those faults, as in `python scripts/mutate.py saga drain`.
@@ -20,6 +20,7 @@ ROOT = Path(__file__).resolve().parents[1]
 EVERYTHING = "tests/proof"
 STORIES = "tests/proof/test_stories.py"
 """These judge by the outside world's ledger alone, and must catch their faults with no help from the rest."""
+WORKSPACE = "tests/live/test_workspace_kills.py"
 
 
 class Fault(NamedTuple):
@@ -61,6 +62,12 @@ FAULTS = {
         "pass",
         STORIES,
     ),
+    "a workspace's version is committed ahead of the command's record": Fault(
+        "core/file_versions.py",
+        "call.before_result = finish",
+        "self._move(after); await call.commit(); call.before_result = finish",
+        WORKSPACE,
+    ),
 }
 
 
@@ -81,7 +88,7 @@ def failures_in(copy, tests):
     tested = subprocess.run(command, cwd=copy, env=env, capture_output=True, text=True)
     if tested.returncode not in (0, 1) or "\nERROR " in tested.stdout:
         sys.exit(f"The tests could not run.\n{tested.stdout}{tested.stderr}")
-    return Counter(re.findall(r"^FAILED tests/proof/([\w.:]+)", tested.stdout, re.MULTILINE))
+    return Counter(re.findall(r"^FAILED tests/\w+/([\w.:]+)", tested.stdout, re.MULTILINE))
 
 
 def show(name, failures):
@@ -98,7 +105,10 @@ def main(copy, words):
         shutil.copytree(ROOT / name, copy / name, ignore=shutil.ignore_patterns("__pycache__"))
     shutil.copy(ROOT / "pyproject.toml", copy)
     tests = {fault.tests for fault in faults.values()}
-    show("nothing is broken", failures := failures_in(copy, [EVERYTHING] if EVERYTHING in tests else tests))
+    show(
+        "nothing is broken",
+        failures := failures_in(copy, tests - {STORIES} if EVERYTHING in tests else tests),
+    )
     is_proven = not failures
     for name, fault in faults.items():
         with planted(copy, fault):
