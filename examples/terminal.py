@@ -11,17 +11,27 @@ from sennit import LLM, Approval, SennitError
 YES_OR_NO = {"y": True, "yes": True, "n": False, "no": False}
 
 
-def launch(main, description):
-    """Call `main(model, store)` with the command line's options. With no --model, `model` is None."""
+def launch(main, description, add_options=None):
+    """Call `main(model, store)` with the command line's options. With no --model, `model` is None.
+
+    `add_options` gets the parser, and `main` gets the options that it adds by their names.
+    """
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--model", metavar="PROVIDER:NAME", help="default: rules, which need no key")
-    parser.add_argument("--max-tokens", metavar="N", type=int, default=400, help="the cap on one reply (400)")
+    parser.add_argument(
+        "--max-tokens", metavar="N", type=int, default=400, help="the cap on one reply (%(default)s)"
+    )
     parser.add_argument("--store", metavar="FILE", default=":memory:", help="keep the runs, or carry them on")
+    if add_options:
+        add_options(parser)
     options = parser.parse_args()
+    own = {
+        name: value for name, value in vars(options).items() if name not in ("model", "max_tokens", "store")
+    }
     try:
         model = LLM(options.model, max_tokens=options.max_tokens) if options.model else None
         print(f"Model: {model.name}" if model else "No --model is given, so rules answer in a model's place.")
-        asyncio.run(main(model, options.store))
+        asyncio.run(main(model, options.store, **own))
     except SennitError as error:
         sys.exit(str(error))
     except KeyboardInterrupt:
