@@ -39,6 +39,7 @@ bench: $(READY)
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/families.py
+	$(BIN)/python benchmarks/workspace.py
 	$(BIN)/python benchmarks/server.py
 	$(BIN)/python benchmarks/cluster.py
 	$(BIN)/python benchmarks/listing.py
