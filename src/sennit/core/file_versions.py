@@ -59,6 +59,7 @@ class FileSource:
         self.name, self.read_first = name, read_first
         self.trees = Trees(lambda chunks: [None] * len(chunks))
         self.version: str | None = None
+        self.first: str | None = None
         self.lock = _Lock()
 
 
