@@ -58,10 +58,12 @@ class View:
 
     def read(self, path: str) -> bytes:
         entry = self._existing(path)
-        if entry.kind != "file":
-            target = self.trees.read(entry).decode(errors="replace") if entry.kind == "link" else ""
-            what = f"a link to {target!r}. Give the path that it points to" if target else "a folder. List it"
-            raise WorkspaceError(f"{path!r} is {what}.")
+        if entry.kind == "folder":
+            raise WorkspaceError(f"{path!r} is a folder. List it.")
+        if entry.kind == "link":
+            target = repr(self.trees.read(entry).decode(errors="replace"))
+            shown = target if self._errors_may_quote else "a private path"
+            raise WorkspaceError(f"{path!r} is a link to {shown}. Give the path that it points to.")
         if entry.size > MAX_READ_BYTES:
             raise WorkspaceError(
                 f"{path!r} has {entry.size:,} bytes, and the limit is {MAX_READ_BYTES:,}. Use the shell."
@@ -209,9 +211,8 @@ class View:
                 stop=self.stop,
             )
         except WorkspaceError as error:
-            if self.seen <= set(self._labels):
+            if self._errors_may_quote:
                 raise
-            # No label would hide this message from the callers that it fails.
             raise WorkspaceError(f"{str(error).splitlines()[0]} Its output may be private.") from None
         for change in changes(trees, before, after) if visible != self.version else ():
             self._refuse_if_taken(change.path)
@@ -219,6 +220,11 @@ class View:
                 raise _taken(change.path)
         self._move_to(patched(trees, self.version, before, after, {*self._labels, *self.seen}))
         return completed
+
+    @property
+    def _errors_may_quote(self) -> bool:
+        """Tell whether an error may quote what was read. No label hides it from the callers that it fails."""
+        return self.seen <= set(self._labels)
 
     def _visible(self) -> str:
         return visible_to(self.trees, self.version, self._clearance)
