@@ -2,6 +2,7 @@
 
 import argparse
 import asyncio
+import io
 import json
 import signal
 import sys
@@ -25,6 +26,8 @@ def launch(main, description, add_options=None):
     if add_options:
         add_options(parser)
     options = parser.parse_args()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # the terminal's encoding may lack a model's characters
+        sys.stdout.reconfigure(errors="backslashreplace")
     own = {
         name: value for name, value in vars(options).items() if name not in ("model", "max_tokens", "store")
     }
