@@ -284,6 +284,48 @@ async def test_commands_can_need_approval(store, shell):
         assert (await go_on(rt, run)).output == "a"
 
 
+class TestApprovedCommandWithNoNetwork:
+    @pytest.fixture
+    def job(self, shell):
+        files = Workspace(sandbox=shell, approve=True)
+
+        @step
+        async def choose(word: str) -> str:
+            return word
+
+        @flow
+        async def job(word: str) -> str:
+            await files.write("a", await choose(word))
+            output = (await files.shell("cat a; cat a >> b")).output
+            await ask("Go on?", bool)
+            return f"{output} {await files.read('b')}"
+
+        return job
+
+    async def finish(self, rt, run):
+        while run.questions:
+            run = await go_on(rt, run)
+        return run
+
+    async def test_a_crash_leaves_no_doubt(self, job):
+        asked = set()
+        result = await crash_matrix(job, "x", answer=lambda question: asked.add(question.kind) or True)
+        assert (result.run.output, "in_doubt" in asked) == ("x x", False)
+
+    async def test_an_edit_runs_it_on_the_new_files(self, store, job):
+        async with Runtime(store, [job]) as rt:
+            run = await self.finish(rt, await rt.run(job, "old", "t"))
+            edit = await rt.run(job, "new", "t", replacing=run.id)
+            assert [question.kind for question in edit.questions] == ["approval"]
+            assert (await self.finish(rt, edit)).output == "new new"
+
+    async def test_a_replay_runs_it_again_only_if_its_files_differ(self, store, job, shell):
+        async with Runtime(store, [job]) as rt:
+            run = await self.finish(rt, await rt.run(job, "old"))
+            assert ((await rt.replay(run.id)).output, len(shell.commands)) == ("old old", 1)
+            assert (await self.finish(rt, await rt.replay(run.id, {"choose": "new"}))).output == "new new"
+
+
 class TestPrivateFiles:
     def agent(self, files, name, clearance, *calls):
         model = Script([*(ToolCall.of(tool, **arguments) for tool, arguments in calls), "done"])
@@ -306,6 +348,18 @@ class TestPrivateFiles:
             assert (await rt.get(run.id)).output == "fraud\n"
             assert "fraud" not in repr([run.output, *[e.value async for e in rt.events(run.id, caller=ann)]])
         return [message.content for message in model.requests[-1].messages if message.role == "tool"]
+
+    async def test_an_error_does_not_quote_a_private_link(self, store, files):
+        cleared, _ = self.agent(files, "cleared", ["staff"], ("shell", {"command": "ln -s fraud link"}))
+
+        @flow
+        async def job() -> str:
+            await cleared("Go.")
+            return await files.read("link")
+
+        async with Runtime(store, [job]) as rt:
+            run = await rt.run(job, caller=Caller("ann"))
+        assert "'link' is a link to a private path" in run.error.message
 
     async def test_another_agent_finds_neither_their_text_nor_their_names(self, store, files):
         looks = [

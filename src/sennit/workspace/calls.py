@@ -55,28 +55,23 @@ class Access:
             self._check_sandbox(view)
             return show(view.shell(command, self.sandbox, tenant, self.timeout))
 
-        return await self.work(None if self.has_effects else result, work, command)
+        return await self.work(None if self.sandbox.has_network else result, work, command)
 
     def as_shell(self, function: Callable[[str], Awaitable[Any]]) -> Function[..., Any]:
         """Make a recorded call of a function that ends with `run`."""
-        if not self.has_effects:
+        if not (self.sandbox.has_network or self.approve):
             return recorded(function)
-        # Only over the network can a command that has failed have changed anything.
-        fails = () if self.sandbox.has_network else (WorkspaceError,)
-        return Effect(function, approve=self.approve, fails=fails)
+        effect: Effect[Any, ...] = Effect(function, approve=self.approve)
+        effect.changes_only_files = not self.sandbox.has_network
+        return effect
 
     def _check_sandbox(self, view: View) -> None:
         try:
             self.sandbox.check()
         except SennitError as error:  # the other tools still work, so the model may go on
-            raise (NotDone if self.has_effects else WorkspaceError)(str(error)) from None
+            raise (NotDone if self.sandbox.has_network else WorkspaceError)(str(error)) from None
         if isinstance(self.sandbox, Bubblewrap):
             self.sandbox.check_hides(view.store_paths)
-
-    @property
-    def has_effects(self) -> bool:
-        """Tell whether a command is an effect. With no network and no approval, it is safe to repeat."""
-        return self.sandbox.has_network or bool(self.approve)
 
 
 def recorded(function: Callable[..., Any]) -> Function[..., Any]:

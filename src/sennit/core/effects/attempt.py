@@ -75,6 +75,9 @@ class EffectAttempt:
         if scope.interruption:  # before it reads any verdict that its saga has had since
             await wait_to_be_interrupted(scope)
         await stop_if_undone(scope)
+        if effect.changes_only_files:  # they move with its record, so it needs no intent
+            await self._get_approvals()
+            return await self._run_function("", asyncio.timeout(None))
         self._requested, given = self._digest(by_value=True), self._digest()
         if done := self._done_in_earlier_attempt(given) or await self._done_in_replaced_run(given):
             return done.result

@@ -29,6 +29,8 @@ class EffectDefinition(Function[P, R]):
     _supplied = "idempotency_key"
     advice = ""
     """A closing sentence, with a space before it, for whoever is asked whether it happened."""
+    changes_only_files = False
+    """If so, it is an effect only for its approval. It leaves no doubt, and takes no equal call's result."""
 
     def __init__(
         self,

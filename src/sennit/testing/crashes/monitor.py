@@ -112,6 +112,8 @@ class Monitor:
         return value
 
     async def fire(self, real: Any, attempt: EffectAttempt, key: str, *rest: Any) -> Any:
+        if attempt.effect.changes_only_files:
+            return await real(attempt, key, *rest)
         scope = attempt.scope
         assert scope.execution.original is not None
         # A fork's call is the same effect as its source's.
