@@ -203,8 +203,9 @@ async def test_a_long_thread_takes_about_linear_space(tmp_path):
         assert last.output.notes == [f"{turn:0500}" for turn in range(turns)]
         return db.stat().st_size
 
-    empty = await size(1)
-    assert await size(200) - empty < 12 * (await size(20) - empty)
+    # The first turns fill pages that an empty store has already, so they would seem cheaper than they are.
+    small, middle, large = [await size(turns) for turns in (20, 70, 120)]
+    assert large - middle < 1.25 * (middle - small)
 
 
 class CaseModel(BaseModel):

@@ -208,11 +208,10 @@ async def test_an_effect_that_did_not_happen_is_not_made_by_a_later_resume(store
 
 
 async def test_nobody_is_asked_while_the_thread_of_a_keyed_effect_is_alive(store):
-    release, calls = threading.Event(), []
+    release, committed = threading.Event(), set()
 
     @effect(undo=lambda: None, timeout=0.25)  # a thread that has not begun by then is never called
     def book(idempotency_key: str) -> None:
-        calls.append(1)
         release.wait(20)
 
     @flow
@@ -220,9 +219,12 @@ async def test_nobody_is_asked_while_the_thread_of_a_keyed_effect_is_alive(store
         async with saga():
             await book()
 
-    async with Runtime(store, [job]) as rt:
+    def observe(row, records):
+        committed.update(record.kind for record in records)
+
+    async with Runtime(store, [job], observers=[observe]) as rt:
         started = await rt.start(job)
-        await until(lambda: len(calls) == 3)
+        await until(lambda: "error" in committed)
         await asyncio.sleep(0.1)
         assert await rt.questions() == []
         release.set()

@@ -166,10 +166,14 @@ class RunQueries:
                 found += await self.to_answer(descendant)
         return found
 
-    async def ancestors(self, row: RunRow) -> list[RunRow]:
-        """Return the runs above a child that the caller controls, its parent first."""
-        parent = row.parent and await self.own(row.parent, row.tenant)
-        return [parent, *await self.ancestors(parent)] if parent else []
+    async def top_of_family(self, run_id: str, tenant: str) -> RunRow | None:
+        """Return the run that a child stems from, or any other run itself, if the caller controls that."""
+        row = await access.run_named(self._store, run_id, tenant)
+        return (
+            await self.top_of_family(row.parent, tenant)
+            if row and row.parent
+            else await self.own(run_id, tenant)
+        )
 
 
 def page_size(limit: int) -> int:

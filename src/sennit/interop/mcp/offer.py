@@ -140,9 +140,8 @@ class _CallerSession:
         await refuse_forbidden_answer(self.rt, self.caller, question_id, answer)
         await self.rt.answer(question_id, answer, by=self.caller)
         queries = RunQueries(self.rt.store, self.caller)
-        asker = await queries.find(question.run_id)
-        *_, started = asker, *await queries.ancestors(asker)
-        return await self.sennit_wait(started.series)
+        started = await queries.top_of_family(question.run_id, question.tenant)
+        return await self.sennit_wait(started.series if started else question.run_id)
 
     def report(self, run: Run[Any]) -> dict[str, Any]:
         report: dict[str, Any] = {"run_id": run.id, "status": run.status}

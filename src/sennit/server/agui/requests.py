@@ -106,9 +106,9 @@ async def _question(
     ctx: RequestContext, runnable: Runnable[Any, Any], given: ui.RunAgentInput, entry: ui.ResumeEntry
 ) -> tuple[Question, RunRow]:
     asked = await ctx.rt.question(entry.interrupt_id, caller=ctx.who.caller)
-    asker = await ctx.find_in(asked.tenant, asked.run_id)
-    *_, row = asker, *await ctx.queries.ancestors(asker)  # the front end knows only the run on its thread
-    if row.thread != given.thread_id or row.name not in (runnable.name, runnable.was):
+    # The front end knows only the run on its thread.
+    row = await ctx.queries.top_of_family(asked.run_id, asked.tenant)
+    if row is None or row.thread != given.thread_id or row.name not in (runnable.name, runnable.was):
         raise NotFound(f"Question {asked.id} is not of {runnable.name!r} on this thread. Check `threadId`.")
     return asked, row
 
