@@ -312,6 +312,22 @@ class TestApprovedCommandWithNoNetwork:
         result = await crash_matrix(job, "x", answer=lambda question: asked.add(question.kind) or True)
         assert (result.run.output, "in_doubt" in asked) == ("x x", False)
 
+    async def test_of_two_that_are_approved_at_once_the_second_is_asked_again(self, store, shell):
+        files = Workspace(sandbox=shell, approve=True)
+
+        @flow
+        async def job() -> list[str]:
+            await files.open()
+            await asyncio.gather(files.shell("touch a"), files.shell("touch b"))
+            return await files.list()
+
+        async with Runtime(store, [job]) as rt:
+            run = await rt.run(job)
+            await asyncio.gather(*(rt.answer(question.id, True) for question in run.questions))
+            run = await rt.wait(run)
+            assert (len(run.questions), len(shell.commands)) == (1, 1)
+            assert (await go_on(rt, run)).output == ["a", "b"]
+
     async def test_an_edit_runs_it_on_the_new_files(self, store, job):
         async with Runtime(store, [job]) as rt:
             run = await self.finish(rt, await rt.run(job, "old", "t"))

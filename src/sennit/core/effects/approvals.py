@@ -26,6 +26,10 @@ class Approvals:
         self._asked = 0
 
     @property
+    def count(self) -> int:
+        return self._asked
+
+    @property
     def next_was_asked(self) -> bool:
         return approval_key(self._asked + 1) in (self._scope.entry.children or ())
 

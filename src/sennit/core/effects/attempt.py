@@ -75,15 +75,14 @@ class EffectAttempt:
         if scope.interruption:  # before it reads any verdict that its saga has had since
             await wait_to_be_interrupted(scope)
         await stop_if_undone(scope)
-        if effect.changes_only_files:  # they move with its record, so it needs no intent
-            await self._get_approvals()
-            return await self._run_function("", asyncio.timeout(None))
+        if effect.changes_only_files:
+            return await self._change_files()
         self._requested, given = self._digest(by_value=True), self._digest()
         if done := self._done_in_earlier_attempt(given) or await self._done_in_replaced_run(given):
             return done.result
         once = await self.claim()
         if effect.approve and not await self._is_past_approving(once):
-            await self._get_approvals()
+            await self._get_approvals(Approvals(scope, effect._approval))
             once, scope.digest = await self.claim(), self._digest()
         else:
             scope.digest = given
@@ -102,6 +101,19 @@ class EffectAttempt:
             self._leave_to_its_saga()
         scope.execution.replay.forget(scope.entry)
         return known.result
+
+    async def _change_files(self) -> Any:
+        """Call the function once it is approved. The files move with its record, so it needs no intent."""
+        approvals, requested = Approvals(self.scope, self.effect._approval), (self.args, self.kwargs)
+        while True:
+            self.args, self.kwargs = requested
+            asked = approvals.count
+            await self._get_approvals(approvals)
+            try:
+                return await self._run_function("", asyncio.timeout(None))
+            except NotDone:  # another branch has changed the files since the approval
+                if approvals.count == asked:  # the rule asks nobody, so another round would change nothing
+                    raise
 
     async def _clear_the_way(self) -> Happened[Any] | None:
         try:
@@ -214,9 +226,9 @@ class EffectAttempt:
         old = Claim(self.scope, dumps([tenant, effect.was, key])) if effect.was else None
         return old if old and await old.exists() else Claim(self.scope, dumps([tenant, effect.name, key]))
 
-    async def _get_approvals(self) -> None:
+    async def _get_approvals(self, approvals: Approvals) -> None:
         """Ask until the arguments, with any edits, have the approval that the rule wants for them."""
-        effect, approvals = self.effect, Approvals(self.scope, self.effect._approval)
+        effect = self.effect
         approver: object = None
         while True:
             to = effect.approve(*self.args, **self.kwargs) if callable(effect.approve) else effect.approve
