@@ -36,8 +36,8 @@ FAULTS = {
     ),
     "the SQLite store takes a commit under a lost lease": Fault(
         "stores/sqlite/writes.py",
-        "SELECT number, thread, tenant FROM runs WHERE id = ? AND epoch = ?",
-        "SELECT number, thread, tenant FROM runs WHERE id = ? AND ? IS NOT NULL",
+        "continues FROM runs WHERE id = ? AND epoch = ?",
+        "continues FROM runs WHERE id = ? AND ? IS NOT NULL",
     ),
     "an effect is called before its intent is committed": Fault(
         "core/effects/attempt.py",

@@ -12,6 +12,7 @@ from sennit.errors import UsageError
 from sennit.models import Rules, ToolCall, estimate_tokens
 from sennit.testing import Script, crash_matrix
 from tests.kit import answer, events, run
+from tests.workspace.plain_shell import PlainShell
 
 PAGE = "".join(f"line {number}\n" for number in range(1, 5001))
 pay = effect(name="pay", approve=True)(lambda: "paid")
@@ -59,7 +60,7 @@ def looper(calls):
 async def test_the_file_tools_of_one_reply_run_in_order(store):
     edit = ToolCall.of("edit_file", path="a", old="one", new="two")
     model = Script([[write("a", "one"), edit, shell("cat a")], "Done."])
-    await run(store, Agent("a", model=model, workspace=Workspace()), "Go.")
+    await run(store, Agent("a", model=model, workspace=Workspace(sandbox=PlainShell())), "Go.")
     assert results(model)[-1] == "Exit code 0\ntwo"
 
 
@@ -72,7 +73,7 @@ async def test_a_subagent_with_no_workspace_shares_its_leads(store):
 
     tester = Tester("tester", model=Rules(rules))
     model = Script([[ToolCall.of("tester", input=task) for task in "abc"], shell("sort log"), "Done."])
-    lead = Agent("lead", model=model, subagents=[tester], workspace=Workspace())
+    lead = Agent("lead", model=model, subagents=[tester], workspace=Workspace(sandbox=PlainShell()))
     await run(store, lead, "Go.")
     assert results(model)[-1] == "Exit code 0\na\nb\nc"
     assert (tester.tools, type(lead.subagents[0])) == ([], Tester)
@@ -81,7 +82,11 @@ async def test_a_subagent_with_no_workspace_shares_its_leads(store):
 async def test_a_lead_cannot_read_the_files_of_a_subagent_with_more_clearance(store):
     auditor = Agent("auditor", model=Script([write("fraud.txt"), "Done."]), clearance=["staff"])
     model = Script([ToolCall.of("auditor", input="Look."), ToolCall("list_files"), shell("ls"), "Done."])
-    await run(store, Agent("lead", model=model, subagents=[auditor], workspace=Workspace()), "Go.")
+    await run(
+        store,
+        Agent("lead", model=model, subagents=[auditor], workspace=Workspace(sandbox=PlainShell())),
+        "Go.",
+    )
     assert results(model) == ["[private]", "It is empty.", "Exit code 0"]
 
 
@@ -119,13 +124,6 @@ async def test_a_cleared_agents_saved_result_is_hidden_from_others(store):
     lead = Agent("lead", model=model, tools=[scrape], subagents=[auditor], workspace=Workspace())
     await run(store, lead, "Go.")
     assert [text.count("scrape-") for text in results(model)[1::2]] == [0, 1]
-
-
-async def test_git_and_searches_do_not_see_saved_results(store):
-    search = ToolCall.of("grep_files", pattern="line 77$")
-    model = Script([shell("git init -q"), ToolCall("scrape"), shell("git status --short"), search, "Done."])
-    await run(store, Agent("a", model=model, tools=[scrape], workspace=Workspace()), "Go.")
-    assert results(model)[2:] == ["Exit code 0", "No line matches."]
 
 
 async def test_a_result_that_the_workspace_has_no_room_for_is_cut():

@@ -3,7 +3,6 @@
 import pytest
 
 from sennit import Agent, effect
-from sennit.agents import Workspace
 from sennit.errors import UsageError
 from sennit.models import ToolCall
 from sennit.testing import Script
@@ -12,12 +11,16 @@ from tests.kit import answer, run
 FORMS = "---\nname: forms\ndescription: Fill in forms.\nlicense: MIT\n---\nUse blue ink.\n"
 
 
-@pytest.fixture
-def forms(tmp_path):
+def write_forms(tmp_path):
     (folder := tmp_path / "skills" / "forms" / "references").mkdir(parents=True)
     (folder / "tax.md").write_text("Box 7 is for tips.")
     (folder.parent / "SKILL.md").write_text(FORMS)
     return folder.parent
+
+
+@pytest.fixture
+def forms(tmp_path):
+    return write_forms(tmp_path)
 
 
 async def read(folder, **arguments):
@@ -65,32 +68,6 @@ async def test_nothing_outside_the_folder_is_read(forms, path):
     (forms / "loop").symlink_to("loop")
     text = (await read(forms, path=path.format(outside=forms.parent))).content
     assert text.endswith("inside its folder. Give one of these: SKILL.md, references/tax.md.")
-
-
-async def test_a_skills_script_runs_in_the_sandbox_and_cannot_change_the_skill(forms):
-    (forms.parent / "secret").write_text("hunter2")
-    (forms / "link").symlink_to(forms.parent / "secret")
-    (forms / "fill.sh").write_text(
-        "cd $(dirname $0); cat references/tax.md > /work/out; rm SKILL.md; cat link"
-    )
-    calls = [
-        ToolCall.of("read_skill", name="forms"),
-        ToolCall.of("shell", command="bash /skills/forms/fill.sh"),
-        ToolCall.of("read_file", path="out"),
-    ]
-    model = Script([calls, "Done."])
-    await Agent("a", model=model, skills=forms, workspace=Workspace())("Go.")
-    told, ran, made = (message.content for message in model.requests[1].messages[-3:])
-    assert "in /skills/forms" in told
-    assert "Read-only file system" in ran
-    assert "hunter2" not in ran
-    assert made == "1\tBox 7 is for tips."
-
-
-async def test_a_skill_whose_folder_holds_the_store_is_not_shown_to_commands(forms):
-    model = Script([ToolCall.of("shell", command="ls /skills/forms")])
-    failed = await run(forms / "runs.db", Agent("a", model=model, skills=forms, workspace=Workspace()), "Go.")
-    assert "they must not read" in failed.error.message
 
 
 async def test_an_unknown_skill_is_corrected(forms):
