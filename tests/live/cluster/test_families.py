@@ -61,10 +61,10 @@ async def test_an_event_whose_publisher_died_before_signalling_still_wakes_its_r
     async with Runtime(url, worker=False) as publisher:
         with patch.object(publisher.store, "_deliver", AsyncMock()):
             await publisher.publish("paid", 5)
-        assert await publisher.store.database.select("SELECT run FROM undelivered") == [[run.id]]
+        assert await publisher.store.database.select("SELECT run FROM unsent_notices") == [[run.id]]
     async with Runtime(url, RUNNABLES, temporal=address) as rt:
         assert (await ended(rt, run.id)).output == 5
-        assert not await rt.store.database.select("SELECT run FROM undelivered")
+        assert not await rt.store.database.select("SELECT run FROM unsent_notices")
 
 
 async def test_successors_keep_their_thread_and_get_each_event_once(url, address):

@@ -60,7 +60,7 @@ CREATE INDEX events_expiring ON events (expires_at);
 CREATE TABLE waits (run bigint, tenant text NOT NULL, name text, schema text NOT NULL, PRIMARY KEY (run, name));
 CREATE INDEX waits_by_name ON waits (tenant, name);
 -- `publish` cannot lock every run that waits, so it leaves their signals here for `deliver`.
-CREATE TABLE undelivered (run text, event bigint, name text NOT NULL, PRIMARY KEY (run, event));
+CREATE TABLE unsent_notices (run text, event bigint, name text NOT NULL, PRIMARY KEY (run, event));
 
 ALTER TABLE shared ADD tenant text, ADD owner text COLLATE "C", ADD thread text, ADD expires_at float8;
 CREATE INDEX shared_by_owner ON shared (owner, tenant) WHERE owner IS NOT NULL;

@@ -326,7 +326,7 @@ BEGIN
     INSERT INTO events (tenant, id, name, value, at, expires_at)
     VALUES (op->>'tenant', op->>'id', op->>'name', op->>'value', (op->'at')::float8, (op->'expires_at')::float8)
     RETURNING * INTO event;
-    INSERT INTO undelivered SELECT r.id, event.number, event.name FROM waits w JOIN runs r ON r.number = w.run
+    INSERT INTO unsent_notices SELECT r.id, event.number, event.name FROM waits w JOIN runs r ON r.number = w.run
     WHERE w.tenant = event.tenant AND w.name = event.name;
     RETURN 'true';
 END $$;
@@ -335,7 +335,7 @@ CREATE OR REPLACE FUNCTION deliver(op jsonb) RETURNS jsonb LANGUAGE plpgsql AS $
 DECLARE
     its_name text;
 BEGIN
-    FOR its_name IN WITH gone AS (DELETE FROM undelivered WHERE run = op->>'to' RETURNING name) SELECT DISTINCT * FROM gone
+    FOR its_name IN WITH gone AS (DELETE FROM unsent_notices WHERE run = op->>'to' RETURNING name) SELECT DISTINCT * FROM gone
     LOOP
         PERFORM send_notice((SELECT r FROM runs r WHERE id = op->>'to'), 'published', its_name);
     END LOOP;

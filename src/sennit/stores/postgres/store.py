@@ -450,7 +450,7 @@ class PostgresStore(PostgresSearch):
 
     async def _deliver(self) -> None:
         """Signal the runs that wait for the events that have been published."""
-        runs = await self.database.select("SELECT DISTINCT run FROM undelivered")
+        runs = await self.database.select("SELECT DISTINCT run FROM unsent_notices")
         await asyncio.gather(*(self._write({"do": "deliver", "to": run_id}) for (run_id,) in runs))
 
     async def _deliver_leftovers(self) -> None:
