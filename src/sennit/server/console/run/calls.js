@@ -93,7 +93,8 @@ export class Calls {
       this.now += Math.max(0, secondsOf(event) - secondsOf(this.last));
     }
     this.last = event;
-    if (event.kind === "kept" || event.path === undefined || event.path === "/recall") return;
+    // A user gets no details of any call, and so no tree of calls.
+    if (event.kind === "kept" || event.details === undefined || event.path === "/recall") return;
     const call = this.#callOf(event);
     call.events.push(event);
     this.#measure(call, event);
