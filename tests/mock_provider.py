@@ -8,6 +8,7 @@
 Each reply answers one request, and a request past the last gets a 400. A reply is one of:
 - text, or a dict that is the assistant's message, with `finish_reason` and `usage` in it if they matter;
 - a Raw, for errors and other wire formats;
+- a Paused, whose stream stops half way until the test lets it go on;
 - a function from the request's JSON to one of those. As the last reply, it answers all further requests.
 
 Like OpenAI, it refuses a request that is not to be stored and names a reasoning item by its id alone.
@@ -30,6 +31,15 @@ class Raw:
     body: str | dict = ""
     status: int = 200
     headers: dict = field(default_factory=dict)
+
+
+@dataclass
+class Paused:
+    """A streamed reply that sends the text `before`, and the text `after` only once `go_on` is set."""
+
+    before: str
+    after: str
+    go_on: threading.Event = field(default_factory=threading.Event)
 
 
 def calls(*pairs):
@@ -98,7 +108,7 @@ class MockProvider:
             reply = self._replies[0] if stays else self._replies.pop(0)
         if callable(reply):
             reply = reply(request)
-        return reply if isinstance(reply, Raw) else _completion(reply, request.get("stream"))
+        return reply if isinstance(reply, Raw | Paused) else _completion(reply, request.get("stream"))
 
 
 def _needs_stored_item(request):
@@ -143,7 +153,17 @@ class _Handler(BaseHTTPRequestHandler):
 
     def do_POST(self):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        self._send(self.server.answer(self.path, {k.lower(): v for k, v in self.headers.items()}, request))
+        reply = self.server.answer(self.path, {k.lower(): v for k, v in self.headers.items()}, request)
+        (self._send_in_two if isinstance(reply, Paused) else self._send)(reply)
+
+    def _send_in_two(self, reply):
+        with suppress(ConnectionError):
+            self.send_response(200)
+            self.send_header("Content-Type", "text/event-stream")
+            self.end_headers()
+            self.wfile.write(events(chunk(role="assistant"), chunk(content=reply.before)).body.encode())
+            if reply.go_on.wait(60):
+                self.wfile.write(_completion(reply.after, stream=True).body.encode())
 
     def _send(self, reply):
         body = (reply.body if isinstance(reply.body, str) else json.dumps(reply.body)).encode()

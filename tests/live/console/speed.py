@@ -1,4 +1,4 @@
-"""Times the console's two largest pages in Chromium: python -m tests.live.console_speed FOLDER"""
+"""Times the console's two largest pages in Chromium: python -m tests.live.console.speed FOLDER"""
 
 import asyncio
 import statistics
@@ -6,8 +6,8 @@ import sys
 from pathlib import Path
 
 from sennit import Limits, Runtime
-from tests.live import console_app
 from tests.live.browser import chromium, sign_in, tab
+from tests.live.console import pages_app
 from tests.server.site import Site
 
 RUNS, EVENTS, LOADS = 100_000, 10_000, 7
@@ -20,12 +20,12 @@ SHOWN = """selector => new Promise((done) => {
 
 
 async def fill(store):
-    async with Runtime(store, [console_app.long, console_app.double, console_app.drafting]) as rt:
+    async with Runtime(store, [pages_app.long, pages_app.double, pages_app.drafting]) as rt:
         for first in range(0, RUNS, 1000):
-            await asyncio.gather(*(rt.run(console_app.double, n) for n in range(first, first + 1000)))
-        await rt.run(console_app.long, EVENTS, id="steps", limits=Limits(steps=2 * EVENTS))
+            await asyncio.gather(*(rt.run(pages_app.double, n) for n in range(first, first + 1000)))
+        await rt.run(pages_app.long, EVENTS, id="steps", limits=Limits(steps=2 * EVENTS))
         loop = {"topic": "tea", "drafts": -EVENTS // 3}
-        await rt.run(console_app.drafting, loop, id="nodes", limits=Limits(steps=2 * EVENTS))
+        await rt.run(pages_app.drafting, loop, id="nodes", limits=Limits(steps=2 * EVENTS))
 
 
 def main(folder):

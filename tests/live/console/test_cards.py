@@ -7,7 +7,7 @@ from playwright.sync_api import expect
 
 from sennit import Runtime
 from tests.live.browser import sign_in, tab
-from tests.live.test_console import expect_status, press, visit
+from tests.live.console.kit import expect_status, press, visit
 from tests.server.site import Site, start
 
 APP = Path(__file__).with_name("cards_app.py")
@@ -18,11 +18,6 @@ ODD, HUGE = 2**53 + 1, -(2**70 + 1)
 def site(browser, tmp_path_factory):
     with Site(tmp_path_factory.mktemp("cards"), "serve", f"{APP}:app") as site:
         yield site
-
-
-@pytest.fixture
-def tenant(tmp_path):
-    return tmp_path.name
 
 
 @pytest.fixture

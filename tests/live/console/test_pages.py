@@ -11,13 +11,12 @@ from playwright.sync_api import expect
 from sennit import server
 from tests.demo.desk_kit import settled
 from tests.live.browser import sign_in, tab, walk
+from tests.live.console.kit import expect_status, press, visit
 from tests.server.site import Site, start
 
-APP = Path(__file__).with_name("console_app.py")
+APP = Path(__file__).with_name("pages_app.py")
 SOURCES = Path(server.__file__).with_name("console")
 MARKUP = "<script>document.title = 'ran'</script><img src=x onerror=alert(1)>"
-
-expect.set_options(timeout=15_000)
 
 
 @pytest.fixture(scope="module")
@@ -37,18 +36,6 @@ def admin(site, page, request):
     """A client, and the page signed in, in a tenant of the test's own."""
     sign_in(page, site.address, key := site.key("admin", tenant=request.node.originalname[:60]))
     return site.holding(key)
-
-
-def visit(page, place):
-    page.goto(f"{page.url.partition('#')[0]}#/{place}")
-
-
-def press(within, name):
-    within.get_by_role("button", name=name, exact=True).click()
-
-
-def expect_status(page, status):
-    expect(page.locator(".heading .badge")).to_have_text(status)
 
 
 def test_a_ticket_is_started_watched_approved_and_forked(desk, page):

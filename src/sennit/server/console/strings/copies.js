@@ -1,0 +1,66 @@
+// The texts of cancelling, resuming, forking, replaying and comparing, as [English, Chinese].
+
+export default {
+  cancel: ["Cancel the run", "取消运行"],
+  "cancel.hint": [
+    "It stops for good, and its open questions are withdrawn. Effects that have happened are undone only inside a saga.",
+    "运行将永久停止，未回答的问题会被撤回。已发生的外部操作只有在补偿事务中才会撤销。",
+  ],
+  resume: ["Resume", "继续运行"],
+  "resume.hint": [
+    "It goes on from where it failed, and repeats no finished step. If it reached a limit, give a higher one.",
+    "从失败处继续，已完成的步骤不会重复。如因达到上限而失败，请提高上限。",
+  ],
+  "resume.accept": ["Accept that the code has changed", "接受代码已变更"],
+  "limit.steps": ["Steps", "步骤数"],
+  "limit.model_calls": ["Model calls", "模型调用"],
+  "limit.tokens": ["Tokens", "Token 数"],
+  "limit.cost": ["Cost in USD", "费用（美元）"],
+  "limit.seconds": ["Seconds", "秒数"],
+  fork: ["Fork", "分叉"],
+  "fork.here": ["Fork here", "从此分叉"],
+  "fork.title": ["Edit and fork", "编辑并分叉"],
+  "fork.hint": [
+    "A new run goes on from this point. The original stays as it is.",
+    "新的运行将从此处继续，原运行保持不变。",
+  ],
+  "fork.from": ["Go on from", "起点"],
+  "fork.before": ["Just before {name}", "{name} 之前"],
+  "fork.after": ["Just after {name}", "{name} 之后"],
+  "fork.end": ["The last event", "最后一个事件"],
+  "fork.state": ["State at that point", "该处的状态"],
+  "fork.noState": [
+    "No graph is open there, so there is no state to edit.",
+    "该处不在图中，没有可编辑的状态。",
+  ],
+  "fork.live": ["Fire new effects for real, without asking", "直接真实执行新的外部操作，不再询问"],
+  replay: ["Replay", "重放"],
+  "replay.title": ["Replay with a change", "修改后重放"],
+  "replay.hint": [
+    "A new run starts from the beginning, with today’s code. Whatever is unchanged is reused.",
+    "用当前代码从头运行一次，未改变的部分会沿用原结果。",
+  ],
+  "replay.change": ["Change the result of", "要修改其结果的步骤"],
+  "replay.nothing": ["Nothing", "不修改"],
+  "replay.value": ["Its new result", "新的结果"],
+  "replay.rerun": ["Run this step again instead", "改为重新执行此步骤"],
+  "compare.hint": [
+    "Red is only in the original, and green only in the copy.",
+    "红色仅见于原运行，绿色仅见于副本。",
+  ],
+  "compare.original": ["Original", "原运行"],
+  "compare.copy": ["Copy", "副本"],
+  "compare.differences": ["Differences", "差异"],
+  "compare.route": ["Route", "路径"],
+  "compare.same": ["The same in both.", "两者相同。"],
+  "compare.spent": ["Really spent", "实际花费"],
+  "compare.cost": [
+    "With nothing reused, the original costs {a} and the copy {b}.",
+    "若不沿用任何结果，原运行费用为 {a}，副本为 {b}。",
+  ],
+  "compare.notDone": ["Outputs are compared once both runs are done.", "两个运行都完成后才会比较输出。"],
+  "compare.running": [
+    "The differences are shown once both runs have ended or wait.",
+    "两个运行都结束或进入等待后将显示差异。",
+  ],
+};
