@@ -32,12 +32,13 @@ export const queryOf = (query) =>
 /** The tenant in the page's address. Only the local link, which sees all tenants, has to name a run's. */
 export const pageTenant = () => new URLSearchParams(location.hash.split("?")[1]).get("tenant");
 
-async function send(method, route, { query, body, signal, headers = {} } = {}) {
+/** Give the response to a request, or throw its error. A `body` is sent as JSON, and a `file` as it is. */
+export async function send(method, route, { query, body, file, signal, headers = {} } = {}) {
   if (session.token) headers.authorization = `Bearer ${session.token}`;
   if (body !== undefined) headers["content-type"] = "application/json";
   if (route.startsWith("runs/")) query = { ...query, tenant: query?.tenant ?? pageTenant() };
   const url = new URL(`${route}?${queryOf(query)}`, BASE);
-  const response = await fetch(url, { method, headers, signal, body: toJson(body) }).catch(
+  const response = await fetch(url, { method, headers, signal, body: file ?? toJson(body) }).catch(
     (error) => {
       throw signal?.aborted ? error : new Error(t("error.offline"));
     },
@@ -54,8 +55,9 @@ async function send(method, route, { query, body, signal, headers = {} } = {}) {
 
 const json = (response) => (response.status === 204 ? null : response.text().then(fromJson));
 export const get = (route, query, signal) => send("GET", route, { query, signal }).then(json);
-export const post = (route, body = {}) => send("POST", route, { body }).then(json);
-export const put = (route, body) => send("PUT", route, { body }).then(json);
+export const post = (route, body = {}, query) => send("POST", route, { body, query }).then(json);
+export const put = (route, body, query) => send("PUT", route, { body, query }).then(json);
+export const del = (route, query) => send("DELETE", route, { query }).then(json);
 
 export const hasEnded = (run) => ["done", "failed", "cancelled"].includes(run.status);
 export const isActive = (run) => ["queued", "running"].includes(run.status);

@@ -5,6 +5,8 @@ import charts from "../strings/charts.js";
 import common from "../strings/common.js";
 import conversations from "../strings/conversations.js";
 import copies from "../strings/copies.js";
+import family from "../strings/family.js";
+import files from "../strings/files.js";
 import questions from "../strings/questions.js";
 import run from "../strings/run.js";
 import runs from "../strings/runs.js";
@@ -17,6 +19,8 @@ export const STRINGS = {
   ...common,
   ...conversations,
   ...copies,
+  ...family,
+  ...files,
   ...questions,
   ...run,
   ...runs,
