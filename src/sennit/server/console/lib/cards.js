@@ -83,6 +83,7 @@ class Card {
     Object.assign(this, { onAnswer, isAlone });
     this.element.addEventListener("click", takeOneClick, { capture: true });
     this.#open(question);
+    if (question.outcome && question.outcome.state !== "open") this.#close(question.outcome, {});
   }
 
   /** Whether the card is up to date, given the question as a list of open ones has it, or undefined. */
@@ -156,6 +157,13 @@ class Card {
     if (hadFocus) view.focus({ preventScroll: true });
   }
 }
+
+/**
+ * The card of one question, which is open or has an `outcome`. It has an `element`, and `update()` asks the
+ * server how the question stands. `isAlone` adds whom it is for, which a run's page or a chat shows already.
+ */
+export const questionCard = (question, onAnswer, { isAlone = false } = {}) =>
+  new Card(question, onAnswer, isAlone);
 
 /** `show` takes the open questions. An open card is left alone, so nothing typed is lost. */
 export function questionList(onAnswer, { isAlone = false } = {}) {

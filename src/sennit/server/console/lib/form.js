@@ -3,8 +3,8 @@
 import { fill, h } from "./dom.js";
 import { isRecord, parseJson, pretty } from "./format.js";
 import { t } from "./i18n.js";
-import { numberFrom } from "./json.js";
-import { button, select } from "./ui.js";
+import { numberFrom, toJson } from "./json.js";
+import { attempt, button, select } from "./ui.js";
 
 const DEEPEST = 4;
 
@@ -42,9 +42,9 @@ export function jsonEditor(value, attributes) {
 
 function choiceEditor(values, value, attributes) {
   const label = (each) => (typeof each === "boolean" ? t(each ? "yes" : "no") : String(each));
-  const options = [["", ""], ...values.map((each, index) => [String(index), label(each)])];
-  const element = select(options, String(values.indexOf(value)), attributes);
-  return { element, read: () => values[element.value] };
+  const options = [["", ""], ...values.map((each) => [toJson(each), label(each)])];
+  const element = select(options, toJson(value), attributes);
+  return { element, read: () => values[element.selectedIndex - 1] };
 }
 
 function numberEditor(schema, value, attributes) {
@@ -70,11 +70,12 @@ function textEditor(schema, value, attributes) {
   return { element, read: () => element.value || (typeof value === "string" ? "" : undefined) };
 }
 
-function objectEditor(schema, root, value, isRequired, depth) {
+function objectEditor(schema, root, value, { required: isRequired, name: parent }, depth) {
   const fields = Object.entries(schema.properties).map(([name, property]) => {
     const required = schema.required?.includes(name) ?? false;
     const { title, description } = property;
-    const editor = editorFor(property, root, value?.[name], { required: required && isRequired }, depth + 1);
+    const attributes = { required: required && isRequired, name: `${parent ?? ""}/${name}` };
+    const editor = editorFor(property, root, value?.[name], attributes, depth + 1);
     const caption = [title ?? name, !required && h("small", null, t("form.optional"))];
     const element = editor.isGroup
       ? h("fieldset", null, h("legend", null, caption), editor.element)
@@ -109,8 +110,7 @@ function plainEditor(schema, root, value, attributes, depth) {
   const hinted = { placeholder: schema.default == null ? null : String(schema.default), ...attributes };
   if (schema.type === "string") return textEditor(schema, value, hinted);
   if (schema.type === "number" || schema.type === "integer") return numberEditor(schema, value, hinted);
-  if (schema.properties && depth < DEEPEST)
-    return objectEditor(schema, root, value, attributes.required, depth);
+  if (schema.properties && depth < DEEPEST) return objectEditor(schema, root, value, attributes, depth);
   return jsonEditor(value, attributes);
 }
 
@@ -122,28 +122,48 @@ export function editorFor(given, root, value, attributes = {}, depth = 0) {
   return { ...editor, read: () => editor.read() ?? blank };
 }
 
-/** An editor for a whole value, which can be switched to raw JSON and back. */
-export function schemaForm(schema, { root = schema, value, label }) {
+/**
+ * Keep what is typed inside `element` in a draft of lib/drafts.js, and put back what the draft holds.
+ * Controls are told apart by `name`. The text is kept as typed, so a half-written value survives too.
+ */
+export function keepTyped(element, draft) {
+  const property = (control) => (control.type === "checkbox" ? "checked" : "value");
+  const controls = [element, ...element.querySelectorAll("*")].filter((each) =>
+    each.matches("input, textarea, select"),
+  );
+  const typed = draft.value?.typed ?? {};
+  for (const control of controls) {
+    if (Object.hasOwn(typed, control.name)) control[property(control)] = typed[control.name];
+    control.addEventListener("input", () => {
+      const kept = draft.value;
+      draft.value = { ...kept, typed: { ...kept?.typed, [control.name]: control[property(control)] } };
+    });
+  }
+  return element;
+}
+
+/**
+ * An editor for a whole value, which can be switched to raw JSON and back.
+ * With a `draft`, it keeps what is typed. Set the draft's value to undefined once that has been sent.
+ */
+export function schemaForm(schema, { root = schema, value, label, draft = {} }) {
   const element = h("div.stack");
   let editor;
   const draw = (isRaw, current) => {
     const attributes = { required: true, "aria-label": label };
     editor = isRaw ? jsonEditor(current, attributes) : editorFor(schema, root, current, attributes);
-    const toggle = button(
-      t(isRaw ? "form.asForm" : "form.asJson"),
-      () => draw(!isRaw, readable() ?? current),
-      "quiet",
-    );
+    const outlet = h("div");
+    // Text that is not JSON has no form to be shown in, so it stays as it is, with the reason.
+    const switchView = attempt(outlet, () => {
+      draft.value = { isRaw: !isRaw, start: editor.read() ?? null };
+      draw(!isRaw, editor.read());
+    });
+    const toggle = button(t(isRaw ? "form.asForm" : "form.asJson"), switchView, "quiet");
     toggle.dataset.key = "toggle";
-    fill(element, editor.element, h("div.end", null, toggle));
+    fill(element, editor.element, outlet, h("div.end", null, toggle));
+    keepTyped(element, draft);
   };
-  const readable = () => {
-    try {
-      return editor.read();
-    } catch {
-      return undefined;
-    }
-  };
-  draw(false, value);
+  const { isRaw = false, start = value } = draft.value ?? {};
+  draw(isRaw, start ?? undefined);
   return { element, read: () => editor.read() ?? null };
 }
