@@ -53,16 +53,18 @@ async def test_an_answer_and_its_result_stand_after_a_later_follow_up(store):
 
 @pytest.mark.parametrize("limit", [1, 3])
 @pytest.mark.parametrize("is_frozen", [False, True])
-async def test_pages_add_up_to_the_whole(store, limit, is_frozen):
+@pytest.mark.parametrize("newest_first", [False, True])
+async def test_pages_add_up_to_the_whole(store, limit, is_frozen, newest_first, monkeypatch):
+    monkeypatch.setattr("sennit.runtime.transcript.pages._RUNS_AT_ONCE", 2)
     async with Runtime(store, [talk], clock=FakeClock() if is_frozen else None) as rt:
         runs = [await rt.run(talk, text, "t", caller=ANN) for text in ("refund", "a", "refund", "b")]
         for run in (runs[2], runs[0]):
             await rt.answer(run.questions[0].id, True)
             await rt.wait(run.id)
-        paged = []
-        while page := await rt.transcript("t", after=paged[-1].id if paged else None, limit=limit):
+        paged, options = [], {"limit": limit, "newest_first": newest_first}
+        while page := await rt.transcript("t", after=paged[-1].id if paged else None, **options):
             paged += page
-        assert len(paged) == 12 and paged == await rt.transcript("t")
+        assert len(paged) == 12 and paged[:: -1 if newest_first else 1] == await rt.transcript("t")
         with pytest.raises(UsageError, match="`after`"):
             await rt.transcript("t", after=runs[0].id)
 

@@ -172,11 +172,17 @@ class Client:
         return [wire.ThreadSummary(**item) for item in page["items"]]
 
     async def transcript(
-        self, thread: str, *, after: wire.TranscriptItem | str | None = None, limit: int = 100
+        self,
+        thread: str,
+        *,
+        after: wire.TranscriptItem | str | None = None,
+        limit: int = 100,
+        newest_first: bool = False,
     ) -> list[wire.TranscriptItem]:
-        """List what was said on a thread, oldest first. For the next page, pass the last item as `after`."""
+        """List what was said on a thread, in time order. For the next page, pass the last item as `after`."""
         cursor = after.id if isinstance(after, wire.TranscriptItem) else after
-        page = await self._get(f"{_thread_path(thread)}/transcript", after=cursor, limit=limit)
+        path = f"{_thread_path(thread)}/transcript"
+        page = await self._get(path, after=cursor, limit=limit, newest_first=newest_first)
         return [wire.TranscriptItem(**item) for item in page["items"]]
 
     async def set_title(self, thread: str, title: str | None) -> wire.ThreadSummary:

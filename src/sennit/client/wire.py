@@ -178,6 +178,7 @@ class ThreadSummary(BaseModel):
     tenant: str
     owner: str | None
     deleted: bool = Field(description="Its user has deleted it, so only operators see it.")
+    preview: str = Field(description="The start of its first message.")
 
     def cursor(self) -> str:
         """Return its place in the list, which stays where it is if the thread has new activity."""

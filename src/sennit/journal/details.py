@@ -105,6 +105,8 @@ class Details(_Forked, total=False):
     usage: Amounts
     by: str | None
     voice: VoiceDetails
+    shown: bool
+    """The end user was streamed this text, which came before tool calls or was cut off by a cancel."""
 
     # Of a read of a thread's log.
     topic: str

@@ -27,6 +27,7 @@ async def stream_reply(
     streams = scope.execution.streams
     labels |= ambient_labels.get()
     live = LiveReply(scope.name, scope.entry.path, labels, streams.listener, scope.for_speaker)
+    is_for_user = scope.for_speaker is not None and scope.for_speaker.writes_text
     streams.open.add(live)
     try:
         work = model.complete(request, _Stream(live, silence))
@@ -34,9 +35,13 @@ async def stream_reply(
         if reply.calls or reply.message.reasoning:
             calls = [(each.name, each.id) for each in reply.calls]
             live.add_what_was_not_streamed(reply.message.reasoning, calls)
+        if is_for_user and reply.calls and reply.text:
+            scope.attach({"shown": True})
     except asyncio.CancelledError:
         if so_far := live.text:
-            scope.write(kinds.PARTIAL, dumps(so_far), {"private": marks_for(live.labels)})
+            scope.write(
+                kinds.PARTIAL, dumps(so_far), {"private": marks_for(live.labels), "shown": is_for_user}
+            )
         raise
     except BaseException:
         live.reset()

@@ -68,6 +68,11 @@ def role_asked(question: QuestionRow) -> str | None:
     return question.to
 
 
+def is_for_end_user(question: QuestionRow) -> bool:
+    """Tell whether a question is put to whoever the run works for, and not to staff."""
+    return role_asked(question) in (None, END_USER)
+
+
 def may_answer(caller: Caller | None, question: QuestionRow, run: RunRow) -> bool:
     """Tell whether the question is put to this caller."""
     if caller is None or (role := role_asked(question)) is None:

@@ -362,11 +362,14 @@ class Runtime:
         *,
         after: TranscriptItem | str | None = None,
         limit: int = PAGE,
+        newest_first: bool = False,
         caller: Caller | None = None,
         tenant: str | None = None,
     ) -> list[TranscriptItem]:
-        """List what was said on a thread, oldest first. For the next page, pass the last item as `after`."""
-        return await read_transcript(self.store, thread, after, limit, caller, tenant)
+        """List what was said on a thread, in time order. For the next page, pass the last item as `after`."""
+        return await read_transcript(
+            self.store, thread, after, limit, caller, tenant, newest_first=newest_first
+        )
 
     async def set_title(
         self, thread: str, title: str | None, *, caller: Caller | None = None, tenant: str | None = None

@@ -4,14 +4,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 
-from sennit.core.caller import END_USER, Caller, check_name
+from sennit.core.caller import Caller, check_name
 from sennit.errors import Forbidden, NotFound, UsageError
+from sennit.journal.branches import left_behind
 from sennit.journal.owners import is_or_acts_for
 from sennit.journal.store import Filter, RunRow, Status, Store, ThreadRow
 from sennit.runtime import access
 from sennit.runtime.queries import page_size
+from sennit.runtime.transcript.texts import message_text, without_envelope
+from sennit.runtime.views import event_view
 
-_UNFINISHED: tuple[Status, ...] = ("running", "queued", "waiting")
+UNFINISHED: tuple[Status, ...] = ("running", "queued", "waiting")
+_PREVIEW_LENGTH = 120
 
 
 @dataclass(frozen=True)
@@ -29,6 +33,8 @@ class ThreadSummary:
     """This is the id of the caller who began it, or None if trusted code did."""
     deleted: bool = field(repr=False)
     """Its user has deleted it, so only operators and trusted code see it."""
+    preview: str = field(repr=False)
+    """This is the start of its first message, with nothing private, for a list to show if it has no title."""
 
 
 class Threads:
@@ -60,13 +66,13 @@ class Threads:
             after = ThreadRow(after.tenant, after.id, after.owner, after.updated_at.timestamp())
         elif not isinstance(after, ThreadRow | None):
             raise UsageError(f"`after` is {after!r:.80}. Give the last thread of the page before, or its id.")
-        return [await self._view(row) for row in await self._store.threads(where, after)]
+        return [await self.summary(row) for row in await self._store.threads(where, after)]
 
     async def set_title(self, thread: str, title: str | None) -> ThreadSummary:
         row = await self._find_to_change(thread)
         title = None if title is None else check_name(title, f"The title of thread {thread!r}")
         await self._store.set_title(row.tenant, row.name, title)
-        return await self._view(row._replace(title=title))
+        return await self.summary(row._replace(title=title))
 
     async def delete(self, thread: str, cancel: Callable[[RunRow], Awaitable[None]]) -> None:
         """Hide a thread from its user, and cancel the runs that wait for that user's answer."""
@@ -87,18 +93,26 @@ class Threads:
         questions = await store.questions(Filter(thread.tenant, thread.name))
         for child in await store.runs(Filter(thread.tenant, root_thread=thread.name, status="waiting")):
             questions += await store.questions(Filter(run_id=child.id))
-        keys = dict.fromkeys(
-            asked.run_id for asked in questions if access.role_asked(asked) in (None, END_USER)
-        )
+        keys = dict.fromkeys(asked.run_id for asked in questions if access.is_for_end_user(asked))
         return [run for key in keys if (run := await store.run(key)) and run.owner == thread.owner]
 
-    async def _view(self, row: ThreadRow) -> ThreadSummary:
+    async def summary(self, row: ThreadRow) -> ThreadSummary:
         updated_at, status = datetime.fromtimestamp(row.active_at, UTC), await self._status_of(row)
-        return ThreadSummary(row.name, row.title, updated_at, status, row.tenant, row.owner, row.is_hidden)
+        preview = await self._preview_of(row)
+        return ThreadSummary(
+            row.name, row.title, updated_at, status, row.tenant, row.owner, row.is_hidden, preview
+        )
+
+    async def _preview_of(self, row: ThreadRow) -> str:
+        replaced = await left_behind(self._store, row.tenant, row.name)
+        where = Filter(row.tenant, row.name, self._user, oldest_first=True, limit=len(replaced) + 1)
+        first = next((run for run in await self._store.runs(where) if run.id not in replaced), None)
+        input = without_envelope(event_view(first.first, ()).value) if first else None
+        return "" if input is None else " ".join(message_text(input)[:_PREVIEW_LENGTH].split())
 
     async def _status_of(self, row: ThreadRow) -> Status:
         where = Filter(row.tenant, row.name, self._user, limit=1)
-        for status in _UNFINISHED:
+        for status in UNFINISHED:
             if await self._store.runs(replace(where, status=status)):
                 return status
         latest = await self._store.runs(where)

@@ -25,6 +25,7 @@ from sennit.server.middleware import LOOPBACK, Bounds, RequestChecks
 from sennit.server.routes import (
     access,
     chat,
+    conversations,
     events,
     files,
     inspection,
@@ -89,6 +90,7 @@ def create_app(
     for module in (
         runs,
         threads,
+        conversations,
         questions,
         events,
         files,

@@ -87,8 +87,11 @@ class _Said(NamedTuple):
 class TranscriptReader:
     """A user reads what they sent and what was said to them. An operator also reads what staff were asked."""
 
-    def __init__(self, store: Store, caller: Caller | None, roles: Collection[str] | None) -> None:
-        self._store, self._caller = store, caller
+    def __init__(
+        self, store: Store, caller: Caller | None, roles: Collection[str] | None, *, as_chat: bool = False
+    ) -> None:
+        """`as_chat` leaves out what staff were asked, and any answer that a message has given already."""
+        self._store, self._caller, self._as_chat = store, caller, as_chat
         self._clearance = access.clearance(caller) if roles is None else roles
 
     async def items_of(self, row: RunRow) -> list[tuple[Place, TranscriptItem]]:
@@ -96,7 +99,7 @@ class TranscriptReader:
         # The journal is read only as far as the row, so a message that moves there is never shown twice.
         unread = await self._store.inbox(row.id)
         records = await self._store.records(row.id, 0, row.last.seq)
-        journal = _Journal(row, records, self._caller, self._clearance)
+        journal = _Journal(row, records, self._caller, self._clearance, as_chat=self._as_chat)
         said = [(record, list(journal.said_in(record))) for record in records]
         if said and (reply := await self._new_reply(row, journal)):
             said[-1][1].append(reply)
@@ -155,12 +158,20 @@ class _Journal:
     """This goes through one run's records in order, and remembers what its reader has been shown."""
 
     def __init__(
-        self, row: RunRow, records: list[Record], caller: Caller | None, clearance: Collection[str] | None
+        self,
+        row: RunRow,
+        records: list[Record],
+        caller: Caller | None,
+        clearance: Collection[str] | None,
+        *,
+        as_chat: bool = False,
     ) -> None:
+        self._as_chat = as_chat
         self._row, self._records, self._caller, self._clearance = row, records, caller, clearance
         self._user = None if caller is None or caller.is_operator else caller.id
         self._outcomes = {record.path: record for record in records if record.kind not in kinds.NOTES}
         self._shown_questions: set[str] = set()
+        self._words_before_tools: str | None = None
         self.spoken: list[Any] = []
         """These are the answers of the run's speakers."""
         self.follow_up: str | None = None
@@ -190,6 +201,8 @@ class _Journal:
             yield from self._question(record)
         elif record.kind == kinds.ANSWER:
             yield from self._answer(record)
+        elif record.kind == kinds.PARTIAL:
+            yield from self._stopped_reply(record)
         else:
             if sent := self._sent_in(record):
                 for (value, by), sent_at in zip_longest(sent, record.details().get("sent_at", ())):
@@ -220,6 +233,8 @@ class _Journal:
         asked, id = json.loads(record.value), record.details()["question"]
         question = QuestionRow(id, self._row.id, asked.get("to"), None, record.value)
         self._shown_questions.discard(record.path)  # it may have gone on to another role
+        if self._as_chat and not access.is_for_end_user(question):
+            return
         if self._user is None or access.may_answer(self._caller, question, self._row):
             self._shown_questions.add(record.path)
             shown = redact(asked, record.details().get("private", ()), self._clearance)
@@ -237,6 +252,8 @@ class _Journal:
         self.follow_up = details.get("follow_up")
         if record.path not in self._shown_questions or details.get("state") != "answered":
             return
+        if self._as_chat and self.follow_up:
+            return
         value, by = self._value(record), None if self._user else details.get("by")
         turn = self._outcomes.get(str(CallPath.parse(record.path).parent))
         if turn and turn.kind == _PERSON:
@@ -251,6 +268,7 @@ class _Journal:
         if (voice := voice_of(record)) is None or record.kind == kinds.ERROR:
             return
         if voice["part"] == "reply":
+            yield from self._text_before_tools(record)
             yield from self._tool_calls(record, tool_progress(voice, self._clearance))
             yield from self._answer_before_more_input(record)
         elif voice["part"] == "answer":
@@ -258,7 +276,26 @@ class _Journal:
             text = answer.get("said") if isinstance(answer, dict) and answer.get("$handoff") else answer
             if isinstance(text, str) and text not in ("", HIDDEN):
                 self.spoken.append(text)
-                yield _Said("assistant", text, record.name, text)
+                if text == answer or text != self._words_before_tools:  # or a handoff has shown it already
+                    yield _Said("assistant", text, record.name, text)
+
+    def _text_before_tools(self, record: Record) -> Iterator[_Said]:
+        """Yield what a speaker wrote to the user beside its tool calls, such as "Let me look that up"."""
+        reply = self._value(record) if record.details().get("shown") else None
+        message = reply["message"] if isinstance(reply, dict) else None
+        text = self._words_before_tools = message.get("content") if isinstance(message, dict) else None
+        if text and text.strip():
+            yield _Said("assistant", text, record.name, text)
+
+    def _stopped_reply(self, record: Record) -> Iterator[_Said]:
+        """Yield as much of a reply as the user had seen when the run was cancelled."""
+        if self._row.status != "cancelled" or not record.details().get("shown"):
+            return
+        # A reply that a restart has cut off is written anew.
+        later = (each for each in self._records if each.seq > record.seq and each.path == record.path)
+        is_written_anew = any(each.kind in (kinds.PARTIAL, kinds.MODEL) for each in later)
+        if not is_written_anew and (text := self._value(record)) != HIDDEN:
+            yield _Said("assistant", text, record.name, text)
 
     def _answer_before_more_input(self, record: Record) -> Iterator[_Said]:
         """Yield an answer after which its agent went on, since the user had sent more in the meantime.

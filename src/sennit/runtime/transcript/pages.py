@@ -4,8 +4,8 @@ A run that waits goes on after later ones have come and gone. But none of its it
 newer than its end, so the runs' rows tell which journals can have an item for a page.
 """
 
-from collections.abc import AsyncIterator, Collection
-from dataclasses import replace
+from collections.abc import Collection
+from dataclasses import dataclass, field, replace
 
 from sennit.core.caller import Caller
 from sennit.errors import UsageError
@@ -28,41 +28,79 @@ async def read_transcript(
     tenant: str | None = None,
     *,
     roles: Collection[str] | None = None,
+    newest_first: bool = False,
+    as_chat: bool = False,
 ) -> list[TranscriptItem]:
     """Return a page of a thread's current branch. `roles` opens private fields, as it does in RunQueries."""
     limit, start = page_size(limit), _place_of(after)
     found = await Threads(store, caller, tenant).find(thread)
     user = None if caller is None or caller.is_operator else caller.id
-    where = Filter(found.tenant, thread, user, active_since=start.at / 1e6 if start else None)
-    replaced = await left_behind(store, found.tenant, thread)
-    reader = TranscriptReader(store, caller, roles)
-    page: list[tuple[Place, TranscriptItem]] = []
-    has_passed_start = False
-    async for rows in _oldest_first(store, where):
-        # Runs that were submitted together may be stored in another order than that of their times.
-        if len(page) == limit and all(row.first.at >= page[-1][0].at for row in rows):
-            break
+    reader = TranscriptReader(store, caller, roles, as_chat=as_chat)
+    page = _Page(reader, await left_behind(store, found.tenant, thread), start, limit, newest_first)
+    where = Filter(found.tenant, thread, user, limit=_RUNS_AT_ONCE)
+    await (_fill_backwards if newest_first else _fill_forwards)(page, store, where)
+    return [item for _, item in page.items]
+
+
+@dataclass
+class _Page:
+    """A page takes runs in its own direction, and keeps the first `limit` of their items after `start`."""
+
+    reader: TranscriptReader
+    replaced: set[str]
+    start: Place | None
+    limit: int
+    newest_first: bool
+    items: list[tuple[Place, TranscriptItem]] = field(default_factory=list)
+    has_passed_start: bool = False
+
+    @property
+    def ends_at(self) -> int | None:
+        """Return the time of its last item, once it is full."""
+        return self.items[-1][0].at if len(self.items) == self.limit else None
+
+    async def take(self, row: RunRow, *, may_have_items: bool) -> None:
+        if may_have_items and row.id not in self.replaced:
+            items = await self.reader.items_of(row)
+            ordered = reversed(items) if self.newest_first else items
+            self.items += [each for each in ordered if self._is_after_start(each[0])]
+            # The sort is stable, so items with equal times stay in the order of their runs.
+            self.items.sort(key=lambda each: each[0].at, reverse=self.newest_first)
+            del self.items[self.limit :]
+        self.has_passed_start |= self.start is not None and public_id(row.id) == self.start.run_id
+
+    def _is_after_start(self, place: Place) -> bool:
+        if self.start is None:
+            return True
+        if place.at == self.start.at and place.run_id != self.start.run_id:
+            return self.has_passed_start
+        return place < self.start if self.newest_first else place > self.start
+
+
+async def _fill_forwards(page: _Page, store: Store, where: Filter) -> None:
+    def may_have_items(row: RunRow) -> bool:
+        return page.ends_at is None or row.first.at < page.ends_at
+
+    where = replace(where, oldest_first=True, active_since=page.start.at / 1e6 if page.start else None)
+    # Runs that were submitted together may be stored in another order than that of their times.
+    while any(map(may_have_items, rows := await store.runs(where))):
         for row in rows:
-            if row.id not in replaced and (len(page) < limit or row.first.at < page[-1][0].at):
-                items = await reader.items_of(row)
-                page += [each for each in items if not start or _follows(each[0], start, has_passed_start)]
-                # The sort is stable, so items with equal times stay in the order of their runs.
-                page = sorted(page, key=lambda each: each[0].at)[:limit]
-            has_passed_start |= start is not None and public_id(row.id) == start.run_id
-    return [item for _, item in page]
-
-
-async def _oldest_first(store: Store, where: Filter) -> AsyncIterator[list[RunRow]]:
-    where = replace(where, oldest_first=True, limit=_RUNS_AT_ONCE)
-    while rows := await store.runs(where):
-        yield rows
+            await page.take(row, may_have_items=may_have_items(row))
         where = replace(where, after=rows[-1].id)
 
 
-def _follows(place: Place, start: Place, is_of_later_run: bool) -> bool:
-    if place.run_id == start.run_id:
-        return place > start
-    return place.at > start.at or (place.at == start.at and is_of_later_run)
+async def _fill_backwards(page: _Page, store: Store, where: Filter) -> None:
+    def may_have_items(row: RunRow) -> bool:
+        starts_in_time = page.start is None or row.first.at <= page.start.at
+        ends_in_time = page.ends_at is None or row.ended_at is None or row.last.at > page.ends_at
+        return starts_in_time and ends_in_time
+
+    # A run of any age may have waited until lately, so the store is asked until it has none left.
+    while rows := await store.runs(where):
+        for row in rows:
+            await page.take(row, may_have_items=may_have_items(row))
+        active_since = None if page.ends_at is None else page.ends_at / 1e6
+        where = replace(where, after=rows[-1].id, active_since=active_since)
 
 
 def _place_of(after: TranscriptItem | str | None) -> Place | None:

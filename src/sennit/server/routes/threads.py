@@ -25,10 +25,12 @@ async def list_threads(ctx: Authenticated, after: After = None, limit: Limit = 1
 
 
 @router.get("/threads/{thread:path}/transcript", response_model=wire.Page[wire.TranscriptItem])
-async def get_transcript(ctx: Authenticated, thread: str, after: After = None, limit: Limit = 100) -> Any:
-    """List what was said on a thread, oldest first. A user gets only their own part of it."""
+async def get_transcript(
+    ctx: Authenticated, thread: str, after: After = None, limit: Limit = 100, newest_first: bool = False
+) -> Any:
+    """List what was said on a thread, in time order. A user gets only their own part of it."""
     items = await ctx.rt.transcript(
-        thread, after=after, limit=limit, caller=ctx.who.caller, tenant=ctx.tenant
+        thread, after=after, limit=limit, newest_first=newest_first, caller=ctx.who.caller, tenant=ctx.tenant
     )
     return page([vars(item) for item in items], limit, items[-1].id if items else None)
 

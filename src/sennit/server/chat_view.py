@@ -1,0 +1,186 @@
+"""Gathers all that a chat window shows of a thread: its latest items, its runs' states and open questions.
+
+It is the customer's side, whoever reads it. What staff are asked is never in it, only that they are asked.
+"""
+
+import asyncio
+from dataclasses import dataclass, replace
+from datetime import UTC, datetime
+from hashlib import sha256
+from typing import Any, Literal, Self
+
+from pydantic import BaseModel, Field
+
+from sennit.client import wire
+from sennit.core.caller import END_USER
+from sennit.journal.branches import Branches
+from sennit.journal.files import REFERENCE_KEY, references_in
+from sennit.journal.private import HIDDEN, redact
+from sennit.journal.run_ids import public_id, run_of_tenant
+from sennit.journal.store import Filter, QuestionRow, RunRow, ThreadRow
+from sennit.runtime import access
+from sennit.runtime.files import output_of, value_of
+from sennit.runtime.runtime import is_at_work
+from sennit.runtime.threads import UNFINISHED, Threads
+from sennit.runtime.transcript.items import Place, TranscriptItem
+from sennit.runtime.transcript.pages import read_transcript
+from sennit.runtime.views import question_view
+from sennit.server.context import RequestContext, question
+from sennit.server.markdown import Element, elements_of
+
+_MOST_AT_ONCE = 100
+"""A view has at most this many runs of each unfinished status, and of their waiting children."""
+
+
+class ChatItem(wire.TranscriptItem):
+    """A chat item is a transcript's item, with what it takes to draw it."""
+
+    is_input: bool = Field(description="It started its run, so `replacing` can edit it.")
+    elements: list[Element | str] | None = Field(description="A reply's Markdown, if it is text.")
+    state: Literal["open", "answered", "expired", "withdrawn"] | None = Field(description="A question's.")
+
+
+class ChatRun(BaseModel):
+    """A chat run says how one of the thread's runs stands."""
+
+    runnable: str
+    owner: str | None
+    status: wire.Status
+    at_work: bool
+    waits_for: Literal["user", "staff", "other"] | None
+    wakes_at: datetime | None
+    error: str | None = Field(description="Only an operator gets the reason for a failure.")
+    files: list[dict[str, Any]] = Field(description="The references to the files in its output.")
+
+
+class ChatView(BaseModel):
+    """A chat view is one page of a conversation."""
+
+    thread: wire.ThreadSummary
+    version: str = Field(description="Pass it as `unless`, to get nothing while nothing has changed.")
+    branch: int = Field(description="It changes with each edit, after which earlier pages are void.")
+    items: list[ChatItem] = Field(description="Oldest first.")
+    earlier: str | None = Field(description="Pass it as `before` for the page before this one.")
+    runs: dict[str, ChatRun] = Field(description="The runs of these items, and all that have not ended.")
+    questions: list[wire.Question] = Field(description="The open ones for the user, with children's.")
+
+
+@dataclass
+class ThreadState:
+    """The state is the part of a view that is quick to read, and changes whenever the rest does."""
+
+    ctx: RequestContext
+    thread: ThreadRow
+    unfinished: list[RunRow]
+    questions: list[tuple[QuestionRow, RunRow]]
+    """Each open question comes with the run that asks it, which may be a child."""
+    unread: int
+    """This counts the messages and answers that the unfinished runs have yet to take."""
+
+    @classmethod
+    async def read(cls, ctx: RequestContext, name: str) -> Self:
+        store = ctx.rt.store
+        thread = await Threads(store, ctx.who.caller, ctx.tenant).find(name)
+        user = None if ctx.who.is_operator else ctx.who.id
+        where = Filter(thread.tenant, name, user, limit=_MOST_AT_ONCE)
+        unfinished = [row for status in UNFINISHED for row in await store.runs(replace(where, status=status))]
+        unfinished = sorted({row.id: row for row in unfinished}.values(), key=lambda row: row.first.at)
+        children = await store.runs(replace(where, thread=None, root_thread=name, status="waiting"))
+        questions = [
+            (asked, row)
+            for row in (*unfinished, *children)
+            for asked in await store.questions(Filter(run_id=row.id))
+        ]
+        unread = sum([len(await store.inbox(row.id)) for row in unfinished])
+        return cls(ctx, thread, unfinished, questions, unread)
+
+    @property
+    def version(self) -> str:
+        runs = [(row.id, row.status, row.last.seq) for row in self.unfinished]
+        parts = (self.thread, runs, [asked.id for asked, _ in self.questions], self.unread)
+        return sha256(ascii(parts).encode()).hexdigest()[:24]
+
+    async def view(self, before: str | None, limit: int) -> ChatView:
+        store, caller, (tenant, name, *_) = self.ctx.rt.store, self.ctx.who.caller, self.thread
+        branches = await Branches.read(store, tenant, name)
+        items = await read_transcript(
+            store, name, before, limit + 1, caller, tenant, newest_first=True, as_chat=True
+        )
+        shown = items[:limit][::-1]
+        # These rows are older than the items, so a run that is shown as ended has all of its items shown.
+        rows = {public_id(row.id): row for row in self.unfinished if row.id not in branches.left_behind()}
+        for run_id in {item.run_id for item in shown} - rows.keys():
+            if row := await run_of_tenant(store, tenant, run_id):
+                rows[run_id] = row
+        summary = await Threads(store, caller, tenant).summary(self.thread)
+        return ChatView(
+            thread=wire.ThreadSummary(**vars(summary)),
+            version=self.version,
+            branch=branches.current,
+            items=[await self._item(item) for item in shown],
+            earlier=shown[0].id if len(items) > limit else None,
+            runs={run_id: await self._run(row) for run_id, row in rows.items()},
+            questions=[
+                self._question(asked)
+                for asked, row in self.questions
+                if access.is_for_end_user(asked) and access.may_answer(caller, asked, row)
+            ],
+        )
+
+    async def _item(self, item: TranscriptItem) -> ChatItem:
+        place, fields, state, elements = Place.parse(item.id), vars(item), None, None
+        if item.role == "question":
+            row = await self.ctx.rt.store.question(item.data["id"])
+            state, fields = row.state if row else "withdrawn", fields | {"data": {"id": item.data["id"]}}
+        elif item.role == "tool":
+            fields = fields | {"data": {"ended": item.data["ended"]}}
+        elif item.role == "assistant" and isinstance(item.data, str):
+            elements = await asyncio.to_thread(elements_of, item.text)
+        is_input = item.role == "user" and place is not None and (place.seq, place.number) == (1, 0)
+        return ChatItem.model_validate(fields | {"is_input": is_input, "elements": elements, "state": state})
+
+    @property
+    def _user_clearance(self) -> set[str]:
+        """Return the labels that the reader holds as a user. Notes for staff need others."""
+        clearance = self.ctx.queries.clearance
+        return {END_USER} if clearance is None or END_USER in clearance else set()
+
+    def _question(self, row: QuestionRow) -> wire.Question:
+        """Show a question without the notes for staff in its subject, even to a reader who may see those."""
+        asked = question_view(row, self.thread.tenant, self.ctx.queries.clearance)
+        about = question_view(row, self.thread.tenant, self._user_clearance).about
+        # Nobody is asked to approve a call, or to decide on a subject, that they cannot see.
+        return question(asked if asked.kind != "ask" or about == HIDDEN else replace(asked, about=about))
+
+    async def _files_of(self, row: RunRow) -> list[dict[str, Any]]:
+        """Return the files in a run's output, but not those that it was given."""
+        store = self.ctx.rt.store
+        # Adding a graph's state up reads all that its thread has kept, so it is done only for a reason.
+        records = await store.records(row.id) if "derived" in row.last.details() else [row.last]
+        if not any(REFERENCE_KEY in record.value for record in records):
+            return []
+        data, marks, _ = await output_of(store, row)
+        output = redact(data, marks, self._user_clearance)
+        output = redact(data, marks, self.ctx.queries.clearance) if output == HIDDEN else output
+        given = {file[REFERENCE_KEY] for file in references_in(value_of(row.first).data)}
+        return [file for file in references_in(output) if file[REFERENCE_KEY] not in given][::-1]
+
+    async def _run(self, row: RunRow) -> ChatRun:
+        error = None
+        if row.status == "failed" and self.ctx.who.is_operator:
+            failure = (await self.ctx.queries.view(row)).error
+            error = f"{failure.type}: {failure.message}" if failure else None
+        return ChatRun(
+            runnable=row.name,
+            owner=row.owner,
+            status=row.status,
+            at_work=await is_at_work(self.ctx.rt, row),
+            waits_for=self._waits_for(row) if row.status == "waiting" else None,
+            wakes_at=None if row.wake_at is None else datetime.fromtimestamp(row.wake_at, UTC),
+            error=error,
+            files=await self._files_of(row) if row.status == "done" else [],
+        )
+
+    def _waits_for(self, row: RunRow) -> Literal["user", "staff", "other"]:
+        asked = [each for each, run in self.questions if run.id == row.id or run.parent == public_id(row.id)]
+        return "user" if any(map(access.is_for_end_user, asked)) else "staff" if asked else "other"

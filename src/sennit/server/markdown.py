@@ -1,0 +1,61 @@
+"""Parses a model's Markdown into a tree of elements, which a page can draw without ever reading markup."""
+
+from functools import lru_cache
+
+from markdown_it import MarkdownIt
+from markdown_it.tree import SyntaxTreeNode
+from pydantic import BaseModel, Field
+
+MAX_CHARACTERS = 50_000
+"""A longer text stays as it is, since parsing it would hold up the server."""
+
+_PARSER = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+_SCHEMES = ("http", "https", "mailto")
+
+
+class Element(BaseModel):
+    """An element has the tag that HTML would give it. Each string among its children is plain text."""
+
+    tag: str
+    children: list["Element | str"] = []
+    href: str | None = Field(default=None, description="A link's address, which is on the web or for mail.")
+    start: int | None = Field(default=None, description="The first number of an ordered list.")
+
+
+@lru_cache(maxsize=512)  # a conversation is read again whenever it changes
+def _parsed(text: str) -> tuple[Element | str, ...]:
+    return tuple(_children_of(SyntaxTreeNode(_PARSER.parse(text))))
+
+
+def elements_of(text: str) -> list[Element | str]:
+    """Return the elements of a text. HTML in it stays text, and an image becomes a link."""
+    return list(_parsed(text)) if len(text) <= MAX_CHARACTERS else [text]
+
+
+def _children_of(node: SyntaxTreeNode) -> list[Element | str]:
+    return [part for child in node.children for part in _parts_of(child)]
+
+
+def _parts_of(node: SyntaxTreeNode) -> list[Element | str]:
+    match node.type:
+        case "text":
+            return [node.content] if node.content else []
+        case "code_inline":
+            return [Element(tag="code", children=[node.content])]
+        case "fence" | "code_block":
+            return [Element(tag="pre", children=[node.content.removesuffix("\n")])]
+        case "link" | "image":
+            # An image is never loaded, since its address could carry the conversation to another site.
+            address = str(node.attrs.get("href") or node.attrs.get("src") or "")
+            label = _children_of(node) or [address]
+            return [Element(tag="a", children=label, href=address)] if _is_safe(address) else label
+        case "inline":
+            return _children_of(node)
+    if node.hidden:  # a paragraph of a tight list
+        return _children_of(node)
+    start = node.attrs.get("start")
+    return [Element(tag=node.tag, children=_children_of(node), start=None if start is None else int(start))]
+
+
+def _is_safe(address: str) -> bool:
+    return address.partition(":")[0].lower() in _SCHEMES and ":" in address
