@@ -148,7 +148,8 @@ class Usage(BaseModel):
     cached_tokens: int = Field(default=0, description="The part of the input that was read from a cache.")
     cache_write_tokens: int = Field(default=0, description="The part of the input that was written to one.")
     output_tokens: int = 0
-    cost: float = 0
+    cost: float = Field(default=0, description="In US dollars, without the calls that have no price.")
+    unpriced_calls: int = Field(default=0, description="The model calls whose price is not known.")
     children: int = 0
 
 

@@ -20,6 +20,12 @@ export function money(dollars) {
   return `$${(dollars ?? 0).toLocaleString("en", digits)}`;
 }
 
+/** The cost of a usage, or of a row of statistics. A model with no price is never shown as free. */
+export function costOf({ cost, unpriced_calls: unpriced }) {
+  if (!unpriced) return money(cost);
+  return cost ? t("cost.partly", { cost: money(cost), count: count(unpriced) }) : t("cost.unpriced");
+}
+
 export function duration(seconds) {
   if (seconds == null) return NONE;
   if (seconds < 0.001) return seconds ? "<1 ms" : "0 ms";

@@ -110,12 +110,7 @@ async function statsTable(by, hours, signal) {
       [t("charts.rate"), (row) => percent(row.failure_rate), "number"],
       ...["p50", "p95", "p99"].map((name) => [name, (row) => duration(row[name]), "number"]),
       [t("tokens"), (row) => count(row.tokens), "number"],
-      [
-        t("cost"),
-        (row) =>
-          money(row.cost) + (row.unpriced_calls ? t("charts.unpriced", { count: row.unpriced_calls }) : ""),
-        "number",
-      ],
+      [t("cost"), costOf, "number"],
     ],
     rows,
   );

@@ -3,7 +3,7 @@
 import { get, isActive, path } from "../lib/api.js";
 import { questionList } from "../lib/cards.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { count, duration, money, tokens } from "../lib/format.js";
+import { costOf, count, duration, tokens } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { badge, facts, go, heading, hint, later, runLink, section } from "../lib/ui.js";
 import { changesView } from "../lib/value.js";
@@ -33,7 +33,7 @@ async function side(id, title, onUpdate, signal) {
       facts([
         [t("time"), duration(calls.now)],
         [t("tokens"), count(tokens(run.usage))],
-        [t("compare.spent"), money(run.usage.cost)],
+        [t("compare.spent"), costOf(run.usage)],
       ]),
       whyLine(calls),
     ),
@@ -74,7 +74,7 @@ async function differences(a, b, signal) {
     section(
       t("output"),
       output || hint(t("compare.same")),
-      hint(t("compare.cost", { a: money(diff.a.cost.cost), b: money(diff.b.cost.cost) })),
+      hint(t("compare.cost", { a: costOf(diff.a.cost), b: costOf(diff.b.cost) })),
     ),
   );
 }

@@ -1,7 +1,7 @@
 import { hasEnded, path, post, queryOf, session } from "../lib/api.js";
 import { questionList } from "../lib/cards.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { count, money, time, tokens } from "../lib/format.js";
+import { costOf, count, time, tokens } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import {
   attempt,
@@ -106,7 +106,7 @@ function summary({ run, root }) {
     run.successor && [t("run.successor"), h("a", { href: runLink(run.successor) }, run.successor)],
     [t("limit.model_calls"), count(run.usage.model_calls)],
     [t("tokens"), count(tokens(run.usage))],
-    [t("cost"), money(run.usage.cost)],
+    [t("cost"), costOf(run.usage)],
   ]);
 }
 

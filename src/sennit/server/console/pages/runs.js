@@ -1,6 +1,6 @@
 import { get, poll, queryOf } from "../lib/api.js";
 import { batched, fill, h, onChange } from "../lib/dom.js";
-import { count, isRecord, money, time, tokens } from "../lib/format.js";
+import { costOf, count, isRecord, time, tokens } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { fromJson, toJson } from "../lib/json.js";
 import {
@@ -42,7 +42,7 @@ function runsTable(runs) {
       [t("input"), (run) => previewText(run.preview), "cut wide"],
       [t("thread"), thread, "cut minor"],
       [t("tokens"), (run) => count(tokens(run.usage)), "number minor"],
-      [t("cost"), (run) => money(run.usage.cost), "number"],
+      [t("cost"), (run) => costOf(run.usage), "number"],
       [t("started"), (run) => time(run.created_at), "number"],
     ],
     runs,

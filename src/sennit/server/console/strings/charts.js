@@ -14,7 +14,6 @@ export default {
   "charts.noRows": ["None in this period", "这段时间内没有数据"],
   "charts.count": ["Count", "次数"],
   "charts.rate": ["Failure rate", "失败率"],
-  "charts.unpriced": [" + {count} unpriced", " + {count} 次未计价"],
   "charts.tableHint": ["These times leave out waits.", "以下耗时不含等待。"],
   "hours.1": ["Hour", "1 小时"],
   "hours.24": ["Day", "1 天"],

@@ -17,6 +17,8 @@ export default {
   thread: ["Thread", "会话"],
   runnable: ["Runnable", "可运行对象"],
   tokens: ["Tokens", "Token 数"],
+  "cost.unpriced": ["No price", "未计价"],
+  "cost.partly": ["{cost} + {count} unpriced", "{cost} + {count} 次未计价"],
   cost: ["Cost", "费用"],
   time: ["Time", "耗时"],
   started: ["Started", "开始时间"],
