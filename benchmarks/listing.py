@@ -8,6 +8,7 @@ written through the store's own methods and spread over a day.
 
 import argparse
 import asyncio
+import json
 import time
 from contextlib import ExitStack
 from itertools import pairwise
@@ -25,6 +26,7 @@ from sennit.runtime.measures import Measures
 from sennit.stores import Batch, Filter, Grouping, Lease, Release
 
 DAY = 86_400
+COMPLAINT = "The box was open and two of the cups were broken, so I would like my money back for them."
 
 
 class State(TypedDict, total=False):
@@ -57,6 +59,7 @@ async def fill(rt, graph, count):
     async def copy(number):
         earlier = (count - number) * (DAY - 3600) * 10**6 // count
         first, *rest = [record._replace(at=record.at - earlier) for record in records]
+        first = first._replace(value=json.dumps({"text": f"Order {number} came late. {COMPLAINT}"}))
         await rt.store.submit(row._replace(id=f"run {number}", name="copy"), records=[first])
         batch = Batch(rest, usage=row.usage, release=Release("done"), tallies=tallies)
         await rt.store.commit(Lease(f"run {number}", 0), batch)
@@ -78,6 +81,9 @@ async def main(location, count):
             "newest 50 runs": lambda: rt.store.runs(Filter("default", limit=50)),
             "a status that no run has": lambda: rt.store.runs(Filter("default", status="failed", limit=50)),
             "a text that no run has": lambda: rt.store.runs(Filter("default", text="tea", limit=50)),
+            "three words of an old run": lambda: rt.store.runs(
+                Filter("default", text="cups order 1000", limit=50)
+            ),
         }
         for name, query in queries.items():
             times = []

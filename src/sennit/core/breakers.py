@@ -1,5 +1,7 @@
 """A circuit breaker, whose state all the runs and processes on a store share."""
 
+import asyncio
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 
@@ -12,6 +14,7 @@ from sennit.errors import BreakerOpen, Final, LimitReached, UsageError, whole_nu
 from sennit.journal import kinds
 from sennit.journal.records import dumps
 from sennit.journal.shared import SharedValues, Space
+from sennit.journal.store import Signal, Store
 
 _BUCKETS = 10
 
@@ -114,30 +117,96 @@ class Passage:
                     text = f"The breaker {breaker.name!r} has opened after failures of {self.scope.name!r}."
                     await send_alert(execution, "breaker", f"breaker:{breaker.name}:{after.opened}", text)
                 if after == before or await states.replace(seen, after):
-                    return
+                    break
+        if self.is_probe and not failed:
+            execution.inbox.notify("published", _wait_name(breaker.name))
+            # What a fork or replay does to a breaker is its own affair.
+            if execution.durable and not execution.is_isolated:
+                await execution.stored(wake_held_runs(execution.durable.store, breaker.name))
+                execution.worker.look_for_work(is_signal=True)
+
+
+async def wake_held_runs(store: Store, name: str) -> None:
+    """Have the runs that wait for a breaker look at it again. Call this after it has been closed.
+
+    A run commits its wait before it reads the breaker for the last time. So either it finds the breaker
+    closed, or it is listed here.
+    """
+    notice = Signal("published", value=_wait_name(name))
+    await asyncio.gather(*(store.signal(key, notice) for key in await store.waiting_for(notice.value)))
+
+
+def _wait_name(breaker: str) -> str:
+    """Return the name under which runs wait for a breaker. No event's name can hold a line break."""
+    return f"breaker\n{breaker}"
 
 
 async def pass_through(breaker: Breaker | None, scope: Scope, *, waits: bool) -> Passage:
     """Return once a call may be made. Unless it `waits`, an open breaker raises BreakerOpen."""
-    while breaker:
-        states = _states(breaker, scope)
-        seen = await states.read(breaker.name)
-        state, now = seen.value, scope.execution.clock.now()
-        if state is None or state.open_until is None:
-            break
-        if now >= state.open_until:
+    if breaker is None:
+        return Passage(None, scope, waits)
+    call = _CallAtBreaker(breaker, scope, waits)
+    try:
+        passage = await call.try_to_pass()
+        if passage is None and not waits:
+            raise BreakerOpen(f"The breaker {breaker.name!r} is open, so {scope.name!r} was not called.")
+        return passage or await call.wait()
+    finally:
+        call.end_wait()
+
+
+class _HeldCalls(Counter[str]):
+    """By the name of a breaker, how many of the run's calls wait for it."""
+
+
+class _CallAtBreaker:
+    """This is one call that wants to pass a breaker, during one execution."""
+
+    def __init__(self, breaker: Breaker, scope: Scope, waits: bool) -> None:
+        self._breaker, self._scope, self._waits = breaker, scope, waits
+        self._next_look = 0.0
+
+    async def try_to_pass(self) -> Passage | None:
+        """Let the call through if the breaker is closed or due for a probe, or else return None."""
+        breaker, states = self._breaker, _states(self._breaker, self._scope)
+        while True:
+            seen = await states.read(breaker.name)
+            state, now = seen.value, self._scope.execution.clock.now()
+            if state is None or state.open_until is None:
+                return Passage(breaker, self._scope, self._waits)
+            if now < state.open_until:
+                # A run with no store gets no notice from another run's probe, and so looks for itself.
+                soon = now + breaker.cooldown / 5
+                self._next_look = min(state.open_until, soon) if state.probing else state.open_until
+                return None
             # A probe that never reports, because its worker has died, is replaced after the cooldown.
             if await states.replace(seen, replace(state, open_until=now + breaker.cooldown, probing=True)):
-                return Passage(breaker, scope, waits, is_probe=True)
-        elif not waits:
-            raise BreakerOpen(f"The breaker {breaker.name!r} is open, so {scope.name!r} was not called.")
-        else:
-            if not scope.entry.notes or scope.entry.notes[-1].kind != kinds.HELD:
-                scope.write(kinds.HELD, dumps(breaker.name))
-                await scope.commit()
-            until = min(state.open_until, now + breaker.cooldown / 5) if state.probing else state.open_until
-            await scope.wait_for_the_world(until=until)
-    return Passage(breaker, scope, waits)
+                return Passage(breaker, self._scope, self._waits, is_probe=True)
+
+    async def wait(self) -> Passage:
+        """Wait until the breaker is closed, or this call may be its probe."""
+        scope, execution, name = self._scope, self._scope.execution, self._breaker.name
+        if not scope.entry.notes or scope.entry.notes[-1].kind != kinds.HELD:
+            scope.write(kinds.HELD, dumps(name))
+        execution.journal.writer.batch.set_wait(_wait_name(name), "{}")
+        held, passage = execution.locals.of(_HeldCalls), None
+        held[name] += 1
+        try:
+            await scope.commit()
+            while passage is None:
+                passage = await execution.inbox.wait_for_notice(
+                    scope, "published", _wait_name(name), self.try_to_pass, self._next_look
+                )
+            return passage
+        finally:
+            held[name] -= 1
+
+    def end_wait(self) -> None:
+        """Stop the run's wait with its next commit, unless it only leaves memory or has other held calls."""
+        execution, name = self._scope.execution, self._breaker.name
+        was_held = self._scope.entry.last_note(kinds.HELD)  # perhaps in an earlier execution
+        if was_held and not execution.activity.unwinding and not execution.locals.of(_HeldCalls)[name]:
+            execution.journal.writer.batch.set_wait(_wait_name(name), None)
 
 
 def _states(breaker: Breaker, scope: Scope) -> SharedValues[BreakerState]:

@@ -202,8 +202,9 @@ class Descendant(NamedTuple):
 class Signal(NamedTuple):
     """A signal is an answer, a command, a message or a notice that waits in a run's inbox.
 
-    The store itself sends the notices. `published` has the name of an event that the run waits for as its
-    value, and `ended` has the id of a child, or of the first run in that child's series.
+    The store itself sends the notices. `published` has a name that the run waits for as its value, and
+    `ended` has the id of a child, or of the first run in that child's series. Whoever closes a breaker also
+    sends `published`.
     """
 
     kind: Literal["answered", "expired", "withdrawn", "cancel", "resume", "message", "published", "ended"]
@@ -327,7 +328,10 @@ class Batch:
     submitted: tuple[RunRow, ...] = ()
     """These new runs are queued: the run's children, which have no thread, or its successor."""
     waits: dict[str, str | None] | None = None
-    """The run begins to wait for the events of each name, which have this schema, or stops with None."""
+    """The run begins to wait for the events of each name, which have this schema, or stops with None.
+
+    A wait for a breaker has a name that no event can have.
+    """
     usage: str | None = None
     release: Release | None = None
     tallies: dict[Grouping, list[Tally]] | None = None
@@ -492,6 +496,9 @@ class Store(Protocol):
 
     async def awaited_schemas(self, tenant: str, name: str) -> set[str]:
         """Return the schemas with which runs are waiting for the events of a name."""
+
+    async def waiting_for(self, name: str) -> list[str]:
+        """Return the keys of the runs that have committed a wait for a name, whatever their tenant."""
 
     async def threads(self, where: Filter, after: ThreadRow | None = None) -> list[ThreadRow]:
         """List threads by tenant and name, the latest active first. `owner` matches anyone who ran there.

@@ -4,7 +4,7 @@ from datetime import UTC, datetime
 from typing import Any, Literal, get_args
 
 from sennit.core.accounts import SPENT, Account, AccountName
-from sennit.core.breakers import BREAKERS, BreakerState
+from sennit.core.breakers import BREAKERS, BreakerState, wake_held_runs
 from sennit.core.caller import DEFAULT_TENANT, check_name
 from sennit.core.caps import CAPS, CAPS_KEY, Caps, caps_of, day_of
 from sennit.core.limits import Limits, bounds_of
@@ -21,9 +21,10 @@ async def breakers(rt: Runtime) -> dict[str, datetime | None]:
 
 
 async def close_breaker(rt: Runtime, name: str) -> None:
-    """Let new calls through at once. Runs that wait for the breaker go on at the time of its next probe."""
+    """Let calls through again, and wake the runs that wait for the breaker, in every tenant."""
     if not await BREAKERS.on(rt.store).update(name, lambda state: state and BreakerState(state.opened)):
         raise NotFound(f"No breaker named {name!r} has seen a failure. {suggest(name, await breakers(rt))}")
+    await wake_held_runs(rt.store, name)
 
 
 async def set_cap(

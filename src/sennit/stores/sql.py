@@ -103,6 +103,11 @@ def next_event_query(placeholder: str) -> str:
         AND number > {placeholder} AND expires_at > {placeholder} ORDER BY number LIMIT 1"""
 
 
+def waiting_query(placeholder: str) -> str:
+    """Build the query behind `Store.waiting_for`."""
+    return f"SELECT r.id FROM waits w CROSS JOIN runs r WHERE w.name = {placeholder} AND r.number = w.run"
+
+
 def tally_rows(tallies: dict[Grouping, list[Tally]]) -> list[tuple[Any, ...]]:
     """Return a run's rows of the table `tallies`, with the values of `TALLY_COLUMNS`."""
     return [

@@ -9,10 +9,11 @@ from temporalio.client import Client
 
 from scripts.cluster import Temporal as TemporalServer
 from scripts.cluster import free_port
-from sennit import Runtime, Temporal, ops
+from sennit import Breaker, Runtime, Temporal, ops
 from sennit.errors import StoreError, UsageError
 from tests.live.cluster.app import RUNNABLES, count, patient, talk
 from tests.live.cluster.fleet import APP, ended, eventually, statuses
+from tests.ops.test_failing_well import Service, behind
 
 
 async def histories(address, rt):
@@ -50,6 +51,16 @@ async def test_a_thread_keeps_its_order_and_a_timer_fires(url, temporal):
         assert (await ended(rt, "last")).output == "nobody answered"
         spans = [[record.at for record in (await rt.store.records(run.id))[1:]] for run in runs]
     assert [at for span in spans for at in span] == sorted(at for span in spans for at in span)
+
+
+async def test_a_breaker_closed_by_a_process_that_knows_no_temporal_wakes_its_run(url, temporal):
+    call = behind(Breaker("shop", failures=1, cooldown=3600), service := Service(), "step")
+    async with Runtime(url, [call], temporal=temporal) as rt, Runtime(url, worker=False) as other:
+        await rt.run(call, "x")
+        assert (await rt.run(call, "x", id="held")).status == "waiting"
+        service.is_up = True
+        await ops.close_breaker(other, "shop")
+        assert (await ended(rt, "held")).output == "real"
 
 
 async def test_a_schedule_fires_each_tick_once(fleet, rt):

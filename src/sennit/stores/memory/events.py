@@ -43,6 +43,10 @@ class Events:
         """Return the schema with which each run waits for a name."""
         return self._waits.get((tenant, name), {})
 
+    def waiting_for(self, name: str) -> list[str]:
+        """Return the runs of all tenants that wait for a name."""
+        return [run_id for (_, awaited), runs in self._waits.items() if awaited == name for run_id in runs]
+
     def set_waits(self, tenant: str, run_id: str, waits: Mapping[str, str | None]) -> None:
         for name, schema in waits.items():
             if schema is not None:

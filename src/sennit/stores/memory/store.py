@@ -409,6 +409,9 @@ class MemoryStore:
     async def awaited_schemas(self, tenant: str, name: str) -> set[str]:
         return set(self._events.waits_for(tenant, name).values())
 
+    async def waiting_for(self, name: str) -> list[str]:
+        return self._events.waiting_for(name)
+
     async def threads(self, where: Filter, after: ThreadRow | None = None) -> list[ThreadRow]:
         threads = self._threads
         if where.tenant is not None and where.thread is not None:

@@ -56,9 +56,9 @@ CREATE TABLE events (
     name text NOT NULL, value text NOT NULL, at float8 NOT NULL, expires_at float8 NOT NULL, UNIQUE (tenant, id));
 CREATE INDEX events_by_name ON events (tenant, name, number);
 CREATE INDEX events_expiring ON events (expires_at);
--- This says which runs wait for the events of each name.
+-- This says which runs wait for the events of each name, or for a breaker.
 CREATE TABLE waits (run bigint, tenant text NOT NULL, name text, schema text NOT NULL, PRIMARY KEY (run, name));
-CREATE INDEX waits_by_name ON waits (tenant, name);
+CREATE INDEX waits_by_name ON waits (name, tenant);
 -- `publish` cannot lock every run that waits, so it leaves their signals here for `deliver`.
 CREATE TABLE unsent_notices (run text, event bigint, name text NOT NULL, PRIMARY KEY (run, event));
 

@@ -292,6 +292,9 @@ class PostgresStore(PostgresSearch):
         query = "SELECT DISTINCT schema FROM waits WHERE tenant = %s AND name = %s"
         return {schema for (schema,) in await self.database.select(query, tenant, name)}
 
+    async def waiting_for(self, name: str) -> list[str]:
+        return [key for (key,) in await self.database.select(sql.waiting_query("%s"), name)]
+
     async def threads(self, where: Filter, after: ThreadRow | None = None) -> list[ThreadRow]:
         query, values = sql.threads_query(where, after, "%s")
         return list(

@@ -53,9 +53,9 @@ CREATE TABLE events (
     value TEXT NOT NULL, at REAL NOT NULL, expires_at REAL NOT NULL, UNIQUE (tenant, id));
 CREATE INDEX events_by_name ON events (tenant, name);
 CREATE INDEX events_expiring ON events (expires_at);
--- This says which runs wait for the events of each name.
+-- This says which runs wait for the events of each name, or for a breaker.
 CREATE TABLE waits (run INTEGER, tenant TEXT NOT NULL, name TEXT, schema TEXT NOT NULL, PRIMARY KEY (run, name));
-CREATE INDEX waits_by_name ON waits (tenant, name);
+CREATE INDEX waits_by_name ON waits (name, tenant);
 -- This has a row once `migrate` has sealed the file.
 CREATE TABLE moved (address TEXT NOT NULL);
 

@@ -173,6 +173,9 @@ class SqliteStore(SqliteSearch):
         query = "SELECT DISTINCT schema FROM waits WHERE tenant = ? AND name = ?"
         return {schema for (schema,) in await self._select(query, tenant, name)}
 
+    async def waiting_for(self, name: str) -> list[str]:
+        return [key for (key,) in await self._select(sql.waiting_query("?"), name)]
+
     async def threads(self, where: Filter, after: ThreadRow | None = None) -> list[ThreadRow]:
         query, values = sql.threads_query(where, after, "?")
         return list(

@@ -65,6 +65,15 @@ class EventsContract(Contract):
 
     @case
     @staticmethod
+    async def test_the_runs_that_wait_for_a_name_are_listed_across_tenants(
+        store: Store, client: Client
+    ) -> None:
+        for id, tenant, name in (("a", "t", "x\ny"), ("b", "other", "x\ny"), ("c", "t", "x")):
+            await store.commit(await client.start(id, tenant=tenant), Batch(waits={name: "{}"}))
+        assert sorted(await store.waiting_for("x\ny")) == ["a", "b"]
+
+    @case
+    @staticmethod
     async def test_a_commit_can_set_a_shared_value_that_expires(store: Store, client: Client) -> None:
         await store.commit(await client.start("r"), Batch(shared=(("s", "k", "1", Tags("t", expires_at=5)),)))
         assert await store.get("s", "k") == "1"
