@@ -158,6 +158,7 @@ async def _ask_to_start(job: Runnable[Any, Any], input: Any) -> None:
 async def _result(child: Child[Any], output: Codec) -> Any:
     scope = current_scope("`child.result`")
     execution, store = scope.execution, _durable(scope).store
+    scope.attach({"input": {"child": child.id}})
     if reused := await execution.fork.reuse_outcome(scope, output, "child's result"):
         return reused.value
     row = await _until_ended(scope, child)
@@ -195,6 +196,7 @@ async def _error_of(scope: Scope, child: Child[Any], row: RunRow) -> Exception:
 
 async def _cancel(child: Child[Any]) -> None:
     scope = current_scope("`child.cancel`")
+    scope.attach({"input": {"child": child.id}})
     if await scope.execution.fork.reuse_outcome(scope, ANY, "cancel"):
         return  # an export does not have the child
     row = await _read(scope, child)

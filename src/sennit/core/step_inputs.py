@@ -28,8 +28,9 @@ MAX_PARTS = 1000
 """Finding what is private in a value takes converting all of it, so a larger one is shown by its type."""
 MAX_ARGUMENT = 1000
 """An argument whose view is longer than this as JSON is kept as the start of that JSON."""
+MAX_COMMAND = 10_000
 
-_SECRET_IN_URL = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=[?&])[^=&\s]+=[^&\s]+")
+_SECRET_IN_URL = re.compile(r"(?<=://)[^/\s@]+(?=@)|(?<=[?&])[^=&?\s]+=[^&\s]+")
 _NUMBERS = frozenset({int, float, bool, type(None)})
 
 
@@ -56,6 +57,18 @@ def attach_input(
             elif is_labelled(value):
                 views[name] = HIDDEN
         scope.attach({"input": views})
+
+
+def attach_command(command: str) -> None:
+    """Keep a shell command as the current call's input, at a length at which a person can follow it.
+
+    A model's request does not tell what ran, since a hook or an approver may have changed the command.
+    """
+    scope = current.get()
+    if scope is None or scope.execution.durable is None or not isinstance(command, str):
+        return
+    is_private = ambient_labels.get() or marks_on(command)
+    scope.attach({"input": HIDDEN if is_private else {"command": _short_text(command, MAX_COMMAND)}})
 
 
 def _view(name: str, value: Any, declared: Any) -> Any:
@@ -99,13 +112,17 @@ def _public(value: Any, declared: Any) -> Any:
         return redact(*shown(value, "an input", declared), ())
 
 
+def _short_text(value: str, most: int) -> str:
+    text = value[: most * 10]
+    text = _SECRET_IN_URL.sub(SECRET, text) if "://" in text else text
+    return text if len(value) <= most else f"{text[:most]}…"
+
+
 def _shortened(value: Any, depth: int) -> Any:
     if type(value) in _NUMBERS:
         return value
     if type(value) is str:
-        text = value[: MAX_TEXT * 10]
-        text = _SECRET_IN_URL.sub(SECRET, text) if "://" in text else text
-        return text if len(value) <= MAX_TEXT else f"{text[:MAX_TEXT]}…"
+        return _short_text(value, MAX_TEXT)
     if isinstance(value, bytes | bytearray):
         return f"<{len(value):,} bytes>"
     if isinstance(value, File | ShownFile):

@@ -1,6 +1,7 @@
 """The versions of a run's files, for a style that reads or changes them: see `RunContext.with_files`."""
 
 from sennit.core.file_versions import FilesAtHand, FileSource
+from sennit.core.step_inputs import attach_command
 from sennit.journal.kinds import FILES
 from sennit.journal.tree_changes import (
     MAX_DEPTH,
@@ -32,6 +33,7 @@ __all__ = [
     "FileSource",
     "FilesAtHand",
     "Trees",
+    "attach_command",
     "changes",
     "entries_along",
     "entry_at",

@@ -9,7 +9,7 @@ from sennit import Effect, Function
 from sennit.errors import NotDone, SennitError, WorkspaceError
 from sennit.extend import RunContext, codec
 from sennit.extend.labels import marks_on
-from sennit.extend.trees import FILES, FilesAtHand, FileSource
+from sennit.extend.trees import FILES, FilesAtHand, FileSource, attach_command
 from sennit.workspace.bubblewrap import Bubblewrap
 from sennit.workspace.sandbox import Completed, Sandbox
 from sennit.workspace.sizes import MaxSize
@@ -50,6 +50,7 @@ class Access:
     async def run(self, result: Any, show: Callable[[Completed], T], command: str) -> T:
         """Run a command as the current call, which `as_shell` has made."""
         tenant = sennit.current().tenant
+        attach_command(command)
 
         def work(view: View) -> T:
             self._check_sandbox(view)
