@@ -61,6 +61,9 @@ class Upgraded:
             assert row == expected
         assert any(row.forked_from for row in rows)
 
+    async def test_old_runs_are_found_by_their_words(self, rt):
+        assert [run.input for run in await rt.runs(search=" TEA li's ")] == ["Li likes tea"]
+
     async def test_old_runs_count_in_statistics(self, rt):
         originals = [row for row in await rt.store.runs(Filter()) if row.forked_from is None]
         measured = await ops.stats(rt)

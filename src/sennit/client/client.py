@@ -156,11 +156,14 @@ class Client:
         thread: str | None = None,
         *,
         parent: str | None = None,
+        search: str | None = None,
         after: str | None = None,
         limit: int = 100,
     ) -> list[wire.RunSummary]:
         """List runs, or a `parent`'s children, newest first. To page, pass the last run's id as `after`."""
-        page = await self._get("runs", status=status, thread=thread, parent=parent, after=after, limit=limit)
+        page = await self._get(
+            "runs", status=status, thread=thread, parent=parent, search=search, after=after, limit=limit
+        )
         return [wire.RunSummary(**item) for item in page["items"]]
 
     async def threads(

@@ -84,7 +84,7 @@ class Replay(Body):
 
 
 class Variant(Body):
-    label: Name
+    label: Name | None = Field(default=None, description="Without one, a label is made from the value.")
     value: Any
     weight: Amount = 1
 
@@ -166,6 +166,7 @@ class RunSummary(BaseModel):
     created_at: datetime
     updated_at: datetime
     parent: str | None = Field(default=None, description="The id of the run that spawned it.")
+    forked_from: str | None = Field(default=None, description="For a fork or replay, its source's id.")
     successor: str | None = Field(default=None, description="If it continued as new, the next run's id.")
 
 

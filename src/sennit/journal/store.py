@@ -18,6 +18,7 @@ from sennit.errors import Conflict, StoreError
 from sennit.journal import kinds
 from sennit.journal.blobs import BlobStore
 from sennit.journal.records import Record
+from sennit.journal.run_search import words_in, words_of_run
 
 FORMAT = 2
 """This is the version of everything stored. A store from a newer version is refused."""
@@ -86,8 +87,6 @@ class RunRow(NamedTuple):
     """A successor has the public id of the first run in its series of `continue_as_new`."""
     events_after: int | None = None
     """The run can get the events with a higher number. Unless it is given, `submit` takes the latest."""
-    has_private_input: bool = False
-    """If this is true, `Filter.text` does not search the input."""
 
     @property
     def thread_key(self) -> str:
@@ -103,6 +102,10 @@ class RunRow(NamedTuple):
     def successor(self) -> str | None:
         """Return the id of the run that took over, if this one ended with `continue_as_new`."""
         return self.last.details().get("successor") if self.status == "done" else None
+
+    def words(self) -> str:
+        """Return the text in which `Filter.words` are sought. It holds nothing private."""
+        return words_of_run(self.id.partition("\x1f")[0], self.thread, self.first.value, self.first.meta)
 
     def as_submitted(self, journal: Sequence[Record]) -> "RunRow":
         """Return the row that a store saves for a new run, with the fields that follow from its journal."""
@@ -123,7 +126,6 @@ class RunRow(NamedTuple):
             root_thread=self.root_thread,
             continues=self.continues,
             events_after=self.events_after,
-            has_private_input=bool(first.details().get("private")),
         )
         if fork is None:
             return row
@@ -368,7 +370,7 @@ class Filter:
     to: str | None = None
     name: str | None = None
     text: str | None = None
-    """It is sought in a run's id, its thread, and an input that has nothing private, ignoring ASCII case."""
+    """Each of its words must occur in a run's id, its thread or a public value of its input, in any case."""
     after: str | None = None
     """This is the id of the last row of the previous page."""
     limit: int | None = None
@@ -391,6 +393,10 @@ class Filter:
     active_since: float | None = None
     """Leave out the runs that both started and ended before this time."""
     oldest_first: bool = False
+
+    def words(self) -> list[str]:
+        """Return the words of `text`. A run matches if each is a substring of its `RunRow.words`."""
+        return words_in(self.text or "")
 
 
 class Store(Protocol):
@@ -617,7 +623,8 @@ class Reporting(Protocol):
     async def tallies_by_start(self, tenant: str | None, since: float, width: float) -> dict[int, Tally]:
         """Add up the rows of runs by the period of `width` seconds, numbered from 0, in which they started.
 
-        A tally has `count`, `failed`, `cost`, and the time from start to end of each run that is done.
+        A tally has `count`, `failed`, `cost`, `unpriced_calls`, and the time from start to end of each run
+        that is done.
         """
 
 

@@ -15,6 +15,7 @@ from sennit.errors import Forbidden, NotFound, UsageError
 from sennit.journal.masks import Reader
 from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id
+from sennit.journal.run_search import LONGEST_SEARCH
 from sennit.journal.store import Filter, QuestionRow, RunRow, Status, Store
 from sennit.models.messages import Request
 from sennit.runtime import access
@@ -82,6 +83,8 @@ class RunQueries:
         limit: int,
     ) -> list[RunRow]:
         """Return a page of the runs that the caller controls, newest first."""
+        if text is not None and not (isinstance(text, str) and len(text) <= LONGEST_SEARCH):
+            raise UsageError(f"The search is {text!r:.80}. Give text of up to {LONGEST_SEARCH} characters.")
         owner = None if self._is_operator else access.author(self._caller)
         where = Filter(self.tenant, thread, owner, status, name=name, text=text, limit=page_size(limit))
         where = replace(

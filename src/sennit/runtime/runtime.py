@@ -321,6 +321,7 @@ class Runtime:
         thread: str | None = None,
         *,
         parent: str | None = None,
+        search: str | None = None,
         after: Run[Any] | str | None = None,
         limit: int = PAGE,
         caller: Caller | None = None,
@@ -328,7 +329,8 @@ class Runtime:
     ) -> list[Run[Any]]:
         """List the caller's runs, newest first. For the next page, pass the last run or its id as `after`.
 
-        With `parent`, a run's id, it lists that run's children.
+        With `parent`, a run's id, it lists that run's children. Each word of `search` must occur in a run's
+        id, its thread or a value of its input that is not private.
         """
         if status is not None:
             check_choice("status", status, Status)
@@ -342,7 +344,9 @@ class Runtime:
                 return []
         return [
             await self._view(row, caller)
-            for row in await queries.runs(status, thread, parent=of_parent, after=last, limit=limit)
+            for row in await queries.runs(
+                status, thread, text=search, parent=of_parent, after=last, limit=limit
+            )
         ]
 
     async def threads(

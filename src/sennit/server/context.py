@@ -191,6 +191,7 @@ class RequestContext:
             "created_at": datetime.fromtimestamp(row.started_at, UTC),
             "updated_at": datetime.fromtimestamp(row.last.at / 1e6, UTC),
             "parent": row.parent,
+            "forked_from": row.forked_from,
             "successor": row.successor,
         }
 

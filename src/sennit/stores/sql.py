@@ -80,6 +80,14 @@ def run_tests(where: Filter, placeholder: str) -> dict[str, Any]:
     }
 
 
+def search_test(where: Filter, placeholder: str, find: str) -> dict[str, Any]:
+    """Return the test for a filter's words. `find` is the function that gives a substring's position."""
+    if not (words := where.words()):
+        return {}
+    has_all = " AND ".join([f"{find}(words, {placeholder}) > 0"] * len(words))
+    return {f"EXISTS (SELECT 1 FROM run_words WHERE run = r.number AND {has_all})": tuple(words)}
+
+
 def run_order(where: Filter) -> str:
     return "ORDER BY r.number" if where.oldest_first else "ORDER BY r.number DESC"
 
@@ -133,7 +141,7 @@ def tallies_query(
     period, values = _period(tenant, since, placeholder)
     untallied = f"FROM runs {period} AND status <> coalesce(tallied_as, '')"
     parts = [
-        f"""SELECT NULL, t.name, sum(total), sum(failed), sum(t.tokens), sum(t.cost), sum(unpriced_calls),
+        f"""SELECT NULL, t.name, sum(total), sum(failed), sum(t.tokens), sum(t.cost), sum(t.unpriced_calls),
             {concatenate}(durations, ',')
         FROM runs r CROSS JOIN tallies t {period} AND status = tallied_as
             AND t.run = r.number AND grouped_by = {placeholder} GROUP BY t.name""",
@@ -161,7 +169,7 @@ def by_start_query(
     period, values = _period(tenant, since, placeholder)
     duration = "CAST(CAST(round((ended_at - started_at) * 1e6) AS bigint) AS text)"
     query = f"""SELECT CAST({floor}((started_at - {placeholder}) / {placeholder}) AS bigint), count(*),
-        count(*) FILTER (WHERE status = 'failed'), sum(cost),
+        count(*) FILTER (WHERE status = 'failed'), sum(cost), sum(unpriced_calls),
         {concatenate}({duration}, ',') FILTER (WHERE status = 'done') FROM runs {period} GROUP BY 1"""
     return query, [since, width, *values]
 
@@ -169,8 +177,10 @@ def by_start_query(
 def read_by_start(rows: Iterable[Sequence[Any]]) -> dict[int, Tally]:
     """Make the result of `Reporting.tallies_by_start` from the rows of `by_start_query`."""
     return {
-        period: Tally("", total, failed, cost=cost, durations=_numbers(durations))
-        for period, total, failed, cost, durations in rows
+        period: Tally(
+            "", total, failed, cost=cost, unpriced_calls=int(unpriced), durations=_numbers(durations)
+        )
+        for period, total, failed, cost, unpriced, durations in rows
     }
 
 

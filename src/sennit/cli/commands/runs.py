@@ -119,12 +119,16 @@ async def runs(
     ] = None,
     thread: opt.Thread = None,
     parent: Annotated[str | None, typer.Option(metavar="RUN", help="Only this run's children.")] = None,
+    search: Annotated[
+        str | None,
+        typer.Option(metavar="WORDS", help="Only runs with all these in their id, thread or input."),
+    ] = None,
     tenant: opt.Tenant = None,
     limit: opt.Limit = None,
 ) -> None:
     """List runs, newest first."""
     of_parent = None if parent is None else await ctx.find(parent, tenant)
-    page = partial(ctx.queries(tenant).runs, status, thread, parent=of_parent)
+    page = partial(ctx.queries(tenant).runs, status, thread, text=search, parent=of_parent)
     if ctx.as_json:
         left, last = limit or float("inf"), None
         while left and (rows := await page(after=last, limit=int(min(left, PAGE_SIZE)))):

@@ -95,7 +95,7 @@ async def list_runs(
     runnable: Text = None,
     parent: Annotated[Text, Query(description="Only the children of the run with this id.")] = None,
     search: Annotated[
-        Text, Query(description="Text in the id, the thread, or an input with nothing private.")
+        Text, Query(description="Words that must all be in the id, the thread or the input's public values.")
     ] = None,
     after: Annotated[str | None, Query(max_length=2048)] = None,
     limit: Limit = 100,
@@ -104,7 +104,7 @@ async def list_runs(
     last = None if after is None else await ctx.find_cursor(after)
     of_parent = None if parent is None else await ctx.find(parent)
     rows = await ctx.queries.runs(
-        status, thread, name=runnable, text=search or None, parent=of_parent, after=last, limit=limit
+        status, thread, name=runnable, text=search, parent=of_parent, after=last, limit=limit
     )
     return page([await ctx.summary(row) for row in rows], limit, ctx.cursor(rows[-1]) if rows else None)
 

@@ -71,10 +71,17 @@ class _Run:
     inbox: list[Signal] = field(default_factory=list)
     questions: dict[str, None] = field(default_factory=dict)
     """These are the ids of its open questions."""
+    words: str | None = None
+    """They are worked out at the first search, which most stores in memory never see."""
 
     @property
     def id(self) -> str:
         return self.submitted.id
+
+    def has_words(self, words: list[str]) -> bool:
+        if self.words is None:
+            self.words = self.submitted.words()
+        return all(word in self.words for word in words)
 
 
 @dataclass(slots=True)
@@ -386,6 +393,8 @@ class MemoryStore:
         candidates = self._candidates(where)
         ordered = candidates if where.oldest_first else reversed(candidates)
         found = (run for run in _after(ordered, where) if _matches(run, where))
+        if words := where.words():
+            found = (run for run in found if run.has_words(words))
         if where.without_hidden:
             found = (run for run in found if not self._is_hidden(run.submitted))
         return [self._row(run) for run in islice(found, where.limit)]
@@ -592,10 +601,6 @@ def _after(rows: Iterable[Row], where: Filter) -> Iterable[Row]:
 
 def _matches(run: _Run, where: Filter) -> bool:
     row = run.submitted
-    if where.text is not None:
-        input = "" if row.has_private_input else row.first.value
-        if where.text.lower() not in f"{public_id(row.id)}\n{row.thread or ''}\n{input}".lower():
-            return False
     if where.since is not None and row.started_at < where.since:
         return False
     if (

@@ -13,7 +13,8 @@ END $$;
 ALTER TABLE runs ADD replied bool NOT NULL DEFAULT false, ADD id_is_chosen bool NOT NULL DEFAULT false,
     ADD tallied_as text, ADD started_at float8 NOT NULL DEFAULT 0, ADD ended_at float8,
     ADD cost float8 NOT NULL DEFAULT 0, ADD tokens bigint NOT NULL DEFAULT 0, ADD error_type text,
-    ADD has_private_input bool NOT NULL DEFAULT false, ADD parent text, ADD forked_from text, ADD first_source text,
+    ADD unpriced_calls bigint GENERATED ALWAYS AS (coalesce((usage::jsonb->'unpriced_calls')::bigint, 0)) STORED,
+    ADD parent text, ADD forked_from text, ADD first_source text,
     ADD source_thread_key text, ADD source_owner text COLLATE "C", ALTER owner TYPE text COLLATE "C",
     ADD root_thread text, ADD continues text, ADD is_continued bool NOT NULL DEFAULT false,
     ADD events_after bigint NOT NULL DEFAULT 0;
@@ -43,6 +44,9 @@ CREATE TABLE tallies (
 CREATE INDEX tallies_by_run ON tallies (run, grouped_by);
 -- A table with no primary key needs this to be deleted from under logical replication.
 ALTER TABLE tallies REPLICA IDENTITY FULL;
+-- This holds what a search of runs looks in: see `journal/run_search.py`. It is apart from `runs`, whose rows often change.
+-- `schema.py` fills it for the runs of format 1.
+CREATE TABLE run_words (run bigint PRIMARY KEY, words text COLLATE "C" NOT NULL);
 CREATE TABLE tombstones (hash bytea PRIMARY KEY);
 CREATE TABLE threads (
     thread text, tenant text, owner text, active_at float8 NOT NULL, title text,
@@ -75,9 +79,7 @@ UPDATE runs SET replied = true WHERE status = 'queued' AND number IN (SELECT run
 -- PostgreSQL cannot parse JSON that holds a NUL, as a user's text may. No name that is read here holds one.
 UPDATE runs SET cost = coalesce((usage::jsonb->'cost')::float8, 0),
     tokens = coalesce((usage::jsonb->'input_tokens')::bigint, 0) + coalesce((usage::jsonb->'output_tokens')::bigint, 0),
-    (started_at, has_private_input) = (
-        SELECT at::float8 / 1e6, replace(nullif(meta, ''), '\u0000', '\ufffd')::jsonb->'private'->0 IS NOT NULL
-        FROM records WHERE run = number AND seq = 1),
+    started_at = (SELECT at::float8 / 1e6 FROM records WHERE run = number AND seq = 1),
     (ended_at, error_type) = (
         SELECT at::float8 / 1e6, CASE kind WHEN 'failed' THEN replace(value, '\u0000', '\ufffd')::jsonb->>'type' END
         FROM records WHERE run = number AND status IN ('done', 'failed', 'cancelled') ORDER BY seq DESC LIMIT 1);

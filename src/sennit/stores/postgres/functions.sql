@@ -39,16 +39,17 @@ DECLARE
     run runs;
 BEGIN
     INSERT INTO runs (id, name, tenant, thread, owner, priority, status, turn, due, wake_at, tell_at,
-        id_is_chosen, started_at, has_private_input, parent, forked_from, first_source, source_thread_key, source_owner,
+        id_is_chosen, started_at, parent, forked_from, first_source, source_thread_key, source_owner,
         root_thread, continues, events_after)
     VALUES (op->>'id', op->>'name', op->>'tenant', op->>'thread', op->>'owner', (op->'priority')::int, op->>'status',
         CASE WHEN timer IS NULL THEN coalesce(last, 0) + 1 END, ready, timer,
         CASE WHEN timer IS NULL THEN ready ELSE moment() END, (op->'id_is_chosen')::bool, (op->'started_at')::float8,
-        (op->'has_private_input')::bool, op->>'parent', op->>'forked_from', op->>'first_source',
+        op->>'parent', op->>'forked_from', op->>'first_source',
         op->>'source_thread_key', op->>'source_owner', op->>'root_thread', op->>'continues',
         coalesce((op->'events_after')::bigint, (SELECT max(number) FROM events), 0))
     RETURNING * INTO run;
     PERFORM append(run, op->'records');
+    INSERT INTO run_words VALUES (run.number, op->>'words');
     IF run.thread IS NOT NULL THEN
         INSERT INTO threads VALUES (run.thread, run.tenant, run.owner, (op->'records'->-1->4)::float8 / 1e6)
         ON CONFLICT (thread, tenant) DO UPDATE SET active_at = greatest(threads.active_at, excluded.active_at);
@@ -381,6 +382,7 @@ BEGIN
     DELETE FROM batches WHERE run = ANY (going);
     DELETE FROM tallies WHERE run = ANY (going);
     DELETE FROM waits WHERE run = ANY (going);
+    DELETE FROM run_words WHERE run = ANY (going);
     DELETE FROM posts WHERE run = ANY (ARRAY(SELECT id FROM runs WHERE number = ANY (going)));
     DELETE FROM kept WHERE tenant = op->>'tenant'
         AND thread = ANY (ARRAY(SELECT E'\n' || id FROM runs WHERE number = ANY (going)));

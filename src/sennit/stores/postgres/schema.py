@@ -6,7 +6,9 @@ from typing import Any
 from psycopg import Connection
 
 from sennit.errors import NotFound, StoreError
+from sennit.journal.run_search import words_of_run
 from sennit.journal.store import FORMAT
+from sennit.stores.postgres.text import restored
 
 # Locks order the writes, so each statement must see what was committed before it. Plans outlive the tables'
 # growth, so none may scan a table because it was small.
@@ -56,6 +58,19 @@ def _upgrade(db: Connection[Any]) -> None:
         for format in range(found + 1, FORMAT + 1):
             db.execute(files(__package__).joinpath(f"format{format}.sql").read_bytes())
             db.execute("UPDATE store SET format = %s", (format,))
+        if found == 1:
+            _fill_run_words(db)
         if found < FORMAT:
             for functions in ("functions.sql", "blobs.sql", "search.sql"):
                 db.execute(files(__package__).joinpath(functions).read_bytes())
+
+
+def _fill_run_words(db: Connection[Any]) -> None:
+    """Make the runs of format 1 searchable, which SQL alone cannot do."""
+    insert = "INSERT INTO run_words SELECT * FROM unnest(%s::bigint[], %s::text[])"
+    with db.cursor("old_runs") as runs:
+        runs.execute(
+            "SELECT number, id, thread, value, meta FROM runs JOIN records ON run = number AND seq = 1"
+        )
+        while rows := [restored(row) for row in runs.fetchmany(500)]:
+            db.execute(insert, ([row[0] for row in rows], [words_of_run(*row[1:]) for row in rows]))

@@ -63,16 +63,13 @@ _QUESTIONS = (
     "SELECT q.id, r.id, role, expires_at, asked, state FROM questions q JOIN runs r ON r.number = q.run"
 )
 _SUBMITTED = (
-    *("id", "name", "tenant", "thread", "owner", "priority", "started_at", "has_private_input", "parent"),
+    *("id", "name", "tenant", "thread", "owner", "priority", "started_at", "parent"),
     *("forked_from", "first_source", "source_thread_key", "source_owner"),
     *("status", "wake_at", "root_thread", "continues", "events_after"),
 )
 _OPS = "convert_from(%s, 'UTF8')::jsonb"
 _NUMBER = "(SELECT number FROM runs WHERE id = %s)"
 _PUBLIC_ID = "split_part(r.id, chr(31), 1)"
-_HAS_TEXT = f"""strpos(lower(({_PUBLIC_ID} || E'\\n' || coalesce(thread, '') || E'\\n'
-    || CASE WHEN has_private_input THEN '' ELSE f.value END) COLLATE "C"),
-    lower(%s COLLATE "C")) > 0"""
 
 
 class PostgresStore(PostgresSearch):
@@ -265,7 +262,8 @@ class PostgresStore(PostgresSearch):
         return await self._rows.add(run_id)  # type: ignore[no-any-return]
 
     async def runs(self, where: Filter) -> list[RunRow]:
-        tests = sql.run_tests(where, "%s") | {_HAS_TEXT: where.text, f"{_PUBLIC_ID} = %s": where.public_id}
+        tests = sql.run_tests(where, "%s") | sql.search_test(where, "%s", "strpos")
+        tests[f"{_PUBLIC_ID} = %s"] = where.public_id
         clause, values = sql.where_clause(where, tests, "%s")
         unfinished = "" if where.status in (None, "done") else "AND status <> 'done'"  # names the index
         query = f"{_RUNS} {clause} {unfinished} {sql.run_order(where)} LIMIT %s"
@@ -516,7 +514,7 @@ def _signal(signal: Signal) -> dict[str, Any]:
 def _new_run(run: RunRow, records: Sequence[Record]) -> dict[str, Any]:
     """Return what the function `insert_run` takes."""
     given = {name: value for name in _SUBMITTED if (value := getattr(run, name)) is not None}
-    return given | {"records": records, "id_is_chosen": False}
+    return given | {"records": records, "words": run.words(), "id_is_chosen": False}
 
 
 def _family_lock(tenant: str, family: str) -> str:

@@ -27,6 +27,7 @@ _COLUMNS = {
     "shared": "space, key, value, tenant, owner, thread, expires_at",
     "threads": "thread, tenant, owner, active_at, title, is_hidden",
     "tallies": f"run, {TALLY_COLUMNS}",
+    "run_words": "run, words",
     "thread_callers": "thread, tenant, caller",
     "tombstones": "hash",
     "events": "number, tenant, id, name, value, at, expires_at",

@@ -8,7 +8,7 @@ ALTER TABLE runs ADD ended_at REAL;
 ALTER TABLE runs ADD cost REAL NOT NULL DEFAULT 0;
 ALTER TABLE runs ADD tokens INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE runs ADD error_type TEXT;
-ALTER TABLE runs ADD has_private_input INTEGER NOT NULL DEFAULT 0;
+ALTER TABLE runs ADD unpriced_calls INTEGER AS (coalesce(json_extract(usage, '$.unpriced_calls'), 0));
 ALTER TABLE runs ADD parent TEXT;
 ALTER TABLE runs ADD forked_from TEXT;
 ALTER TABLE runs ADD first_source TEXT;
@@ -40,6 +40,8 @@ CREATE TABLE batches (run INTEGER, epoch INTEGER, id INTEGER NOT NULL, PRIMARY K
 CREATE TABLE tallies (
     run INTEGER, grouped_by TEXT, name TEXT, total INTEGER NOT NULL, failed INTEGER NOT NULL, tokens INTEGER NOT NULL,
     cost REAL NOT NULL, unpriced_calls INTEGER NOT NULL, durations TEXT, PRIMARY KEY (run, grouped_by, name)) WITHOUT ROWID;
+-- This holds what a search of runs looks in: see `journal/run_search.py`. It is apart from `runs`, whose rows often change.
+CREATE TABLE run_words (run INTEGER PRIMARY KEY, words TEXT NOT NULL);
 CREATE TABLE tombstones (hash BLOB PRIMARY KEY) WITHOUT ROWID;
 CREATE TABLE threads (
     thread TEXT, tenant TEXT, owner TEXT, active_at REAL NOT NULL, title TEXT,
@@ -74,9 +76,9 @@ UPDATE runs SET replied = 1 WHERE status = 'queued' AND number IN (SELECT run FR
 
 UPDATE runs SET cost = coalesce(json_extract(usage, '$.cost'), 0),
     tokens = coalesce(json_extract(usage, '$.input_tokens'), 0) + coalesce(json_extract(usage, '$.output_tokens'), 0),
-    (started_at, has_private_input) = (
-        SELECT at / 1e6, json_extract(nullif(meta, ''), '$.private[0]') IS NOT NULL FROM records j
-        WHERE j.id = (number << 32) + 1);
+    started_at = (SELECT at / 1e6 FROM records j WHERE j.id = (number << 32) + 1);
+INSERT INTO run_words
+SELECT number, words_of_run(r.id, thread, value, meta) FROM runs r JOIN records j ON j.id = (number << 32) + 1;
 UPDATE runs SET (ended_at, error_type) = (
     SELECT at / 1e6, CASE kind WHEN 'failed' THEN json_extract(value, '$.type') END FROM records j
     WHERE j.id < (number + 1) << 32 ORDER BY j.id DESC LIMIT 1)

@@ -5,6 +5,7 @@ from hashlib import sha256
 from importlib.resources import files
 from sqlite3 import Connection, complete_statement
 
+from sennit.journal.run_search import words_of_run
 from sennit.journal.store import FORMAT
 
 GUARD = "this store now has format 2, so stop this process and upgrade Sennit"
@@ -24,6 +25,7 @@ def add_functions(db: Connection) -> None:
 def upgrade(db: Connection, found: int) -> None:
     """Run the scripts that come after the format `found`, inside the caller's transaction."""
     db.create_function("sha256", 1, lambda text: sha256(text.encode()).hexdigest())
+    db.create_function("words_of_run", 4, words_of_run)
     for format in range(found + 1, FORMAT + 1):
         for statement in _statements(files(__package__).joinpath(f"format{format}.sql").read_text("utf-8")):
             db.execute(statement)

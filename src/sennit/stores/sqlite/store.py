@@ -48,9 +48,6 @@ _QUESTIONS = (
     "SELECT q.id, r.id, role, expires_at, asked, state FROM questions q JOIN runs r ON r.number = q.run"
 )
 _NUMBER = "(SELECT number FROM runs WHERE id = ?)"
-_PUBLIC_ID = "substr(r.id, 1, instr(r.id || char(31), char(31)) - 1)"
-_HAS_TEXT = f"""instr(lower({_PUBLIC_ID} || char(10) || coalesce(thread, '') || char(10)
-    || iif(has_private_input, '', f.value)), lower(?))"""
 
 
 class SqliteStore(SqliteSearch):
@@ -151,7 +148,7 @@ class SqliteStore(SqliteSearch):
         return next(iter(await self._file.submit(lambda db: _runs(db, "WHERE r.id = ?", run_id))), None)
 
     async def runs(self, where: Filter) -> list[RunRow]:
-        tests = sql.run_tests(where, "?") | {_HAS_TEXT: where.text}
+        tests = sql.run_tests(where, "?") | sql.search_test(where, "?", "instr")
         if where.public_id is not None:  # the range of keys that `run_ids.SEPARATOR` describes
             tests |= {"r.id >= ?": where.public_id, "r.id < ?": f"{where.public_id} "}
         clause, values = sql.where_clause(where, tests, "?")
@@ -295,10 +292,7 @@ class SqliteStore(SqliteSearch):
 
 def _runs(db: Connection, clause: str, *values: Any) -> list[RunRow]:
     rows = db.execute(f"{_RUNS} {clause}", values).fetchall()
-    return [
-        RunRow._make((*row[:10], _record(row[10:20]), _record(row[20:30]), *row[30:-1], bool(row[-1])))
-        for row in rows
-    ]
+    return [RunRow._make((*row[:10], _record(row[10:20]), _record(row[20:30]), *row[30:])) for row in rows]
 
 
 def _record(row: Sequence[Any]) -> Record:

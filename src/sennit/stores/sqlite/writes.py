@@ -70,6 +70,7 @@ def insert_run(db: Connection, run: RunRow, journal: Sequence[Record], *, id_is_
     number = db.execute(insert, values).lastrowid
     assert number is not None
     _append(db, number, journal)
+    db.execute("INSERT INTO run_words VALUES (?,?)", (number, run.words()))
     if run.thread is not None:
         thread = (run.thread, run.tenant, run.owner)
         upsert = """INSERT INTO threads (thread, tenant, owner, active_at) VALUES (?1, ?2, ?3, ?4)
@@ -242,7 +243,7 @@ def delete(db: Connection, runs: Sequence[Lease], *, if_unneeded: bool) -> list[
         db.execute(
             "DELETE FROM kept WHERE thread = ? AND tenant = ?", (thread_key_of(run.id, None), run.tenant)
         )
-        for table in ("questions", "inbox", "batches", "tallies", "waits"):
+        for table in ("questions", "inbox", "batches", "tallies", "waits", "run_words"):
             db.execute(f"DELETE FROM {table} WHERE run = ?", (run.number,))
         db.execute("DELETE FROM runs WHERE number = ?", (run.number,))
         if run.id_is_chosen:

@@ -76,12 +76,46 @@ class ListingContract(Contract):
 
     @case
     @staticmethod
-    async def test_only_an_input_with_nothing_private_is_searched(store: Store, client: Client) -> None:
-        for id, details in (("a", {"private": [[[], ["pii"]]]}), ("b", {"limits": {"private": 1}})):
+    async def test_a_search_never_matches_a_private_value(store: Store, client: Client) -> None:
+        value = dumps({"drink": "tea", "size": "large"})
+        hidden = {"all": {"private": [[[], ["pii"]]]}, "one": {"private": [[["drink"], ["pii"]]]}}
+        for id, details in (hidden | {"inside": {"veil": ["pii"]}, "no": {"limits": {"private": 1}}}).items():
             await client.submit(
-                id, first=following(None, "started", "job", "", 1, value='"tea"', meta=dumps(details))
+                id, first=following(None, "started", "job", "", 1, value=value, meta=dumps(details))
             )
-        assert await _ids(store, text="tea") == ["b"]
+        found = [sorted(await _ids(store, text=text)) for text in ("tea", "large", "private")]
+        assert found == [["no"], ["no", "one"], []]
+
+    @case
+    @staticmethod
+    async def test_a_search_finds_all_its_words_in_ids_threads_and_values(
+        store: Store, client: Client
+    ) -> None:
+        file = {"$file": "f00d", "media_type": "image/png", "size": 7, "name": "cup.png"}
+        input = {
+            "note": 'ÉCOLE 我要退款\nsay "hi" 5% a_b C:\\new\0end',
+            "more": [{"total": 12.5}, None, file],
+        }
+        for id, thread, value in (("Order-1", "Ann", input), ("order-2", "bob", "5 axb new hi")):
+            await client.submit(
+                id, thread, first=following(None, "started", "job", "", 1, value=dumps(value))
+            )
+        first = (
+            " école\n",
+            "退款\u3000ANN order-1",
+            '"hi"',
+            "%",
+            "a_b",
+            "c:\\n",
+            "\0end",
+            "\uff112.5",
+            "cup",
+        )
+        for text in first:
+            assert await _ids(store, text=text) == ["Order-1"], text
+        for text in ("note", "total", "null", "f00d", "ann bob", "nsay", '\\"', "\ud83d"):
+            assert await _ids(store, text=text) == [], text
+        assert len(await _ids(store, text=" ")) == 2
 
     @case
     @staticmethod
