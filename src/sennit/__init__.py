@@ -15,6 +15,7 @@ _MODULES = {
     "core.deltas": "Delta ReasoningDelta ToolCallStarted",
     "core.deps": "deps",
     "core.effects.decorator": "Effect effect",
+    "core.effects.requests": "ApprovalRequest",
     "core.events": "wait_for",
     "core.functions": "Function flow step",
     "core.limits": "Limits",

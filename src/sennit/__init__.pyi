@@ -9,6 +9,7 @@ from sennit.core.clock import Clock, Duration
 from sennit.core.deltas import Delta, ReasoningDelta, ToolCallStarted
 from sennit.core.deps import deps
 from sennit.core.effects.decorator import Effect, effect
+from sennit.core.effects.requests import ApprovalRequest as ApprovalRequest
 from sennit.core.effects.sagas import saga
 from sennit.core.events import wait_for
 from sennit.core.functions import Function, flow, step

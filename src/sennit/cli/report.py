@@ -93,12 +93,22 @@ async def waiting_lines(ctx: Context, run: Run[Any], width: int | None = 500) ->
     return [line for question in questions for line in question_lines(ctx, question, width)] + waits
 
 
+_RULES: dict[str | None, str] = {
+    "always": "Every call of this effect needs approval.",
+    "conditional": "The effect's approval rule has picked out this call.",
+}
+
+
 def question_lines(ctx: Context, question: Question, width: int | None = 500) -> list[str]:
     facts = [question.kind, f"run {question.run_id}"]
     facts += [f"tenant {question.tenant}"] if question.tenant != DEFAULT_TENANT else []
     facts += [f"for {question.to}"] if question.to else []
+    facts += [f"since {moment(question.asked_at)}"] if question.asked_at else []
     facts += [f"until {moment(question.expires_at)}"] if question.expires_at else []
     lines = [f"{question.id} ({', '.join(facts)})", f"  {one_line(question.prompt, None)}"]
+    why = question.reason or _RULES.get(question.rule)
+    told = {"why": why, "caller": question.caller, "thread": question.thread, "message": question.message}
+    lines += [f"  {name}: {one_line(text, width)}" for name, text in told.items() if text]
     if question.about is not None:
         lines.append(f"  about: {_about(question.about, width)}")
         if width and len(one_line(question.about, None)) > width:

@@ -1,9 +1,12 @@
 """Defines the answers that Sennit's own questions take, and checks any answer against its question."""
 
 import json
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
-from functools import lru_cache
+from decimal import Decimal, InvalidOperation
+from functools import lru_cache, partial
+from itertools import pairwise
 from typing import Annotated, Any, Generic, Literal, NotRequired, TypeVar, Union
 from uuid import UUID
 from weakref import WeakValueDictionary
@@ -12,6 +15,7 @@ from sennit.journal.codec import TypeCodec, check_attributes, check_size, shown
 from sennit.journal.exact import notes_on
 from sennit.journal.json_schema import Option, Schema
 from sennit.journal.records import dumps
+from sennit.journal.store import QuestionRow
 from sennit.journal.stored import packed
 
 T = TypeVar("T")
@@ -67,11 +71,37 @@ def fitting(value: Any, schema: dict[str, Any], place: str) -> str:
     return packed(answer, {"exact": notes} if (notes := notes_on(value)) else {})
 
 
+def fitting_answer(value: Any, question: QuestionRow, place: str) -> str:
+    """Return an answer as it is stored, if it fits its question and the bounds of any ApprovalRequest."""
+    asked = json.loads(question.asked)
+    schema = asked.get("request", asked)["schema"]
+    if "request" in asked and isinstance(data := shown(value, place)[0], dict) and data.get("arguments"):
+        edits = _without_untouched(data["arguments"], asked["about"], Schema(schema).fields["arguments"])
+        if edits != data["arguments"]:
+            value = data | {"arguments": edits or None}
+    return fitting(value, schema, place)
+
+
+def _without_untouched(edits: Any, as_shown: Any, editable: Schema) -> Any:
+    """Drop what may not be edited and is as it was shown, so that a client may send back the whole value."""
+    if not (isinstance(edits, dict) and isinstance(as_shown, dict)) or editable.allows("any"):
+        return edits
+    if not editable.fields and editable.allows("object"):  # a dict that may be edited as a whole
+        return edits
+    return {
+        name: _without_untouched(edit, as_shown.get(name), editable.fields[name])
+        if name in editable.fields
+        else edit
+        for name, edit in edits.items()
+        if name in editable.fields or name not in as_shown or edit != as_shown[name]
+    }
+
+
 @lru_cache(maxsize=256)
 def _from_schema(text: str) -> TypeCodec:
     # Pydantic does this check because it also does the run's. A validator of JSON Schema disagrees with it
     # on such values as 1.0 for an integer and 0.3 for a multiple of 0.1.
-    return TypeCodec(_annotation(Schema(json.loads(text))))
+    return TypeCodec(annotation_of(Schema(json.loads(text))))
 
 
 _SCALARS = {"string": str, "integer": int, "number": float, "boolean": bool, "null": None}
@@ -89,9 +119,26 @@ _BOUNDS = {
 }
 
 
-def _annotation(schema: Schema) -> Any:
+def annotation_of(schema: Schema) -> Any:
     """Return the type that a schema written by pydantic describes. The run checks what that leaves out."""
-    return Union[tuple(map(_annotation_of_option, schema.options))]  # noqa: UP007
+    from pydantic import AfterValidator
+
+    types = [_annotation_of_option(option) for option in schema.options]
+    # A Decimal is described as a number or text, and only the number is given the bounds.
+    for place, (number, text) in enumerate(pairwise(option.keywords for option in schema.options), 1):
+        bounds = {_BOUNDS[key]: Decimal(str(bound)) for key, bound in number.items() if key in _BOUNDS}
+        if bounds and (number.get("type"), text.get("type")) == ("number", "string"):
+            types[place] = Annotated[types[place], AfterValidator(partial(_within, bounds))]
+    return Union[tuple(types)]  # noqa: UP007
+
+
+def _within(bounds: dict[str, Any], text: Any) -> Any:
+    """Refuse text that spells a number which is out of bounds."""
+    from pydantic_core import SchemaValidator, core_schema
+
+    with suppress(InvalidOperation, TypeError):
+        SchemaValidator(core_schema.decimal_schema(**bounds)).validate_python(Decimal(text))
+    return text
 
 
 def _annotation_of_option(option: Option) -> Any:
@@ -104,14 +151,14 @@ def _annotation_of_option(option: Option) -> Any:
         return Literal[tuple(keywords.get("enum") or [keywords["const"]])]
     base: Any = _FORMATS.get(keywords.get("format", "")) or _SCALARS.get(keywords.get("type", ""), Any)
     if keywords.get("type") == "array":
-        base = list[_annotation(option.part(keywords.get("items")))]  # type: ignore[misc]
+        base = list[annotation_of(option.part(keywords.get("items")))]  # type: ignore[misc]
     elif "properties" in keywords:
-        fields = {name: _annotation(option.part(field)) for name, field in keywords["properties"].items()}
+        fields = {name: annotation_of(option.part(field)) for name, field in keywords["properties"].items()}
         required = {*keywords.get("required", ()), option.tag}
         fields = {name: t if name in required else NotRequired[t] for name, t in fields.items()}
         is_closed = keywords.get("additionalProperties") is False
         base = typed_dict(keywords.get("title", "object"), fields, closed=is_closed)
     elif keywords.get("type") == "object":
-        base = dict[str, _annotation(option.part(keywords.get("additionalProperties")))]  # type: ignore[misc]
+        base = dict[str, annotation_of(option.part(keywords.get("additionalProperties")))]  # type: ignore[misc]
     bounds = {name: keywords[keyword] for keyword, name in _BOUNDS.items() if keyword in keywords}
     return Annotated[base, Field(**bounds)] if bounds else base

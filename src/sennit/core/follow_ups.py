@@ -7,7 +7,7 @@ crash has cut short finds its own answer again and does not take it for somebody
 import json
 from typing import Any
 
-from sennit.core.answers import fitting
+from sennit.core.answers import fitting_answer
 from sennit.core.caller import Caller
 from sennit.core.run_info import current
 from sennit.core.scope import Scope, ambient_labels, current_scope
@@ -41,7 +41,8 @@ async def _answer(scope: Scope, store: Store, question_id: str, value: Any) -> b
         )
     _check_right(here.caller, question, asker)
     with Files(store, holders_of(asker), now).in_use() as files:
-        signal = Signal("answered", question_id, _as_stored(scope, question, value), _author(here.caller))
+        stored = _as_stored(scope, question, value)
+        signal = Signal("answered", question_id, stored, _author(here.caller), at=now())
     if question.state != "open":
         return await _has_answered(scope, store, question)
     if question.expires_at is not None and question.expires_at <= now():
@@ -70,7 +71,7 @@ def _check_right(caller: Caller | None, question: QuestionRow, asker: RunRow) ->
 def _as_stored(scope: Scope, question: QuestionRow, value: Any) -> str:
     """Check the value, and return it with its labels and with the call that gives it."""
     place = f"the answer to {question.id}"
-    text, details = json_and_details(fitting(value, json.loads(question.asked)["schema"], place))
+    text, details = json_and_details(fitting_answer(value, question, place))
     if marks := [*shown(value, place)[1], *marks_for(ambient_labels.get())]:
         details["private"] = marks
     return packed(text, details | {"follow_up": scope.execution.run_id, "path": scope.entry.path})

@@ -20,6 +20,14 @@ from sennit.core.calls import call, call_at
 from sennit.core.clock import Duration, seconds
 from sennit.core.execution import Execution
 from sennit.core.fork_policy import NOT_A_FORK
+from sennit.core.question_texts import (
+    Labels,
+    Translations,
+    checked_translations,
+    labels_for,
+    labels_of,
+    translations_for,
+)
 from sennit.core.scope import Scope, ambient_labels, current_scope
 from sennit.core.waiting import refuse_inside_effect
 from sennit.errors import Expired, Final, InvalidValue, UsageError, Withdrawn
@@ -29,7 +37,7 @@ from sennit.journal.codec import TypeCodec, check_size, codec, shown
 from sennit.journal.details import Details
 from sennit.journal.digest import digest
 from sennit.journal.labels import marks_on
-from sennit.journal.private import Mark, beneath, marks_for, redact
+from sennit.journal.private import HIDDEN, Mark, beneath, marks_for, redact
 from sennit.journal.records import dumps
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import QuestionRow, Signal
@@ -56,16 +64,53 @@ class Question:
     problem: str | None = None
     """Why the run turned down the last answer, which had fitted the schema."""
     tenant: str = field(default=DEFAULT_TENANT, repr=False)
+    effect: str | None = field(default=None, repr=False)
+    """The name of the effect that is to be approved."""
+    rule: Literal["always", "conditional"] | None = field(default=None, repr=False)
+    """Whether that effect asks at every call, or its `approve` function has picked out this one."""
+    reason: str | None = field(default=None, repr=False)
+    """Why it is asked, in the words of the effect's `ApprovalRequest`."""
+    labels: Labels = field(default_factory=dict, repr=False)
+    """The `title`, `description` and `required` of the fields of `about`, by paths such as "claim.amount"."""
+    translations: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
+    """For each language, the translations that the code gave of the texts here."""
+    asked_at: datetime | None = field(default=None, repr=False)
+    caller: str | None = field(default=None, repr=False)
+    """Who started the run. This and the next two are None for an end user whose run it is not."""
+    thread: str | None = field(default=None, repr=False)
+    message: str | None = field(default=None, repr=False)
+    """The words that started the run, or the run that it stems from."""
 
 
 def read_question(row: QuestionRow, clearance: Collection[str] | None) -> Question:
     """Return a stored question, without the private parts that `clearance` does not open."""
     asked = json.loads(row.asked)
+    request = redact(asked.get("request", {}), asked.get("private_request", ()), clearance)
     about = redact(asked["about"], asked["private"], clearance)
-    prompt = redact(asked["prompt"], asked.get("private_prompt", ()), clearance)
-    expires_at = None if row.expires_at is None else datetime.fromtimestamp(row.expires_at, UTC)
-    shape = (asked["kind"], prompt, about, asked["schema"])
-    return Question(row.id, public_id(row.run_id), *shape, row.to, expires_at, asked.get("problem"))
+    visible = {
+        "prompt": redact(asked["prompt"], asked.get("private_prompt", ()), clearance),
+        "about": about,
+        "schema": asked["schema"],
+        "labels": labels_for(about, asked.get("labels", {})),
+        **({} if request == HIDDEN else request),
+    }
+    return Question(
+        row.id,
+        public_id(row.run_id),
+        asked["kind"],
+        to=row.to,
+        expires_at=_moment(row.expires_at),
+        problem=asked.get("problem"),
+        effect=asked.get("effect"),
+        rule=asked.get("rule"),
+        translations=translations_for(visible, asked.get("translations", {})),
+        asked_at=_moment(asked.get("at")),
+        **visible,
+    )
+
+
+def _moment(seconds: float | None) -> datetime | None:
+    return None if seconds is None else datetime.fromtimestamp(seconds, UTC)
 
 
 class _Stage(NamedTuple):
@@ -118,6 +163,18 @@ class QuestionSpec:
     """A replay may take the answer that its source got."""
     is_bound: bool = False
     """An answer is void, and raises Outdated, unless `about` is still what was shown."""
+    notes: dict[str, Any] = field(default_factory=dict)
+    """These help a reader, as labels and translations do. They are in the question's row, not the journal."""
+
+    def content(self) -> tuple[dict[str, Any], list[Mark]]:
+        """Return what the journal records of the question, and the private paths in it."""
+        about, marks = self.about
+        asked = {"kind": self.kind, "prompt": self.prompt, "about": about, "schema": schema_of(self.answer)}
+        return asked, beneath([*marks, *marks_for(ambient_labels.get())], "about")
+
+    def read_answer(self, text: str, place: str) -> Any:
+        """Return the value of a stored answer, or raise InvalidValue to have the question put again."""
+        return unpacked(self.answer, text, place)
 
     def stage(self, number: int, now: float) -> "_Stage | None":
         """Return who is asked once `number` deadlines have passed."""
@@ -156,11 +213,13 @@ async def ask(
     timeout: Duration | None = None,
     default: T = NO_DEFAULT,
     key: Any = None,
+    translations: Translations | None = None,
 ) -> T:
     """Wait for a person's answer, validated as `type`. Only holders of the role `to` may give it.
 
     After `timeout` it returns `default`, or raises Expired. The answer is bound to the prompt, `about` and
     `to`; give `key` to bind it to less, so that the wording can change under a waiting run.
+    `translations` has, for each language, the translation of any text that is shown.
     """
     if not isinstance(prompt, str) or not (to is None or isinstance(to, str | Escalation)):
         raise UsageError(
@@ -173,7 +232,12 @@ async def ask(
     if default is not NO_DEFAULT:
         answer.encode(default, f"the default of {prompt!r}")
     limit = None if timeout is None else seconds(timeout, f"The timeout of {prompt!r}")
-    spec = QuestionSpec("ask", prompt, answer, shown(about, f"`about` of {prompt!r}"), to, limit, default)
+    subject = shown(about, f"`about` of {prompt!r}")
+    notes = {
+        "labels": labels_of(about, subject[0]),
+        "translations": checked_translations(translations, "`ask`"),
+    }
+    spec = QuestionSpec("ask", prompt, answer, subject, to, limit, default, notes=notes)
     identity = digest((prompt, about, to) if key is None else key, "ask")
     while True:
         with suppress(Outdated):
@@ -266,25 +330,25 @@ async def _open(
 ) -> None:
     assert stage is not None
     _, to, expires_at = stage
-    about, marks = spec.about
-    marks = [*marks, *marks_for(ambient_labels.get())]
+    asked, marks = spec.content()
     if spec.kind != "ask":
         to, marks = _approver_of(marks, to)
-    asked = {"kind": spec.kind, "prompt": spec.prompt, "about": about, "schema": schema_of(spec.answer)}
     asked |= {"problem": problem} if problem else {}
     value = check_size(
         dumps(asked | {"to": to, "expires_at": expires_at, "stage": stage.number}), "a question"
     )
-    details: Details = {"question": question_id, "private": beneath(marks, "about")}
+    details: Details = {"question": question_id, "private": [*marks]}
     if hidden := marks_on(spec.prompt):  # such as a cleared agent's text
         details["private"] += beneath(hidden, "prompt")
         asked["private_prompt"] = hidden
     if spec.digests is not None:
         details["digests"] = spec.digests
-    scope.write(kinds.ASKED, value, details)
-    row = QuestionRow(
-        question_id, scope.execution.lease.run_id, to, expires_at, dumps(asked | {"private": marks})
-    )
+    record = scope.write(kinds.ASKED, value, details)
+    first = next((note for note in scope.entry.notes if note.kind == kinds.ASKED), record)
+    asked |= spec.notes | {"at": first.at / 1e6, "seq": record.seq}
+    for part, key in (("about", "private"), ("request", "private_request")):
+        asked[key] = [(path[1:], labels) for path, labels in marks if path[0] == part]
+    row = QuestionRow(question_id, scope.execution.lease.run_id, to, expires_at, dumps(asked))
     scope.execution.journal.writer.batch.set_question(question_id, row)
     alert_with_next_commit(scope.execution, "question", _public_prompt(spec), question_id, to)
     await scope.commit()
@@ -322,7 +386,7 @@ def _public_prompt(spec: QuestionSpec) -> str:
 
 def _answer(spec: QuestionSpec, signal: Signal) -> Any:
     if signal.kind == "answered":
-        return unpacked(spec.answer, signal.value, f"the answer to {signal.question_id}")
+        return spec.read_answer(signal.value, f"the answer to {signal.question_id}")
     if signal.kind == "withdrawn":
         raise Withdrawn(f"The question {_public_prompt(spec)!r} was withdrawn.")
     if spec.default is NO_DEFAULT:

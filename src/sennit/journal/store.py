@@ -177,6 +177,10 @@ class QuestionRow(NamedTuple):
     asked: str
     """This JSON has the kind, prompt, subject, schema and private paths, exactly as they were shown."""
     state: str = "open"
+    answered_at: float = 0
+    """The signal that closes it gives this and the next two. Format 1 kept none of them."""
+    answered_by: str | None = None
+    answered_by_name: str | None = None
 
 
 class EventRow(NamedTuple):
@@ -215,6 +219,9 @@ class Signal(NamedTuple):
     by: str | None = None
     number: int = 0
     """The store gives each signal a higher number than the one before."""
+    at: float = 0
+    by_name: str | None = None
+    """An answer's time and its author's name go into the row of its question, and not into the inbox."""
 
     def wakes(self, status: Status) -> bool:
         """Tell whether this signal queues a run that has this status."""
@@ -393,6 +400,8 @@ class Filter:
     active_since: float | None = None
     """Leave out the runs that both started and ended before this time."""
     oldest_first: bool = False
+    answered: bool = False
+    """List answered questions, the latest answer first, and not open ones. `after` is not used with it."""
 
     def words(self) -> list[str]:
         """Return the words of `text`. A run matches if each is a substring of its `RunRow.words`."""
@@ -532,7 +541,7 @@ class Store(Protocol):
         """Return a question, whether it is open or closed."""
 
     async def questions(self, where: Filter) -> list[QuestionRow]:
-        """List open questions, the oldest first, by tenant, thread, owner, run and `to`."""
+        """List open questions, oldest first, or `answered` ones, by tenant, thread, owner, run and `to`."""
 
     async def kept(
         self,

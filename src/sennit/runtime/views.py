@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, Generic, TypeVar
 
-from sennit.core.caller import OPERATOR_ROLES, Caller
+from sennit.core.caller import END_USER, OPERATOR_ROLES, Caller
 from sennit.core.questions import Question, read_question
 from sennit.core.runnable import Runnable
 from sennit.errors import Forbidden, NoOutput, NotFound
@@ -16,8 +16,8 @@ from sennit.journal.failure import Failure
 from sennit.journal.file_storage import Files, holders_of
 from sennit.journal.folds import final_value
 from sennit.journal.masks import Reader
-from sennit.journal.private import redact
-from sennit.journal.records import Record
+from sennit.journal.private import HIDDEN, redact
+from sennit.journal.records import Record, dumps
 from sennit.journal.run_ids import public_id, run_of_tenant
 from sennit.journal.store import Filter, QuestionRow, RunRow, Status, Store
 from sennit.journal.stored import read_for
@@ -27,9 +27,12 @@ from sennit.models.messages import Request
 from sennit.models.prompt_log import last_prompt, topic_of
 from sennit.runtime import access
 from sennit.runtime.families import usage_with_descendants
+from sennit.runtime.transcript.texts import message_text, without_envelope
 
 Out = TypeVar("Out")
 Clearance = Collection[str] | None
+MAX_MESSAGE_CHARS = 2000
+"""A question carries this much of the message that started its run."""
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,24 @@ def question_view(row: QuestionRow, tenant: str, clearance: Clearance) -> Questi
     return replace(read_question(row, clearance), tenant=tenant, to=access.role_asked(row))
 
 
+async def question_with_origin(
+    store: Store, row: QuestionRow, run: RunRow, clearance: Clearance, caller: Caller | None
+) -> Question:
+    """Return a question with whom it is for and what they said, if the caller has the right to know."""
+    question = question_view(row, run.tenant, clearance)
+    is_staff = question.to != END_USER and access.may_answer(caller, row, run)
+    if not (is_staff or access.controls(caller, run)):
+        return question
+    root = run
+    while root.parent and (parent := await run_of_tenant(store, run.tenant, root.parent)):
+        root = parent
+    input = without_envelope(event_view(root.first, clearance).value)
+    words = message_text(input)
+    has_words = words != HIDDEN and words != dumps(input)
+    message = words[:MAX_MESSAGE_CHARS] + "…" * (len(words) > MAX_MESSAGE_CHARS) if has_words else None
+    return replace(question, caller=run.owner, thread=run.thread or run.root_thread, message=message)
+
+
 async def run_view(
     store: Store,
     row: RunRow,
@@ -136,7 +157,7 @@ async def run_view(
     questions = []
     if row.status not in ("done", "cancelled") and row.last.seq > 1:
         questions = [
-            question_view(asked, row.tenant, clearance)
+            await question_with_origin(store, asked, row, clearance, caller)
             for asked in await store.questions(Filter(run_id=row.id))
             if access.may_see(caller, asked, row)
         ]

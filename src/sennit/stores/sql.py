@@ -11,6 +11,8 @@ from sennit.journal.store import EventRow, Filter, Grouping, RunRow, Tally, Thre
 LATER_COLUMNS = ", ".join(RunRow._fields[RunRow._fields.index("last") + 1 :])
 """These columns of `runs` follow the two records in a RunRow."""
 EVENT_COLUMNS = ", ".join(EventRow._fields)
+QUESTIONS = """SELECT q.id, r.id, role, expires_at, asked, state, answered_at, answered_by, answered_by_name
+    FROM questions q JOIN runs r ON r.number = q.run"""
 TALLY_COLUMNS = "grouped_by, name, total, failed, tokens, cost, unpriced_calls, durations"
 
 
@@ -90,6 +92,13 @@ def search_test(where: Filter, placeholder: str, find: str) -> dict[str, Any]:
 
 def run_order(where: Filter) -> str:
     return "ORDER BY r.number" if where.oldest_first else "ORDER BY r.number DESC"
+
+
+def question_order(where: Filter) -> str:
+    """Return what follows the WHERE of `Store.questions`, up to its LIMIT."""
+    if where.answered:
+        return "AND state = 'answered' ORDER BY answered_at DESC, q.number DESC"
+    return "AND state = 'open' ORDER BY q.number"
 
 
 def read_thread(row: Sequence[Any]) -> ThreadRow:

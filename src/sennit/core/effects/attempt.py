@@ -19,6 +19,7 @@ from sennit.core.effects.doubts import Doubts
 from sennit.core.effects.escapes import refuse_if_escaped
 from sennit.core.effects.repeats import RepeatGuard
 from sennit.core.effects.replaced import ReplacedEffects
+from sennit.core.effects.requests import ApprovalRequest
 from sennit.core.effects.sagas import UNDO, is_undoing, join_sagas, open_sagas, stop_if_undone
 from sennit.core.effects.verdicts import DoubtQuestions, note_thread
 from sennit.core.file_versions import RunFiles
@@ -82,7 +83,7 @@ class EffectAttempt:
             return done.result
         once = await self.claim()
         if effect.approve and not await self._is_past_approving(once):
-            await self._get_approvals(Approvals(scope, effect._approval))
+            await self._get_approvals(Approvals(scope, effect))
             once, scope.digest = await self.claim(), self._digest()
         else:
             scope.digest = given
@@ -104,7 +105,7 @@ class EffectAttempt:
 
     async def _change_files(self) -> Any:
         """Call the function once it is approved. The files move with its record, so it needs no intent."""
-        approvals, requested = Approvals(self.scope, self.effect._approval), (self.args, self.kwargs)
+        approvals, requested = Approvals(self.scope, self.effect), (self.args, self.kwargs)
         while True:
             self.args, self.kwargs = requested
             asked = approvals.count
@@ -231,13 +232,14 @@ class EffectAttempt:
         effect = self.effect
         approver: object = None
         while True:
-            to = effect.approve(*self.args, **self.kwargs) if callable(effect.approve) else effect.approve
-            to = await to if isawaitable(to) else to
+            said = effect.approve(*self.args, **self.kwargs) if callable(effect.approve) else effect.approve
+            said = await said if isawaitable(said) else said
+            request, to = (said, said.to or True) if isinstance(said, ApprovalRequest) else (None, said)
             # A question that was put stands, even if the rule has been relaxed since.
             if (not to or to == approver) and not approvals.next_was_asked:
                 return
             asked = {name: value for name, value in self._bound().items() if not self._is_withheld(name)}
-            edits = await approvals.get(asked, self._shown(), None if to is True else to or None)
+            edits = await approvals.get(asked, self._shown(), None if to is True else to or None, request)
             if not edits:
                 return
             given = effect.signature.by_name(effect._bind(self.args, self.kwargs))

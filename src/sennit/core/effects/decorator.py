@@ -182,9 +182,9 @@ def effect(
     """Mark a function that changes the world. A parameter named `idempotency_key` is filled in.
 
     `once` maps the arguments to a key for which it happens once across a tenant's runs. `approve` asks
-    first: True, a role, an Escalation, or a function of the arguments that returns one of those. `fails`
-    lists the exceptions which mean that it did not happen. `undo` takes it back if its `saga` fails.
-    `per_minute` and `concurrency` limit its calls across all runs and workers.
+    first: True, a role, an Escalation, an ApprovalRequest, or a function of the arguments that returns one
+    of those. `fails` lists the exceptions which mean that it did not happen. `undo` takes it back if its
+    `saga` fails. `per_minute` and `concurrency` limit its calls across all runs and workers.
     """
 
     def decorate(function: Any) -> Any:

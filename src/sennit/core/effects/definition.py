@@ -3,22 +3,25 @@
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
 from functools import cached_property
-from typing import Annotated, Any, ParamSpec, TypeVar
+from typing import Annotated, Any, NotRequired, ParamSpec, TypeVar
 
 from sennit.core.answers import Approval, DidNotHappen, Happened
+from sennit.core.effects.requests import ApprovalRequest
 from sennit.core.functions import Function
+from sennit.core.question_texts import Labels, labels_in, schema_if_any
 from sennit.core.questions import Escalation
 from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.scope import ambient_labels
 from sennit.errors import UsageError
 from sennit.journal import kinds
 from sennit.journal.codec import TypeCodec, codec
-from sennit.journal.private import marks_for
+from sennit.journal.json_schema import Schema
+from sennit.journal.private import MisplacedMark, marks_for
 from sennit.journal.stored import details_of, packed, unpacked
 
 P = ParamSpec("P")
 R = TypeVar("R")
-Approver = bool | str | Escalation
+Approver = bool | str | Escalation | ApprovalRequest
 Approve = Approver | Callable[..., Approver | Awaitable[Approver | None] | None]
 Fails = type[Exception] | tuple[type[Exception], ...]
 
@@ -73,17 +76,34 @@ class EffectDefinition(Function[P, R]):
         return unpacked(self.output_codec, text, f"the recorded result of {self.name!r}")
 
     @cached_property
-    def _approval(self) -> TypeCodec:
-        from sennit.journal.schemas import typed_dict
+    def _argument_types(self) -> dict[str, Any]:
+        """Return the types of the arguments that a person could give, which a client is not."""
+        types = {p.name: self.signature.type_of(p.name) for p in self.signature.parameters}
+        return {
+            name: hint for name, hint in types.items() if name not in self._fixed and _has_json_form(hint)
+        }
 
-        names = [p.name for p in self.signature.parameters if p.name not in self._fixed]
-        types = {name: self.signature.type_of(name) for name in names}
-        try:
-            edits = typed_dict("Arguments", types, total=False, closed=True)
-            (editable := codec(bool | Approval[edits])).schema  # type: ignore[valid-type]  # noqa: B018
-        except UsageError:  # a parameter that has no JSON form
-            return codec(bool | Approval[None])
-        return editable
+    @cached_property
+    def _argument_schema(self) -> Schema:
+        optional = {p.name for p in self.signature.parameters if p.default is not p.empty}
+        types = {name: NotRequired[t] if name in optional else t for name, t in self._argument_types.items()}
+        return Schema(schema_if_any(TypeCodec.dict_type("Arguments", types)))
+
+    def _labels(self, arguments: dict[str, Any]) -> Labels:
+        """Return the labels of a call's arguments, which are given as JSON data."""
+        return labels_in(self._argument_schema, arguments)
+
+    @cached_property
+    def _edited_approval(self) -> TypeCodec:
+        """Return the codec of an approval that may change any of `_argument_types`."""
+        edits = TypeCodec.dict_type("Arguments", self._argument_types, total=False)
+        return codec(bool | Approval[edits])  # type: ignore[valid-type]
+
+    @cached_property
+    def _approval(self) -> TypeCodec:
+        """Return the codec of an approval with no ApprovalRequest. It has edits if all arguments allow it."""
+        names = {p.name for p in self.signature.parameters}.difference(self._fixed)
+        return self._edited_approval if names <= self._argument_types.keys() else codec(bool | Approval[None])
 
     @cached_property
     def _verdict(self) -> TypeCodec:
@@ -92,3 +112,12 @@ class EffectDefinition(Function[P, R]):
 
         result = self.output_codec.annotation
         return codec(Annotated[Happened[result] | DidNotHappen, Field(discriminator="happened")])  # type: ignore[valid-type]
+
+
+def _has_json_form(annotation: Any) -> bool:
+    try:
+        return codec(annotation).schema is not None
+    except MisplacedMark:
+        raise
+    except UsageError:
+        return False

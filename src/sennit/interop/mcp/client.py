@@ -202,7 +202,7 @@ class MCP(ToolSet):
         rule = self._approvals.get(listing.name, self._approve)
         approve: Approve = (lambda **arguments: rule(arguments)) if callable(rule) else rule
         effect = RemoteEffect(keyed if listing.takes_key else plain, name, policy=policy, approve=approve)
-        effect.reach = partial(self._reach, listing.name)
+        effect.reach, effect.parameters = partial(self._reach, listing.name), listing.parameters
         return RemoteTool(effect, listing)
 
     async def _reach(self, tool: str) -> None:

@@ -13,16 +13,18 @@ from referencing import Registry
 
 from sennit import Function
 from sennit.agents.tools import Tool
-from sennit.core.answers import Approval, Happened
+from sennit.core.answers import Approval, Happened, annotation_of
 from sennit.core.arguments import Arguments
 from sennit.core.breakers import Passage
 from sennit.core.effects.attempt import EffectAttempt
 from sennit.core.effects.claims import Claim
 from sennit.core.effects.decorator import Effect
+from sennit.core.question_texts import Labels, labels_in
 from sennit.core.scope import current_scope
 from sennit.errors import InvalidValue
 from sennit.extend import codec
 from sennit.journal.codec import TypeCodec
+from sennit.journal.json_schema import Schema
 from sennit.journal.records import dumps
 from sennit.models import File, ToolBinding, portable_name
 from sennit.models.messages import ToolSpec
@@ -67,13 +69,30 @@ class RemoteEffect(_RemoteFunction, Effect[Any]):
 
     reach: Callable[[], Awaitable[None]]
     """This raises unless the server is up and has the tool."""
+    parameters: dict[str, Any]
+    """This is the schema of its arguments, as the server lists it."""
 
     async def _invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         return await _CheckedAttempt(self, current_scope("An effect"), args, kwargs).make()
 
     @cached_property
-    def _approval(self) -> TypeCodec:
+    def _edited_approval(self) -> TypeCodec:
         return codec(bool | Approval[dict[str, Any]])
+
+    @cached_property
+    def _argument_types(self) -> dict[str, Any]:
+        with suppress(Exception):  # a server's schema may be anything
+            return {
+                name: annotation_of(part)
+                for name, part in Schema(self.parameters).fields.items()
+                if name != KEY
+            }
+        return {}
+
+    def _labels(self, arguments: dict[str, Any]) -> Labels:
+        with suppress(Exception):
+            return labels_in(Schema(self.parameters), arguments)
+        return {}
 
 
 class _CheckedAttempt(EffectAttempt):

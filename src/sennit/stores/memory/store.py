@@ -301,17 +301,19 @@ class MemoryStore:
         answered = {signal.question_id for signal in run.inbox}
         for question_id, row in questions.items():
             if row is None:
-                self._close(question_id, "withdrawn")
+                self._close(Signal("withdrawn", question_id))
             elif question_id not in answered:
                 self._questions[question_id] = row
                 run.questions[question_id] = None
 
-    def _close(self, question_id: str, state: str) -> bool:
-        row = self._questions.get(question_id)
+    def _close(self, signal: Signal) -> bool:
+        row = self._questions.get(signal.question_id)
         if row is None or row.state != "open":
             return False
-        self._questions[question_id] = row._replace(state=state)
-        self._runs[row.run_id].questions.pop(question_id, None)
+        self._questions[row.id] = row._replace(
+            state=signal.kind, answered_at=signal.at, answered_by=signal.by, answered_by_name=signal.by_name
+        )
+        self._runs[row.run_id].questions.pop(row.id, None)
         return True
 
     def _release(self, run: _Run, release: Release) -> None:
@@ -336,7 +338,7 @@ class MemoryStore:
             run.inbox = [each for each in run.inbox if each.kind == "message" and not release.successor]
             self._events.end_waits(run.submitted.tenant, run.id)
             for question_id in list(run.questions):
-                self._close(question_id, "withdrawn")
+                self._close(Signal("withdrawn", question_id))
         elif release.status != "queued" and any(map(release.is_requeued_by, run.inbox)):
             self._enqueue(run)
             if any(signal.is_reply and release.is_requeued_by(signal) for signal in run.inbox):
@@ -370,9 +372,9 @@ class MemoryStore:
     def _signal(self, run: _Run, signal: Signal) -> bool:
         if run.status in ("done", "cancelled"):
             return False
-        if signal.question_id and not self._close(signal.question_id, signal.kind):
+        if signal.question_id and not self._close(signal):
             return False
-        run.inbox.append(signal._replace(number=next(self._numbers)))
+        run.inbox.append(Signal(*signal[:4], next(self._numbers)))
         with self._lock:
             if wakes := signal.wakes(run.status):
                 self._enqueue(run)
@@ -468,12 +470,15 @@ class MemoryStore:
 
     async def questions(self, where: Filter) -> list[QuestionRow]:
         rows: Iterable[QuestionRow] = self._questions.values()
-        if where.run_id is not None and where.after is None:
+        state = "answered" if where.answered else "open"
+        if where.answered:
+            rows = sorted(rows, key=lambda row: row.answered_at)[::-1]
+        elif where.run_id is not None and where.after is None:
             rows = [self._questions[id] for id in self._runs[where.run_id].questions]
         found = (
             row
             for row in _after(rows, where)
-            if row.state == "open" and where.run_id in (None, row.run_id) and where.to in (None, row.to)
+            if row.state == state and where.run_id in (None, row.run_id) and where.to in (None, row.to)
             if _matches(self._runs[row.run_id], replace(where, status=None))
         )
         return list(islice(found, where.limit))

@@ -66,6 +66,9 @@ CREATE INDEX waits_by_name ON waits (name, tenant);
 -- `publish` cannot lock every run that waits, so it leaves their signals here for `deliver`.
 CREATE TABLE unsent_notices (run text, event bigint, name text NOT NULL, PRIMARY KEY (run, event));
 
+ALTER TABLE questions ADD answered_at float8 NOT NULL DEFAULT 0, ADD answered_by text, ADD answered_by_name text;
+CREATE INDEX questions_answered ON questions (answered_at, number) WHERE state = 'answered';
+
 ALTER TABLE shared ADD tenant text, ADD owner text COLLATE "C", ADD thread text, ADD expires_at float8;
 CREATE INDEX shared_by_owner ON shared (owner, tenant) WHERE owner IS NOT NULL;
 CREATE INDEX shared_by_thread ON shared (thread, tenant) WHERE thread IS NOT NULL;

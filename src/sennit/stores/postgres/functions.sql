@@ -254,7 +254,8 @@ BEGIN
             INSERT INTO questions (id, run, role, expires_at, asked, state)
             VALUES (item->>0, its_number, item->>2, (item->>3)::float8, item->>4, 'open')
             ON CONFLICT (id) DO UPDATE
-            SET (role, expires_at, asked, state) = (excluded.role, excluded.expires_at, excluded.asked, 'open');
+            SET (role, expires_at, asked, state) = (excluded.role, excluded.expires_at, excluded.asked, 'open'),
+                (answered_at, answered_by, answered_by_name) = (0, NULL, NULL);
         END LOOP;
         FOR item IN SELECT jsonb_array_elements(op->'cleared') LOOP
             DELETE FROM kept WHERE thread = coalesce(run.thread, E'\n' || run.id) AND tenant = run.tenant
@@ -298,7 +299,9 @@ BEGIN
     IF run.status IN ('done', 'cancelled') THEN
         RETURN NULL;
     ELSIF op->>'question' <> '' THEN
-        UPDATE questions SET state = op->>'kind' WHERE id = op->>'question' AND state = 'open';
+        UPDATE questions SET state = op->>'kind', answered_at = (op->>'at')::float8, answered_by = op->>'by',
+            answered_by_name = op->>'by_name'
+        WHERE id = op->>'question' AND state = 'open';
         IF NOT FOUND THEN
             RETURN NULL;
         END IF;

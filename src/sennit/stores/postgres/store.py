@@ -59,9 +59,6 @@ FROM runs r,
 LATERAL (SELECT {_RECORD} FROM records WHERE run = r.number ORDER BY seq LIMIT 1) f,
 LATERAL (SELECT {_RECORD} FROM records WHERE run = r.number ORDER BY seq DESC LIMIT 1) l
 """
-_QUESTIONS = (
-    "SELECT q.id, r.id, role, expires_at, asked, state FROM questions q JOIN runs r ON r.number = q.run"
-)
 _SUBMITTED = (
     *("id", "name", "tenant", "thread", "owner", "priority", "started_at", "parent"),
     *("forked_from", "first_source", "source_thread_key", "source_owner"),
@@ -327,7 +324,7 @@ class PostgresStore(PostgresSearch):
         return [Record(*row) for row in await self.database.select(query, run_id, after, limit)]
 
     async def question(self, question_id: str) -> QuestionRow | None:
-        rows = await self.database.select(f"{_QUESTIONS} WHERE q.id = %s", question_id)
+        rows = await self.database.select(f"{sql.QUESTIONS} WHERE q.id = %s", question_id)
         return QuestionRow(*rows[0]) if rows else None
 
     async def questions(self, where: Filter) -> list[QuestionRow]:
@@ -335,7 +332,7 @@ class PostgresStore(PostgresSearch):
         clause, values = sql.where_clause(
             where, {f"q.run = {_NUMBER}": where.run_id, "role = %s": where.to, after: where.after}, "%s"
         )
-        query = f"{_QUESTIONS} {clause} AND state = 'open' ORDER BY q.number LIMIT %s"
+        query = f"{sql.QUESTIONS} {clause} {sql.question_order(where)} LIMIT %s"
         return [QuestionRow(*row) for row in await self.database.select(query, *values, where.limit)]
 
     async def kept(
@@ -508,7 +505,7 @@ class PostgresStore(PostgresSearch):
 def _signal(signal: Signal) -> dict[str, Any]:
     fields = dict(zip(("kind", "question", "value", "by"), signal[:4], strict=True))
     wakes = [status for status in get_args(Status) if signal.wakes(status)]
-    return {"wakes": wakes, "is_reply": signal.is_reply, **fields}
+    return {"wakes": wakes, "is_reply": signal.is_reply, "at": signal.at, "by_name": signal.by_name, **fields}
 
 
 def _new_run(run: RunRow, records: Sequence[Record]) -> dict[str, Any]:

@@ -21,7 +21,7 @@ _RECORD = "kind, name, path, at, took, began, value, meta, hash"
 _COLUMNS = {
     "runs": f"{_RUN}, tell_at",
     "records": f"run, seq, {_RECORD}",
-    "questions": "number, id, run, role, expires_at, asked, state",
+    "questions": "number, id, run, role, expires_at, asked, state, answered_at, answered_by, answered_by_name",
     "inbox": "number, run, kind, question, value, author",
     "kept": "number, tenant, thread, topic, value, marks, writer",
     "shared": "space, key, value, tenant, owner, thread, expires_at",

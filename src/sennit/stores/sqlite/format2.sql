@@ -61,6 +61,11 @@ CREATE INDEX waits_by_name ON waits (name, tenant);
 -- This has a row once `migrate` has sealed the file.
 CREATE TABLE moved (address TEXT NOT NULL);
 
+ALTER TABLE questions ADD answered_at REAL NOT NULL DEFAULT 0;
+ALTER TABLE questions ADD answered_by TEXT;
+ALTER TABLE questions ADD answered_by_name TEXT;
+CREATE INDEX questions_answered ON questions (answered_at, number) WHERE state = 'answered';
+
 ALTER TABLE shared ADD tenant TEXT;
 ALTER TABLE shared ADD owner TEXT;
 ALTER TABLE shared ADD thread TEXT;

@@ -44,9 +44,6 @@ FROM runs r
 CROSS JOIN records f ON f.id = (SELECT min(id) FROM records WHERE id > r.number << 32)
 CROSS JOIN records l ON l.id = (SELECT max(id) FROM records WHERE id < (r.number + 1) << 32)
 """
-_QUESTIONS = (
-    "SELECT q.id, r.id, role, expires_at, asked, state FROM questions q JOIN runs r ON r.number = q.run"
-)
 _NUMBER = "(SELECT number FROM runs WHERE id = ?)"
 
 
@@ -211,7 +208,7 @@ class SqliteStore(SqliteSearch):
         return [_record(row) for row in await self._select(query, run_id, after, _limit(limit))]
 
     async def question(self, question_id: str) -> QuestionRow | None:
-        rows = await self._select(f"{_QUESTIONS} WHERE q.id = ?", question_id)
+        rows = await self._select(f"{sql.QUESTIONS} WHERE q.id = ?", question_id)
         return QuestionRow(*rows[0]) if rows else None
 
     async def questions(self, where: Filter) -> list[QuestionRow]:
@@ -219,7 +216,7 @@ class SqliteStore(SqliteSearch):
         clause, values = sql.where_clause(
             where, {"r.id = ?": where.run_id, "role = ?": where.to, after: where.after}, "?"
         )
-        query = f"{_QUESTIONS} {clause} AND state = 'open' ORDER BY q.number LIMIT ?"
+        query = f"{sql.QUESTIONS} {clause} {sql.question_order(where)} LIMIT ?"
         return [QuestionRow(*row) for row in await self._select(query, *values, _limit(where.limit))]
 
     async def kept(

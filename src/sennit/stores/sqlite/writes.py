@@ -183,11 +183,12 @@ def _was_appended(db: Connection, number: int, records: Sequence[Record]) -> boo
 
 def _set_questions(db: Connection, number: int, batch: Batch) -> None:
     answered = "SELECT 1 FROM inbox WHERE run = ? AND question = ?"
-    upsert = """INSERT INTO questions VALUES (NULL, ?1, ?2, ?3, ?4, ?5, 'open')
-        ON CONFLICT (id) DO UPDATE SET role = ?3, expires_at = ?4, asked = ?5, state = 'open'"""
+    upsert = """INSERT INTO questions VALUES (NULL, ?1, ?2, ?3, ?4, ?5, 'open', 0, NULL, NULL)
+        ON CONFLICT (id) DO UPDATE SET role = ?3, expires_at = ?4, asked = ?5, state = 'open',
+            answered_at = 0, answered_by = NULL, answered_by_name = NULL"""
     for question_id, row in (batch.questions or {}).items():
         if row is None:
-            _close(db, question_id, "withdrawn")
+            _close(db, Signal("withdrawn", question_id))
         elif not db.execute(answered, (number, row.id)).fetchone():
             db.execute(upsert, (row.id, number, row.to, row.expires_at, row.asked))
 
@@ -197,7 +198,7 @@ def signal(db: Connection, run_id: str, signal: Signal) -> bool:
     if found is None or found[1] in ("done", "cancelled"):
         return False
     number, status, thread, tenant = found
-    if signal.question_id and not _close(db, signal.question_id, signal.kind):
+    if signal.question_id and not _close(db, signal):
         return False
     db.execute("INSERT INTO inbox VALUES (NULL,?,?,?,?,?)", (number, *signal[:4]))
     if signal.wakes(status):
@@ -351,6 +352,8 @@ def _next_turn(db: Connection, thread: str | None, tenant: str) -> tuple[int, fl
     return (last or 0) + 1, None if last else time.time()
 
 
-def _close(db: Connection, question_id: str, state: str) -> bool:
-    close = "UPDATE questions SET state = ? WHERE id = ? AND state = 'open'"
-    return bool(db.execute(close, (state, question_id)).rowcount)
+def _close(db: Connection, signal: Signal) -> bool:
+    close = """UPDATE questions SET state = ?, answered_at = ?, answered_by = ?, answered_by_name = ?
+        WHERE id = ? AND state = 'open'"""
+    values = (signal.kind, signal.at, signal.by, signal.by_name, signal.question_id)
+    return bool(db.execute(close, values).rowcount)

@@ -176,6 +176,22 @@ class BasicsContract(Contract):
 
     @case
     @staticmethod
+    async def test_answered_questions_are_listed_by_the_time_of_their_answers(
+        store: Store, client: Client
+    ) -> None:
+        lease = await client.start("a")
+        for question_id in "pqrs":
+            await client.ask(lease, question_id, "staff" if question_id == "q" else None)
+        await store.signal("a", Signal("answered", "q", by="u1", at=5, by_name="Li"))
+        await store.signal("a", Signal("answered", "p", at=6))
+        await store.signal("a", Signal("expired", "r"))
+        assert [row.id for row in await store.questions(Filter(run_id="a", answered=True))] == ["p", "q"]
+        [row] = await store.questions(Filter(to="staff", answered=True))
+        assert (row.answered_at, row.answered_by, row.answered_by_name) == (5, "u1", "Li")
+        assert await store.questions(Filter("another tenant", answered=True)) == []
+
+    @case
+    @staticmethod
     async def test_an_answer_during_a_release_is_not_slept_through(store: Store, client: Client) -> None:
         lease = await client.start("a")
         await client.ask(lease, "q")
