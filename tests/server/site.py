@@ -22,10 +22,8 @@ def sennit(*arguments):
 
 class Site:
     def __init__(self, folder, *command, env=None):
-        self.port, self._env = (
-            0,
-            {k: v for k, v in os.environ.items() if not k.startswith("OTEL_")} | (env or {}),
-        )
+        inherited = {k: v for k, v in os.environ.items() if not k.startswith("OTEL_")}
+        self.port, self._env = 0, inherited | {"XDG_STATE_HOME": str(folder / "state")} | (env or {})
         self.store, self._log = folder / "store.db", folder / "server.log"
         self._command = command or ("serve", SHOP)
         self._clients = []

@@ -37,6 +37,8 @@ AGUI = {"threadId": "{caller}", "runId": "1", "messages": [{"id": "1", "role": "
 MATRIX = {
     "GET /metrics": (ADMINS,),
     "GET /v1/me": (ANYONE,),
+    "DELETE /v1/session": (ANYONE,),
+    "GET /v1/reload": (ANYONE,),
     "GET /v1/runnables": (ANYONE,),
     "GET /v1/kinds": (ANYONE,),
     "GET /v1/models": (ANYONE,),

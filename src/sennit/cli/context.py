@@ -85,7 +85,7 @@ class Context:
         self.tenant = tenant
         users_rt = code and code.runtime
         location = store if store is not None else users_rt.location if users_rt else default_store()
-        self.store = store_at(location, creates=creates)
+        self.location, self.store = location, store_at(location, creates=creates)
         self.path = without_secrets(os.fspath(location)) if isinstance(location, str | os.PathLike) else None
         self.is_persistent = not isinstance(self.store, MemoryStore)
         self._serves = serves

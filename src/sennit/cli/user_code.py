@@ -26,6 +26,25 @@ _NOT_THE_USERS = (
 )
 
 
+class LoadError(UsageError):
+    """The user's code raised an error as it was loaded, at this line of this file."""
+
+    file: str
+    line: int | None
+    cause: str
+
+
+def is_users(path: str) -> bool:
+    """Tell whether a file is the user's own, and not Python's, Sennit's or an installed package's."""
+    return not path.startswith(_NOT_THE_USERS) and f"{os.sep}site-packages{os.sep}" not in path
+
+
+def folder_of(source: str) -> str:
+    """Return the folder from which FILE:NAME is loaded."""
+    file, _ = _split(source)
+    return os.path.dirname(os.path.abspath(os.path.expanduser(file))) if _is_path(file) else os.getcwd()
+
+
 @dataclass(frozen=True)
 class UserCode:
     """The runnables that a FILE:NAME stands for, and their Runtime if it named one."""
@@ -143,7 +162,7 @@ def _execute(path: Path, text: bytes) -> ModuleType:
     return module
 
 
-def _load_error(file: str, error: BaseException) -> UsageError:
+def _load_error(file: str, error: BaseException) -> LoadError:
     places = [(frame.filename, frame.lineno) for frame in traceback.extract_tb(error.__traceback__)]
     cause = str(error)
     if isinstance(error, SyntaxError) and error.filename and error.lineno:
@@ -151,6 +170,9 @@ def _load_error(file: str, error: BaseException) -> UsageError:
         cause = error.msg
     if isinstance(error, SystemExit):
         cause = 'it exits when imported. Put that part under `if __name__ == "__main__":`.'
-    where, line = next((p for p in reversed(places) if not p[0].startswith(_NOT_THE_USERS)), places[-1])
+    where, line = next((p for p in reversed(places) if is_users(p[0])), places[-1])
     where = where.removeprefix(os.getcwd() + os.sep)
-    return UsageError(f"Cannot load {file}. {where}, line {line}: {type(error).__name__}: {cause}")
+    cause = f"{type(error).__name__}: {cause}"
+    failure = LoadError(f"Cannot load {file}. {where}, line {line}: {cause}")
+    failure.file, failure.line, failure.cause = where, line, cause
+    return failure

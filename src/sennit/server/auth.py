@@ -1,7 +1,6 @@
 """Finds out who is calling, from an API key, a JWT, or the link that was printed at start-up."""
 
 import asyncio
-import secrets
 import time
 from collections import OrderedDict
 from collections.abc import Collection
@@ -18,7 +17,10 @@ from sennit.interop.admission import NEEDS_KEY, require_role
 from sennit.journal.owners import BEHIND_KEY, check_own_name
 from sennit.ops.keys import PREFIX, caller_of
 from sennit.runtime.runtime import Runtime
+from sennit.server import sessions
 from sennit.server.errors import Refusal
+from sennit.server.reloading import not_loaded
+from sennit.server.sessions import LocalTokens
 
 _SIGNATURES = ["RS256", "RS384", "RS512", "PS256", "PS384", "PS512", "ES256", "ES384", "ES512", "EdDSA"]
 _REMEMBERED_CALLERS = 100_000
@@ -95,6 +97,8 @@ class Jwt:
             caller = Caller(claims["sub"], tenant, held)
             check_own_name(caller.id)
             return caller
+        except jwt.ExpiredSignatureError:
+            raise _unauthorized("The token has expired. Get a new one.", "TokenExpired") from None
         except (jwt.PyJWTError, UsageError) as error:
             raise _unauthorized(f"The token is not valid: {error}") from None
 
@@ -146,36 +150,40 @@ class Authenticator:
     def __init__(self, rt: Runtime, tokens: Jwt | None, requests_a_second: float) -> None:
         self._rt, self._jwt, self._rate = rt, tokens, requests_a_second
         self._verifying = asyncio.Lock()
-        self._links: set[str] = set()
-        self._sessions: set[str] = set()
+        self.links, self.sessions = LocalTokens(), LocalTokens()
+        self.knows_store = True
+        """This is false while the code that names the store cannot be loaded, so no key can be checked."""
         self._full_at: OrderedDict[tuple[str | None, str], float] = OrderedDict()
 
     def new_link(self) -> str:
-        self._links.add(token := secrets.token_urlsafe(32))
-        return token
+        return self.links.new()
 
     def redeem(self, link: str) -> str:
         """Swap a link for a session, only once, so that a link in a browser's history is worth nothing."""
-        if link not in self._links:
-            raise _unauthorized(
-                "This link has been used, or is from an earlier start. Restart the server for another."
-            )
-        self._links.remove(link)
-        self._sessions.add(session := secrets.token_urlsafe(32))
-        return session
+        if link not in self.links:
+            why = "This link has been used, or is too old. Restart the server for another."
+            raise _unauthorized(why, "LinkUsed")
+        self.links.remove(link)
+        return self.sessions.new()
 
     async def identify(self, token: str | None) -> Principal:
         """Return the token's principal, or refuse it with 401."""
         if not token:
             raise _unauthorized(NEEDS_KEY)
-        if token in self._sessions:
+        is_local = token.startswith(sessions.PREFIX)
+        if is_local and token in self.sessions:
             return Principal(None, token)
         if token.startswith(PREFIX) and (caller := await caller_of(self._rt, token)):
             return Principal(caller, token)
         if self._jwt and token.count(".") == 2:
             async with self._verifying:  # one thread at most: sync steps need the rest
                 return Principal(await asyncio.to_thread(self._jwt.caller_of, token), token)
-        raise _unauthorized("The key is not known, or has been revoked.")
+        if not self.knows_store:
+            raise not_loaded()
+        if is_local:
+            why = "This sign-in has ended, or was for another store. Open the link that the server printed."
+            raise _unauthorized(why, "SessionEnded")
+        raise _unauthorized("The key is not known, or has been revoked.", "UnknownKey")
 
     def count_request(self, who: Principal) -> None:
         """Count a request against its caller's rate, and refuse it with 429 if there are too many."""
@@ -197,5 +205,5 @@ def _claim(claims: Any, name: str) -> Any:
     return claims
 
 
-def _unauthorized(message: str) -> Refusal:
-    return Refusal(401, "Unauthorized", message, {"WWW-Authenticate": "Bearer"})
+def _unauthorized(message: str, type: str = "Unauthorized") -> Refusal:
+    return Refusal(401, type, message, {"WWW-Authenticate": "Bearer"})

@@ -32,6 +32,7 @@ from sennit.server.auth import Authenticator, Principal
 from sennit.server.errors import Refusal
 from sennit.server.logs import LOG_FIELDS
 from sennit.server.middleware import Bounds
+from sennit.server.reloading import Reload, not_loaded
 
 _COUNT_TTL = 0.5
 _CURSOR = TypeAdapter(tuple[str, str])
@@ -51,9 +52,13 @@ class Service:
     """These limits apply to each run that is started here."""
     context_for: ContextSource | None = None
     closing: asyncio.Event = field(default_factory=asyncio.Event)
+    reload: Reload | None = None
+    """This is set if the server restarts when its code is saved."""
     _queued: dict[str, tuple[float, int]] = field(default_factory=dict)
 
     def runnable(self, name: str) -> Runnable[Any, Any]:
+        if self.reload and self.reload.error:
+            raise not_loaded()
         if name not in self.exposed:
             raise NotFound(f"This server has no runnable named {name!r:.100}. {suggest(name, self.exposed)}")
         return self.exposed[name]

@@ -17,10 +17,11 @@ from rich.text import Text
 
 from sennit.cli import options as opt
 from sennit.cli import output
-from sennit.cli.commands.serve import Browse, Port, serve_app
+from sennit.cli.commands.serve import Browse, Port
 from sennit.cli.context import default_store
 from sennit.cli.options import with_temporal
 from sennit.cli.output import ExitCode
+from sennit.cli.serving import serve_app
 from sennit.demo import build_desk, files, runner, sample, triage
 from sennit.demo.chat import Conversation
 from sennit.demo.files import IncomingTicket
@@ -98,7 +99,7 @@ def demo(
         else:
             asyncio.run(_run_sample(rt, printer) if given is None else _run_batch(rt, given, printer))
         if serve:
-            serve_app(create_app(rt), "127.0.0.1", port, browse=browse, as_json=json)
+            serve_app(create_app(rt), without_secrets(store), "127.0.0.1", port, browse=browse, as_json=json)
     raise typer.Exit(ExitCode.FAILED if printer.failed else ExitCode.OK)
 
 

@@ -14,7 +14,8 @@ from sennit.cli import options as opt
 from sennit.cli import output
 from sennit.cli.context import Context
 from sennit.cli.options import with_cost_limit, with_temporal
-from sennit.cli.user_code import load, load_all
+from sennit.cli.serving import serve_app, serve_reloading
+from sennit.cli.user_code import UserCode, load, load_all
 from sennit.core.caller import Caller
 from sennit.core.limits import Limits
 from sennit.errors import UsageError
@@ -126,8 +127,14 @@ def serve(
     max_running_per_tenant: opt.MaxRunningPerTenant = None,
     limits: Limits | None = None,
     drain: Annotated[
-        float, typer.Option(min=0, metavar="S", help="How long runs get to finish on a stop.")
-    ] = 20,
+        float | None,
+        typer.Option(
+            min=0, metavar="S", help="How long runs get to finish on a stop: 20, or 2 with --reload."
+        ),
+    ] = None,
+    reload: Annotated[
+        bool, typer.Option("--reload", help="Restart when a file of the code is saved.")
+    ] = False,
     worker: Annotated[bool, typer.Option(help="Advance runs too, or leave that to `sennit worker`.")] = True,
     temporal: Temporal | None = None,
     browse: Browse = False,
@@ -143,33 +150,38 @@ def serve(
         jwt = Jwt(*provider, tenant=jwt_tenant, roles=jwt_role or ())
     elif jwt_issuer or jwt_audience or jwks_url or jwt_tenant or jwt_role:
         raise UsageError("To accept JWTs, give all of --jwt-issuer, --jwt-audience and --jwks-url.")
-    ctx = Context(
-        store,
-        as_json,
-        load_all(sources),
-        creates=True,
-        serves=True,
-        advances=worker,
-        drain=drain,
-        observers=[log_run],
-        max_running=max_running,
-        max_running_per_tenant=max_running_per_tenant,
-        temporal=temporal,
-    )
-    if not worker and not ctx.is_persistent:
-        raise UsageError("With --no-worker, nothing would advance a store in memory. Name one with --store.")
-    app = create_app(
-        ctx.rt,
-        jwt=jwt,
-        hosts=[host, *(allow_host or ())],
-        origins=allow_origin or (),
-        bounds=Bounds(
-            body_bytes=max_body, requests_a_second=rate, queued_runs=max_queued, file_bytes=max_file
-        ),
-        limits=limits,
-    )
+    if drain is None:
+        drain = 2 if reload else 20
+    bounds = Bounds(body_bytes=max_body, requests_a_second=rate, queued_runs=max_queued, file_bytes=max_file)
+    hosts = [host, *(allow_host or ())]
+
+    def build(store: str | None, code: UserCode | None) -> tuple[Context, "FastAPI"]:
+        ctx = Context(
+            store,
+            as_json,
+            code,
+            creates=True,
+            serves=True,
+            advances=worker,
+            drain=drain,
+            observers=[log_run],
+            max_running=max_running,
+            max_running_per_tenant=max_running_per_tenant,
+            temporal=temporal if code else None,
+        )
+        if code and not worker and not ctx.is_persistent:
+            raise UsageError(
+                "With --no-worker, nothing would advance a store in memory. Name one with --store."
+            )
+        return ctx, create_app(
+            ctx.rt, jwt=jwt, hosts=hosts, origins=allow_origin or (), bounds=bounds, limits=limits
+        )
+
+    if reload:
+        return serve_reloading(build, sources, store, host, port, browse=browse, as_json=as_json)
+    ctx, app = build(store, load_all(sources))
     with json_logs():
-        serve_app(app, host, port, browse=browse, as_json=as_json)
+        return serve_app(app, ctx.path, host, port, browse=browse, as_json=as_json)
 
 
 @app.command()
@@ -179,20 +191,8 @@ def console(
     """Open any store in the console, on this machine. It advances no run."""
     from sennit.server import create_app
 
-    app = create_app(Context(store, as_json).rt)
-    serve_app(app, "127.0.0.1", port, browse=browse, as_json=as_json)
-
-
-def serve_app(app: "FastAPI", host: str, port: int, *, browse: bool, as_json: bool) -> None:
-    from sennit.server.serving import serve
-
-    def announce(address: str, link: str) -> None:
-        if as_json:
-            output.json_line({"address": address, "console": link})
-        else:
-            output.line(f"Serving at {address}\nThe console, by a link that works once: {link}")
-
-    asyncio.run(serve(app, host, port, announce, browse=browse))
+    ctx = Context(store, as_json)
+    serve_app(create_app(ctx.rt), ctx.path, "127.0.0.1", port, browse=browse, as_json=as_json)
 
 
 @app.command()

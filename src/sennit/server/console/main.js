@@ -1,8 +1,11 @@
 // The frame around the pages, and the choice of a page by the address.
 
-import { get, poll, post, session } from "./lib/api.js";
+import { get, persist, poll, session } from "./lib/api.js";
 import { fill, h } from "./lib/dom.js";
 import { language, switchLanguage, t } from "./lib/i18n.js";
+import { notePlace } from "./lib/place.js";
+import { drawNotices, notices, watchServer } from "./lib/status.js";
+import { storage } from "./lib/storage.js";
 import { button, empty, loading } from "./lib/ui.js";
 import { chartsPage } from "./pages/charts.js";
 import { comparePage } from "./pages/compare.js";
@@ -10,7 +13,7 @@ import { inboxPage } from "./pages/inbox.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
 import { settingsPage } from "./pages/settings.js";
-import { signInPage } from "./pages/signin.js";
+import { redeem, signInPage, signOut } from "./pages/signin.js";
 import { startPage } from "./pages/start.js";
 
 /** A page takes { parts, query, signal }, and gives its content. The signal is aborted when it is left. */
@@ -26,26 +29,24 @@ const MOST_COUNTED = 100;
 
 const root = document.documentElement;
 const bar = h("header.bar");
-const banner = h("p.banner", { role: "status" });
 const main = h("main", { tabindex: -1 });
 const waiting = h("span.count");
 let visit = new AbortController();
+/** Whose sign-in last ended in this tab, and where they were. */
+let last = {};
+/** The token of the printed link, until it has been swapped for a session. */
+let link = null;
 
 const allowed = () => Object.keys(PAGES).filter((name) => !PAGES[name].role || session.may(PAGES[name].role));
 const isDark = () =>
   (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
 
 function switchTheme() {
-  localStorage.setItem("sennit theme", (root.dataset.theme = isDark() ? "light" : "dark"));
-}
-
-function signOut() {
-  session.close();
-  show();
+  storage.set("sennit theme", (root.dataset.theme = isDark() ? "light" : "dark"));
 }
 
 function drawBar(current) {
-  const link = (name) =>
+  const tab = (name) =>
     h(
       "a",
       { href: `#/${name}`, "aria-current": name === current && "page" },
@@ -66,7 +67,7 @@ function drawBar(current) {
         null,
         allowed()
           .filter((name) => !PAGES[name].under)
-          .map(link),
+          .map(tab),
       ),
     h(
       "div.tools",
@@ -74,7 +75,9 @@ function drawBar(current) {
       me && h("span.who", { title: me.roles.join(", ") }, [me.id, me.tenant].filter(Boolean).join(" · ")),
       tool("language", t("otherLanguage"), () => {
         switchLanguage();
-        show();
+        drawBar(current);
+        drawNotices();
+        show({ inPlace: true });
       }),
       tool("theme", t(isDark() ? "theme.light" : "theme.dark"), () => {
         switchTheme();
@@ -86,38 +89,38 @@ function drawBar(current) {
 }
 
 async function countQuestions() {
-  if (!session.me) return;
+  const { me } = session;
+  if (!me) return;
   const { items, next } = await get("questions", { limit: MOST_COUNTED });
-  fill(waiting, items.length > 0 && `${items.length}${next ? "+" : ""}`);
+  if (me === session.me) fill(waiting, items.length > 0 && `${items.length}${next ? "+" : ""}`);
 }
 
-/** Swap the token of the printed link for a session, and find out who is calling. */
-async function identify() {
+/** Take a printed link's token out of the address, which goes back to where this tab was. */
+function takeLink(before) {
   const token = new URLSearchParams(location.hash.slice(1)).get("token");
-  if (token) {
-    history.replaceState(null, "", "#/");
-    try {
-      session.open((await post("session", { token })).token);
-      session.me = null;
-    } catch (error) {
-      if (!session.token) throw error;
-    }
+  if (!token) return;
+  link = token;
+  history.replaceState(null, "", before || "#/");
+}
+
+async function identify(signal) {
+  if (link) {
+    await redeem(link);
+    link = null;
   }
   if (session.me || !session.token) return;
-  session.me = await get("me");
+  session.me = await get("me", null, signal);
+  // An address holds ids and searches, which are not the next person's to see.
+  if (last.person !== session.person && last.address === location.hash) history.replaceState(null, "", "#/");
   countQuestions().catch(() => {});
 }
 
 async function content(signal) {
-  let refusal = null;
-  await identify().catch((error) => {
-    if (error.status !== 401) throw error;
-    session.close();
-    refusal = error;
-  });
+  await identify(signal);
+  signal.throwIfAborted();
   if (!session.me) {
     drawBar();
-    return signInPage(refusal, show);
+    return signInPage();
   }
   const [address, query] = location.hash.replace(/^#\/?/, "").split("?");
   const [first, ...parts] = address.split("/").filter(Boolean).map(decodeURIComponent);
@@ -128,31 +131,65 @@ async function content(signal) {
   return PAGES[name].open({ parts, query: Object.fromEntries(new URLSearchParams(query)), signal });
 }
 
-async function show() {
-  visit.abort();
-  const { signal } = (visit = new AbortController());
-  fill(main, loading());
-  fill(banner);
-  const page = await content(signal).catch((error) =>
-    empty(t("error.title"), error.message, button(t("error.retry"), show)),
+/** Load the page. A try that fails stops what it has started, and after an outage there is another. */
+function load(signal) {
+  const once = () => {
+    const failed = new AbortController();
+    return content(AbortSignal.any([signal, failed.signal])).catch((error) => {
+      failed.abort();
+      if (error.isOutage && !signal.aborted) fill(main, empty(t("error.title"), t("error.recovers")));
+      throw error;
+    });
+  };
+  return persist(once, signal).catch((error) =>
+    empty(t("error.title"), error.message, button(t("error.retry"), () => show())),
   );
-  if (signal.aborted) return;
-  fill(main, page);
-  main.querySelector("[autofocus]")?.focus();
 }
 
-const theme = localStorage.getItem("sennit theme");
+/** Draw the page that the address names. `inPlace` keeps the old one in view until then, and the place in it. */
+async function show({ inPlace = false } = {}) {
+  visit.abort();
+  const { signal } = (visit = new AbortController());
+  if (!inPlace) fill(main, loading());
+  const page = await load(signal);
+  if (signal.aborted) return;
+  const goBack = inPlace && notePlace(main);
+  fill(main, page);
+  if (!goBack) return main.querySelector("[autofocus]")?.focus();
+  goBack();
+}
+
+/** Draw the page anew without being asked to, but not from under an open dialog. */
+function refresh() {
+  const dialog = main.querySelector("dialog[open]");
+  if (dialog) dialog.addEventListener("close", refresh);
+  else show({ inPlace: true });
+}
+
+/** Nothing of the last person's stays in view while the next one is looked up. */
+function onSessionChange({ detail: person }) {
+  link = null;
+  if (person) last = { person, address: location.hash };
+  if (session.reason === "SignedOut") history.replaceState(null, "", "#/");
+  document.title = "Sennit";
+  fill(waiting);
+  drawBar();
+  show();
+}
+
+const theme = storage.get("sennit theme");
 if (theme) root.dataset.theme = theme;
-document.body.append(bar, banner, main);
-addEventListener("hashchange", () => {
+document.body.append(bar, ...notices, main);
+addEventListener("hashchange", ({ oldURL }) => {
+  takeLink(oldURL && new URL(oldURL).hash);
   main.focus({ preventScroll: true });
   scrollTo(0, 0);
   show();
 });
-addEventListener("signedout", show);
+addEventListener("session", onSessionChange);
 addEventListener("answered", () => countQuestions().catch(() => {}));
-addEventListener("connection", ({ detail }) =>
-  fill(banner, detail && t("error.stale", { why: detail.message })),
-);
 poll(countQuestions, 5, new AbortController().signal);
+watchServer(refresh);
+takeLink();
+drawBar();
 show();

@@ -1,4 +1,6 @@
-"""Gives the routes for signing in and for managing a tenant's keys."""
+"""Gives the routes for signing in and out, for a tenant's keys, and for the state of a reload."""
+
+from dataclasses import replace
 
 from fastapi import APIRouter, Request
 
@@ -7,6 +9,7 @@ from sennit.core.caller import DEFAULT_TENANT
 from sennit.ops import keys
 from sennit.ops.keys import Key, create_key, revoke_key
 from sennit.server.context import Authenticated, Service
+from sennit.server.reloading import LoadFailure, Reload
 
 router = APIRouter(tags=["access"])
 
@@ -26,9 +29,25 @@ class Created(wire.Body):
 
 @router.post("/session")
 async def redeem_link(request: Request, body: Token) -> Token:
-    """Swap the token of the printed link, once, for one that lasts until the server stops."""
+    """Swap the token of the printed link, once, for that of a session, which lasts seven days."""
     service: Service = request.app.state.service
     return Token(token=service.authenticator.redeem(body.token))
+
+
+@router.delete("/session", status_code=204)
+async def end_session(ctx: Authenticated) -> None:
+    """End the session that this request is made with. A key or a JWT is left as it is."""
+    if ctx.who.caller is None:
+        ctx.service.authenticator.sessions.remove(ctx.who.token)
+
+
+@router.get("/reload")
+async def get_reload(ctx: Authenticated) -> Reload | None:
+    """Tell which code a server with `--reload` has, and whether it failed to load. Any other gives null."""
+    reload, caller = ctx.service.reload, ctx.who.caller
+    if reload and reload.error and caller and "admin" not in caller.roles:
+        return replace(reload, error=LoadFailure())
+    return reload
 
 
 @router.get("/me")

@@ -9,6 +9,7 @@ from starlette.responses import StreamingResponse
 
 from sennit.client import wire
 from sennit.core.deltas import Delta
+from sennit.errors import Conflict
 from sennit.interop.admission import input_type_for, refuse_addresses
 from sennit.journal import kinds
 from sennit.journal.paths import CallPath
@@ -82,9 +83,19 @@ async def list_runnables(ctx: Authenticated) -> list[wire.Runnable]:
 
 
 @router.post("/runs")
-async def start_run(ctx: Authenticated, body: wire.Start, wait: Wait = 0) -> wire.Run:
+async def start_run(
+    ctx: Authenticated,
+    body: wire.Start,
+    wait: Wait = 0,
+    if_new: Annotated[bool, Query(description="Refuse with 409 if the `id` has a run already.")] = False,
+) -> wire.Run:
     """Start a run, and reply once it is stored. The same `id` twice is one run."""
-    return await settled_view(ctx, await start(ctx, body), wait)
+    asked_at = int(ctx.rt.clock.now() * 1e6)
+    row = await start(ctx, body)
+    # A look before the start would miss an earlier request that is just being committed.
+    if if_new and row.first.at < asked_at:
+        raise Conflict(f"An earlier request has started the run {body.id!r}. Read it, or choose another id.")
+    return await settled_view(ctx, row, wait)
 
 
 @router.get("/runs", response_model=wire.Page[wire.RunSummary])

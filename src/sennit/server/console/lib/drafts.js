@@ -1,20 +1,45 @@
-// What someone has typed and not yet sent. It outlasts the page, a reload and a sign-in.
+// What someone has typed and not yet sent. It outlasts the page, the tab and the sign-in, and is theirs alone.
 
 import { fromJson, toJson } from "./json.js";
+import { BASE, session } from "./session.js";
+import { storage } from "./storage.js";
 
-const PREFIX = `sennit draft ${location.pathname} `;
+const PREFIX = `sennit draft ${BASE.pathname} `;
+const KEPT_MS = 14 * 24 * 3600 * 1000;
+const MOST_KEPT = 200;
 
-/** The draft with this name. Its `value` is any JSON, and undefined if there is none. */
+const stored = (key) => fromJson(storage.get(key) ?? "{}");
+
+/** The signed-in person's draft with this name. Its `value` is any JSON, and undefined if there is none. */
 export function draft(...name) {
-  const key = PREFIX + toJson(name);
+  const { person } = session;
+  const key = PREFIX + person + toJson(name);
+  // A send that ends after a sign-out must not put back what the sign-out cleared.
+  const isOwn = () => person !== null && person === session.person;
   return {
     get value() {
-      const stored = sessionStorage.getItem(key);
-      return stored === null ? undefined : fromJson(stored);
+      return isOwn() ? stored(key).value : undefined;
     },
     set value(value) {
-      if (value === undefined) sessionStorage.removeItem(key);
-      else sessionStorage.setItem(key, toJson(value));
+      if (!isOwn()) return;
+      if (value === undefined) storage.remove(key);
+      else storage.set(key, toJson({ at: Date.now(), value }));
     },
   };
 }
+
+/** Remove all the drafts of the person who is signed in. */
+export const clearDrafts = () => storage.keys(PREFIX + session.person).forEach(storage.remove);
+
+function removeOldDrafts() {
+  const drafts = storage.keys(PREFIX).map((key) => ({ key, at: stored(key).at ?? 0 }));
+  for (const [rank, { key, at }] of drafts.sort((a, b) => b.at - a.at).entries()) {
+    if (rank >= MOST_KEPT || Date.now() - at > KEPT_MS) storage.remove(key);
+  }
+}
+
+removeOldDrafts();
+// The browser asks before it closes a page that holds the only copy of a draft.
+addEventListener("beforeunload", (event) => {
+  if (storage.hasRefused(PREFIX)) event.preventDefault();
+});

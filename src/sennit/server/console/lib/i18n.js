@@ -1,12 +1,13 @@
+import { storage } from "./storage.js";
 import { STRINGS } from "./strings.js";
 
-const chosen = () => localStorage.getItem("sennit language") ?? navigator.language;
+const chosen = () => storage.get("sennit language") ?? navigator.language;
 
 export let language = chosen().startsWith("zh") ? "zh" : "en";
 
 export function switchLanguage() {
   language = language === "zh" ? "en" : "zh";
-  localStorage.setItem("sennit language", language);
+  storage.set("sennit language", language);
 }
 
 /** The text for a key, with its {names} filled in. */

@@ -1,31 +1,80 @@
-import { get, session } from "../lib/api.js";
-import { h } from "../lib/dom.js";
-import { t } from "../lib/i18n.js";
-import { form, hint, labelled, problem } from "../lib/ui.js";
+// Signing in and out, by a key, a token or the printed link.
 
-export function signInPage(refusal, onSignedIn) {
+import { request, session } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { clearDrafts } from "../lib/drafts.js";
+import { t } from "../lib/i18n.js";
+import { form, hint, labelled } from "../lib/ui.js";
+
+/** The text for each of a session's reasons. */
+const REASONS = {
+  UnknownKey: "signedOut.revoked",
+  TokenExpired: "signedOut.expired",
+  SessionEnded: "signedOut.ended",
+  LinkUsed: "signedOut.linkUsed",
+  SignedOut: "signedOut.here",
+  SignedOutElsewhere: "signedOut.elsewhere",
+  ServerNotTold: "signedOut.notTold",
+};
+const REFUSALS = { UnknownKey: "signIn.unknown", TokenExpired: "signIn.expired" };
+
+/** A key is a secret, so it is no draft. It is kept only through a change of language. */
+let typed = "";
+
+/** Swap the token of the printed link for a session. A used link does not end a sign-in that there is. */
+export async function redeem(link) {
+  try {
+    session.open((await request("POST", "session", { body: { token: link }, token: "" })).token);
+  } catch (error) {
+    if (error.status !== 401) throw error;
+    if (!session.token) session.reason = error.type;
+  }
+}
+
+export async function signOut() {
+  const { token, me } = session;
+  clearDrafts();
+  session.close("SignedOut");
+  // Only the link's session, which has no tenant, is the server's to end. A key or a JWT goes on working.
+  if (me?.tenant !== null) return;
+  await request("DELETE", "session", { token }).catch((error) => {
+    if (error.isOutage && !session.token) session.close("ServerNotTold");
+  });
+}
+
+export function signInPage() {
   const key = h("input", {
     type: "password",
     required: true,
     autofocus: true,
     autocomplete: "off",
     pattern: "\\s*[!-~]+\\s*",
+    value: typed,
+    oninput: () => (typed = key.value),
   });
   const submit = async () => {
-    session.open(key.value.trim());
-    await get("me").catch((error) => {
-      session.close();
-      throw error;
+    const token = key.value.trim();
+    await request("GET", "me", { token }).catch((error) => {
+      throw error.type in REFUSALS ? new Error(t(REFUSALS[error.type])) : error;
     });
-    onSignedIn();
+    session.open(token);
   };
+  const { reason } = session;
+  const isChosen = ["SignedOut", "SignedOutElsewhere"].includes(reason);
   return h(
     "div.card.signin",
     null,
     h("h1", null, t("signIn.title")),
-    refusal && problem(refusal),
+    reason &&
+      h(
+        isChosen ? "p.why.queued" : "p.why.waiting",
+        { role: isChosen ? "status" : "alert" },
+        t(REASONS[reason] ?? "signedOut.refused"),
+      ),
     form(labelled(t("signIn.key"), key), t("signIn"), submit),
     hint(t("signIn.hint")),
     h("code.about", null, "sennit keys create --store FILE --role operator"),
   );
 }
+
+addEventListener("session", () => (typed = ""));

@@ -1,44 +1,24 @@
-import { get, post } from "../lib/api.js";
+import { get } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { resolve, schemaForm } from "../lib/form.js";
+import { resolve } from "../lib/form.js";
 import { t } from "../lib/i18n.js";
 import {
   empty,
-  form,
-  go,
   heading,
   hint,
   labelled,
   later,
   remember,
-  runLink,
   select,
   switcher,
 } from "../lib/ui.js";
 import { chatPanel, messageSlot } from "./chat.js";
+import { startForm } from "./start-form.js";
 
 /** An agent, a chat or a crew takes anything, and is nearly always given text. */
 function inputSchema({ kind, input_schema: schema }) {
   const isOpen = !resolve(schema, schema).type && !schema.anyOf;
   return isOpen && ["agent", "chat", "crew"].includes(kind) ? { type: "string" } : schema;
-}
-
-function startForm(runnable, schema) {
-  const editor = schemaForm(schema, { label: t("input") });
-  const thread = h("input", { maxlength: 256 });
-  // The same id twice is one run, so sending again after a lost reply starts nothing new.
-  const id = `r_${crypto.getRandomValues(new BigUint64Array(1))[0].toString(16)}`;
-  const submit = async () => {
-    const run = await post("runs", {
-      id,
-      runnable: runnable.name,
-      input: editor.read(),
-      thread: thread.value || null,
-    });
-    go(runLink(run.id));
-  };
-  const threadField = labelled([t("thread"), h("small", null, t("start.threadHint"))], thread);
-  return form([h("h3", null, t("input")), editor.element, threadField], t("start.submit"), submit);
 }
 
 export async function startPage({ query, signal }) {
@@ -53,6 +33,7 @@ export async function startPage({ query, signal }) {
     remember(Object.assign(query, changes));
     shown.abort();
     shown = new AbortController();
+    const until = AbortSignal.any([signal, shown.signal]);
     const runnable = runnables.find(({ name }) => name === query.runnable) ?? runnables[0];
     const schema = inputSchema(runnable);
     const canChat = messageSlot(schema) !== null;
@@ -70,10 +51,9 @@ export async function startPage({ query, signal }) {
         ),
     );
     if (mode === "form")
-      return fill(body, runnable.description && hint(runnable.description), startForm(runnable, schema));
+      return fill(body, runnable.description && hint(runnable.description), startForm(runnable, schema, until));
     query.thread ||= `chat-${Date.now().toString(36)}`;
     remember(query);
-    const until = AbortSignal.any([signal, shown.signal]);
     return fill(body, later(chatPanel(runnable, schema, query.thread, (thread) => draw({ thread }), until)));
   };
   draw({});
