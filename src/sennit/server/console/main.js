@@ -1,6 +1,7 @@
 // The frame around the pages, and the choice of a page by the address.
 
 import { get, persist, poll, session } from "./lib/api.js";
+import { trouble } from "./lib/connection.js";
 import { fill, h } from "./lib/dom.js";
 import { language, switchLanguage, t } from "./lib/i18n.js";
 import { notePlace } from "./lib/place.js";
@@ -187,6 +188,7 @@ addEventListener("hashchange", ({ oldURL }) => {
   show();
 });
 addEventListener("session", onSessionChange);
+addEventListener("incomplete", () => poll(() => trouble() || refresh(), 2, visit.signal));
 addEventListener("answered", () => countQuestions().catch(() => {}));
 poll(countQuestions, 5, new AbortController().signal);
 watchServer(refresh);

@@ -79,10 +79,15 @@ export function form(content, label, submit, ...others) {
   return h("form.stack", { onsubmit: attempt(outlet, submit) }, content, outlet, buttons);
 }
 
-/** An element that is filled once its content has come. */
+/** An element that is filled once its content has come. If an outage is in the way, the page loads again. */
 export function later(promise) {
   const element = h("div.stack", null, loading());
-  promise.then((content) => fill(element, content)).catch((error) => fill(element, problem(error)));
+  promise
+    .then((content) => fill(element, content))
+    .catch((error) => {
+      fill(element, problem(error));
+      if (error.isOutage) dispatchEvent(new Event("incomplete"));
+    });
   return element;
 }
 
