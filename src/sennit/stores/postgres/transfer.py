@@ -18,10 +18,11 @@ from sennit.stores.sqlite.seal import seal, sealed_for, unseal
 _RUN = f"""number, id, name, tenant, thread, owner, status, epoch, due, wake_at, usage, turn, replied,
     id_is_chosen, is_continued, tallied_as, {LATER_COLUMNS}"""
 _RECORD = "kind, name, path, at, took, began, value, meta, hash"
+_ANSWERED = "answered_at, answered_by, answered_by_name"
 _COLUMNS = {
     "runs": f"{_RUN}, tell_at",
     "records": f"run, seq, {_RECORD}",
-    "questions": "number, id, run, role, expires_at, asked, state, answered_at, answered_by, answered_by_name",
+    "questions": f"number, id, run, role, expires_at, asked, state, {_ANSWERED}",
     "inbox": "number, run, kind, question, value, author",
     "kept": "number, tenant, thread, topic, value, marks, writer",
     "shared": "space, key, value, tenant, owner, thread, expires_at",
