@@ -8,7 +8,7 @@ from sennit.audit.diffs import Diff, Side, diff
 from sennit.audit.exporting import export, load
 from sennit.audit.files import exports
 from sennit.audit.retention import Pruned, erase, erase_user, prune
-from sennit.audit.states import Scope, Write, state, writes
+from sennit.audit.states import Scope, Visit, Write, state, visit, writes
 from sennit.audit.verifying import Verified, verify
 
 __all__ = [
@@ -17,6 +17,7 @@ __all__ = [
     "Scope",
     "Side",
     "Verified",
+    "Visit",
     "Write",
     "backup",
     "diff",
@@ -29,5 +30,6 @@ __all__ = [
     "prune",
     "state",
     "verify",
+    "visit",
     "writes",
 ]

@@ -151,7 +151,8 @@ async def _cost_of_children(store: Store, run: RunRow, records: list[Record]) ->
 
 def _bill(usage: Usage) -> str:
     unpriced = f" and {usage.unpriced_calls:,} unpriced" if usage.unpriced_calls else ""
-    return f"model calls {usage.model_calls:,}, tokens {usage.tokens:,}, ${usage.cost:.6f}{unpriced}"
+    cost = "no price" if unpriced and not usage.cost else f"${usage.cost:.6f}{unpriced}"
+    return f"model calls {usage.model_calls:,}, tokens {usage.tokens:,}, {cost}"
 
 
 def _excerpts(a: Any, b: Any) -> list[str]:

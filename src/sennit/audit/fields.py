@@ -1,7 +1,7 @@
 """Adds a graph's fields up from the changes in its journal, as one reader may see them."""
 
 import json
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from typing import Any
 
@@ -60,17 +60,38 @@ class Fields:
         self.parts = {name: [self._part(defaults, name)] for name in defaults.data}
         """Each field has the value that it was last set to, and what has gone to its reducer since."""
 
-    def changes(self) -> Iterator[tuple[CallEntry | None, str, Marked]]:
-        """Yield each change in the order of merging: its call (None if it was kept), key and value."""
+    def changes(
+        self, calls: Iterable[CallEntry] | None = None
+    ) -> Iterator[tuple[CallEntry | None, str, Marked]]:
+        """Yield each change in the order of merging: its call (None if it was kept), key and value.
+
+        With `calls`, the changes of the graph's other calls are left out.
+        """
         for kept in self._kept:
             for key, value in self._keys(Marked(json.loads(kept.value), json.loads(kept.marks))):
                 key = self._schema.present_key(key) if self._schema else key
                 if key.removeprefix(REPLACE) in (self._schema.kept if self._schema else self.reducers):
                     yield None, key, value
-        for entry in merge_order(self._graph):
-            if entry.outcome and entry.outcome.kind in (INPUT, NODE, EDIT):
-                for key, value in self._keys(marked(entry.outcome).part("changes")):
+        edited_at: dict[str, int] = {}
+        for entry in merge_order(self._graph) if calls is None else calls:
+            if (record := entry.outcome) is None:
+                continue
+            for key, value in self.changes_of(record):
+                name = key.removeprefix(REPLACE)
+                if record.kind == EDIT:
+                    edited_at[name] = record.seq
+                # A fork's edit in the middle of a round overrules the nodes that had ended before it.
+                if record.seq >= edited_at.get(name, 0):
                     yield entry, key, value
+
+    def changes_of(self, record: Record) -> Iterator[tuple[str, Marked]]:
+        """Yield the key and the value of each change that one record holds."""
+        if record.kind in (INPUT, NODE, EDIT):
+            yield from self._keys(marked(record).part("changes"))
+
+    def values(self) -> dict[str, Any]:
+        """Return the present value of each field that has one."""
+        return {name: self.value(name) for name in {**self.reducers, **self.parts} if name in self.parts}
 
     def reducer(self, key: str) -> Reducer | None:
         """Return the reducer that the value under a change's key goes to, or None if it sets the field."""

@@ -1,15 +1,16 @@
-"""Reads a run's state as it was at any event, and the history of one field."""
+"""Reads a run's state as it was at any event, what one node was given, and the history of one field."""
 
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from sennit.audit.fields import NEEDS_CODE, Fields
+from sennit.audit.fields import NEEDS_CODE, Fields, marked
 from sennit.audit.reading import forked, home_thread
 from sennit.core.caller import Caller
 from sennit.core.forks import READ_LOG
 from sennit.errors import NotFound, suggest
-from sennit.graph.records import EDIT, GraphDetails, input_record, merge_order
+from sennit.graph.records import EDIT, INPUT, GraphDetails, input_record, merge_order
+from sennit.graph.visits import read_by, visits_in
 from sennit.journal import kinds
 from sennit.journal.branches import LogView
 from sennit.journal.call_tree import CallEntry, CallTree
@@ -34,6 +35,23 @@ class Scope:
     """Each field shown as "[needs the code]" has its starting value, then what went to its reducer."""
     calls: list[Event]
     """Any scope but a graph lists how each of its finished calls ended."""
+
+
+@dataclass(frozen=True)
+class Visit:
+    """A visit is one call of a graph's node, or an edit, with what it was given and what it made of that."""
+
+    state: dict[str, Any]
+    """This is the state that it read, which has no change of the nodes that ran beside it."""
+    after: dict[str, Any] | None
+    """This is that state with its own changes alone. It is None unless the call has succeeded."""
+    is_sent: bool
+    """A Send has led to it, so it was called with `item` in place of the state."""
+    item: Any
+    beside: int
+    """So many other nodes are known to have run in its round."""
+    fork_at: int
+    """A fork at this event starts just before its round."""
 
 
 @dataclass(frozen=True)
@@ -87,6 +105,35 @@ async def state(
     return scopes
 
 
+async def visit(
+    rt: Runtime, run_id: str, path: str, caller: Caller | None = None, *, tenant: str | None = None
+) -> Visit:
+    """Return what the node or edit at `path` was given, even if it has failed or is still at work."""
+    row = await access.find_run(rt.store, run_id, caller, tenant=tenant)
+    records, clearance = await _records(rt.store, row, caller), access.clearance(caller)
+    calls, (outer, _, position) = CallTree.of(records), path.rpartition("/")
+    graph = calls.find(outer)
+    is_recorded, call = graph.find(position) is not None, graph.child(position)
+    node = next((each for each in visits_in(graph) if each.call is call), None)
+    route, start = node.route if node else None, input_record(graph)
+    # A node that has recorded nothing yet is known by the route that leads to it.
+    if start is None or not (route or (is_recorded and (node or call.kind in (INPUT, EDIT)))):
+        raise NotFound(f"Run {run_id} has no node at {path!r:.200}. Give the `path` of a `node` event.")
+    fields, earlier = await _fields(rt.store, row, records, graph, start, clearance), read_by(graph, call)
+    for _, key, value in fields.changes(earlier):
+        fields.apply(key, value)
+    before, after, item = fields.values(), None, None
+    if call.outcome and call.outcome.kind != kinds.ERROR:
+        for key, value in fields.changes_of(call.outcome):
+            fields.apply(key, value)
+        after = fields.values()
+    if route and route.send is not None:
+        item = fields.shown(marked(route.source).part("next").part(route.send).part("item"))
+    is_sent = route is not None and route.send is not None
+    fork_at = max((each.outcome.seq for each in earlier if each.outcome), default=start.seq - 1)
+    return Visit(before, after, is_sent, item, len(node.round) - 1 if node else 0, fork_at)
+
+
 async def writes(
     rt: Runtime, run_id: str, field: str, caller: Caller | None = None, *, tenant: str | None = None
 ) -> list[Write]:
@@ -132,9 +179,7 @@ async def _fields(
 def _graph_scope(path: str, name: str, fields: Fields) -> Scope:
     for _, key, value in fields.changes():
         fields.apply(key, value)
-    values = {
-        field: fields.value(field) for field in {**fields.reducers, **fields.parts} if field in fields.parts
-    }
+    values = fields.values()
     unknown = (field for field, value in values.items() if value is NEEDS_CODE)
     return Scope(path, name, values, {f: list(map(fields.shown, fields.parts[f])) for f in unknown}, [])
 

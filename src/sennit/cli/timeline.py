@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from datetime import datetime
+from functools import cache
 from typing import Any, NamedTuple
 
 from sennit.agents.kinds import GUARD, SUMMARY
@@ -12,6 +13,7 @@ from sennit.cli.report import spending
 from sennit.crew.kinds import CREW, TASK
 from sennit.graph.records import EDIT, INPUT, NODE
 from sennit.graph.shape import END
+from sennit.graph.visits import visits_in
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry, CallTree
 from sennit.journal.folds import REPLACE
@@ -27,6 +29,12 @@ _STATUS_AFTER: dict[str, str] = {
     kinds.INTERRUPTED: "interrupted",
 }
 """How to describe a call that has no result, by the kind of its last note."""
+_GIVEN_RESULTS = {
+    "pretended": "pretended, and never happened",
+    "settled": "settled by a person",
+    "replaced": "replaced",
+}
+"""How to describe a result that someone gave, by the detail that tells."""
 
 
 class _Line(NamedTuple):
@@ -57,19 +65,44 @@ def _outline(
     parts |= {
         min(record.seq for record in inner.records()): inner for inner in (call.children or {}).values()
     }
+    items = _items_sent(call, as_event) if width is None else {}
     for _, part in sorted(parts.items()):
         if isinstance(part, Record):
-            yield _Line(part.at, depth, _note(as_event(part), width))
+            yield _Line(part.at, depth, _note(event := as_event(part), width))
+            yield from (_Line(None, depth + 1, text) for text in _cut_off(event, width))
             continue
         began = min(record.at - record.took for record in part.records())
         ending = as_event(part.outcome) if part.outcome else None
         result = ending if ending and ending.kind != kinds.ERROR else None
         yield _Line(began, depth, _heading(part, result, began))
-        if width is None and ending and "input" in ending.details:
-            yield _Line(None, depth + 1, f"called with {one_line(ending.details['input'], None)}")
+        if part in items:
+            yield _Line(None, depth + 1, f"was sent {one_line(items[part], None)}")
+        # The arguments are the first thing to look at in a call that went wrong.
+        last = ending or (as_event(part.notes[-1]) if part.notes else None)
+        if last and "input" in last.details and (width is None or not result):
+            yield _Line(None, depth + 1, f"called with {one_line(last.details['input'], width)}")
         yield from _outline(part, depth + 1, as_event, width)
         if result:
             yield from (_Line(None, depth + 1, text) for text in _result(result, width))
+
+
+def _items_sent(graph: CallEntry, as_event: Callable[[Record], Event]) -> dict[CallEntry, Any]:
+    """Return the item of each node that a Send has led to."""
+    items, value_of = {}, cache(lambda record: as_event(record).value)
+    for call, _, route in visits_in(graph):
+        if route and route.send is not None:
+            value = value_of(route.source)
+            items[call] = value["next"][route.send]["item"] if isinstance(value, dict) else value
+    return items
+
+
+def _cut_off(event: Event, width: int | None) -> Iterator[str]:
+    """Describe the calls that a cancel has stopped."""
+    for call in event.details.get("cut_off", ()):
+        given = f", called with {one_line(call['input'], width)}" if "input" in call else ""
+        yield one_line(
+            f"stopped {call['call']} {call['name']} after {duration(call['seconds'])}{given}", None
+        )
 
 
 def _notes_of(call: CallEntry) -> list[Record]:
@@ -90,7 +123,9 @@ def _heading(call: CallEntry, result: Event | None, began: int) -> str:
         facts += [f"done before, by run {details['once']}"] if "once" in details else []
         facts += [f"id {details['event']}"] if "event" in details else []
         facts += [f"changed files at event {result.seq}"] if len(set(details.get("files", ()))) > 1 else []
-        facts += ["replaced"] if details.get("replaced") else []
+        facts += [words for key, words in _GIVEN_RESULTS.items() if details.get(key)]
+        facts += [f"done before, at event {details['same_as']}"] if "same_as" in details else []
+        facts += ["done before, by a replaced run"] if "taken_from" in details else []
         if reused := details.get("reused"):
             facts.append(f"reused from event {reused['seq']} of {reused['run']}")
     else:

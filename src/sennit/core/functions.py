@@ -135,7 +135,7 @@ class Function(Runnable[Any, R], Generic[P, R], may_be_dropped=True):
 
     def _invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Awaitable[Any]:
         args, kwargs = self.signature.labelled(args, kwargs)
-        if self._kind is kinds.STEP or self._kind is kinds.FILES:
+        if self._kind is not kinds.EFFECT:
             attach_input(self.signature, args, kwargs, self._key)
         if self.signature.is_async:
             return self.function(*args, **kwargs)  # type: ignore[no-any-return]

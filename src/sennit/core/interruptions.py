@@ -10,12 +10,21 @@ from contextlib import suppress
 from sennit.core.causes import causes_of, note_origin
 from sennit.core.scope import Scope
 from sennit.journal import kinds
+from sennit.journal.details import CutOffCall, Details
+
+MAX_CUT_OFF = 100
+
+
+class CutOffCalls(list[CutOffCall]):
+    """These calls were under way when the run was cancelled. Many have no record of their own."""
 
 
 async def record_interruption(scope: Scope, cancellation: asyncio.CancelledError) -> None:
     """Note that a call was cancelled, and keep it open until the sagas inside it have been undone."""
     if not scope.activity.unwinding:
         _note(scope, cancellation)
+    elif scope.activity.interrupted == "cancel" and scope.entry.outcome is None:
+        _note_cut_off(scope)
     while scope.open_sagas and not scope.activity.unwinding:
         with suppress(asyncio.CancelledError):
             await asyncio.wait(scope.open_sagas)
@@ -29,10 +38,23 @@ def _note(scope: Scope, cancellation: asyncio.CancelledError) -> None:
         return
     if (record := scope.entry.interruption) is None:
         causes, after = causes_of(cancellation, scope), scope.activity.loop.time() - execution.woke_at
-        record = scope.write(kinds.INTERRUPTED, details={"causes": causes, "after": after})
+        details: Details = {"call": scope.kind.name, "causes": causes, "after": after}
+        if scope.details and "input" in scope.details:
+            details["input"] = scope.details["input"]
+        record = scope.write(kinds.INTERRUPTED, details=details)
     # Like an error, it is forgotten if it makes its caller fail, so that a retry makes the call again.
     scope.note_failure(record.seq, raised=True)
     note_origin(cancellation, record)
+
+
+def _note_cut_off(scope: Scope) -> None:
+    if len(calls := scope.execution.locals.of(CutOffCalls)) < MAX_CUT_OFF:
+        seconds = round(scope.execution.clock.now() - scope.started, 6)
+        calls.append(
+            CutOffCall(path=scope.entry.path, name=scope.name, call=scope.kind.name, seconds=seconds)
+        )
+        if scope.details and "input" in scope.details:
+            calls[-1]["input"] = scope.details["input"]
 
 
 async def wait_to_be_interrupted(scope: Scope) -> None:

@@ -14,6 +14,7 @@ from sennit.core.holds import Holds
 from sennit.core.scope import Scope
 from sennit.errors import UsageError
 from sennit.journal import kinds
+from sennit.journal.details import Details
 from sennit.journal.records import dumps
 
 Pricing = Callable[[int, int], float | None]
@@ -108,7 +109,11 @@ async def reserve(scope: Scope, quote: Quote) -> Reservation:
     if refuse and cap < needed:  # the reply would most likely be cut off, and paid for
         await refuse()
     if scope.execution.durable:  # with no store, no later execution could read the reservation
-        scope.write(kinds.RESERVED, details={"model": quote.model, "usage": usage})
+        details: Details = {"model": quote.model, "usage": usage}
+        # The prompt is in the same commit, so any reader can show it while the call is under way.
+        if prompt := (scope.details or {}).get("prompt"):
+            details["prompt"] = prompt
+        scope.write(kinds.RESERVED, details=details)
         try:
             await scope.commit()
         except BaseException:

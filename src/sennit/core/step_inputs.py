@@ -1,4 +1,4 @@
-"""Keeps a short view of a step's arguments in its outcome's record, so that a debugger can show them.
+"""Keeps a short view of a call's arguments in its outcome's record, so that a debugger can show them.
 
 The view is for people, and nothing is ever rebuilt from it. So whatever is private, secret or long is left
 out before it is stored, and the time that it takes does not grow with a long list or text.
@@ -37,7 +37,7 @@ _NUMBERS = frozenset({int, float, bool, type(None)})
 def attach_input(
     signature: Signature, args: tuple[Any, ...], kwargs: dict[str, Any], key: Callable[..., Any] | None
 ) -> None:
-    """Attach the view to the step that is about to run."""
+    """Attach the view to the current call."""
     scope = current.get()
     if scope is None or scope.execution.durable is None or not (args or kwargs):
         return

@@ -6,10 +6,12 @@ from itertools import count
 from typing import Any, Literal
 
 from sennit.extend import CallEntry, RunContext, StateEdit, TypeCodec
+from sennit.extend.labels import MarkHolder
 from sennit.graph.changes import follow_edges, take_edit
 from sennit.graph.history import StateHistory
 from sennit.graph.outcome import NodeOutcome, OutcomeCodec, PendingNode, Visit
-from sennit.graph.records import EDIT, GUARDED, is_pause
+from sennit.graph.records import EDIT, GUARDED, REPLACE, GraphDetails, is_fork_edit, is_pause
+from sennit.graph.schema import Change
 from sennit.graph.shape import START
 
 Routes = tuple[str | None, list[PendingNode]]
@@ -24,6 +26,8 @@ class StateEditor:
         self._history, self._graph, self._context = history, history.graph, history.context
         self._guarded = guarded
         self._rounds = 0
+        self._forked_fields: dict[str, int] = {}
+        """Each field that a fork has edited has the number of the latest such record."""
         # The journal decides for visits that have begun, so a pause can be added or removed under a run.
         self.may_pause = bool(self._graph.pauses) or any(map(is_pause, self._context.entry.children or ()))
 
@@ -42,7 +46,8 @@ class StateEditor:
         last_visits = {pending.node.name: at for (at, pending), outcome in pairs if outcome.pauses}
         chosen = []
         for name, position in last_visits.items():
-            chosen += await self._edit(name, f"after:{position}", partial(self._ask, "after", name), [name])
+            pause = await self._edit(name, f"after:{position}", partial(self._ask, "after", name), [name])
+            chosen += pause.next
         return chosen
 
     async def apply_fork_edit(self, routes: list[Routes]) -> list[PendingNode]:
@@ -55,10 +60,6 @@ class StateEditor:
         routed = dict.fromkeys(name for name, _ in routes if name and graph.exits[name].branches)
         # A Command's jumps are in the same record as its node's edges, and cannot be chosen again.
         again = [name for name in routed if name == START or not graph.nodes[name].destinations]
-
-        async def edited() -> Any:
-            return graph.schema.decode(edit.values if edit else {}, "the edited state", whole=True)
-
         self._rounds += 1
         settled = [pending for name, chosen in routes if name not in again for pending in chosen]
         result = [pending for _, chosen in routes for pending in chosen]
@@ -66,8 +67,51 @@ class StateEditor:
         for position in (f"fork#{self._rounds}.{number}" for number in count(1)):
             if not context.has_recorded(position) and not (edit and _is_due(context.entry, edit)):
                 break
-            result = settled + await self._edit("fork", position, edited, again)
+            result = settled + await self._fork_edit(position, again)
         return result
+
+    async def apply_fork_edit_within(self, visits: list[Visit]) -> None:
+        """Apply the edit of a fork that has inherited a part of this round, so that the rest reads it.
+
+        The round has been chosen already, so no router chooses again.
+        """
+        context = self._context
+        calls = context.entry.children or {}
+        edit = context.fork.state_edit()
+        has_work = any(at not in calls or calls[at].outcome is None for at, _ in visits)
+        for position in (f"fork#{self._rounds}.0.{number}" for number in count(1)):
+            is_due = edit and has_work and not _is_made(context.entry, edit)
+            if not context.has_recorded(position) and not is_due:
+                break
+            await self._fork_edit(position, [], {"round": visits[0][0], "index": -1})
+
+    def overrule_inherited(self, outcomes: dict[str, NodeOutcome]) -> None:
+        """Drop what calls had written to a field before a fork edited it, since they are merged later."""
+        for position, outcome in outcomes.items() if self._forked_fields else ():
+            ended = self._ended_at(position)
+            if names := {name for name, seq in self._forked_fields.items() if seq > ended}:
+                outcome.changes, outcome.after = [_without(change, names) for change in outcome.changes], None
+                self._history.store_whole(names)
+
+    async def _fork_edit(
+        self, position: str, sources: Iterable[str], order: GraphDetails | None = None
+    ) -> list[PendingNode]:
+        edit = self._context.fork.state_edit()
+
+        async def edited() -> Any:
+            if order:
+                RunContext.current().attach(order)
+            return self._graph.schema.decode(edit.values if edit else {}, "the edited state", whole=True)
+
+        outcome = await self._edit("fork", position, edited, sources)
+        names = (key.removeprefix(REPLACE) for change in outcome.changes for key in change)
+        self._forked_fields |= dict.fromkeys(names, self._ended_at(position))
+        return outcome.next
+
+    def _ended_at(self, position: str) -> int:
+        record = self._context.entry.child(position).outcome
+        assert record is not None
+        return record.seq
 
     async def _ask(self, when: str, name: str) -> Any:
         graph, state = self._graph, self._history.state.view()
@@ -79,7 +123,7 @@ class StateEditor:
 
     async def _edit(
         self, name: str, position: str, edited: Callable[[], Awaitable[Any]], sources: Iterable[str]
-    ) -> list[PendingNode]:
+    ) -> NodeOutcome:
         """Record and merge an edit, and follow the edges of `sources` from the state that it leaves."""
         history = self._history
 
@@ -92,8 +136,9 @@ class StateEditor:
             return outcome
 
         outcome = await self._context.call(EDIT, name, position, body, OutcomeCodec(self._graph))
+        self.overrule_inherited({position: outcome})
         history.merge(position, outcome)
-        return outcome.next
+        return outcome
 
 
 def routes_of(visits: list[Visit], outcomes: list[NodeOutcome]) -> list[Routes]:
@@ -115,10 +160,19 @@ def _answer_codec(changes: Any, guarded: frozenset[str]) -> TypeCodec:
 
 def _is_due(graph: CallEntry, edit: StateEdit) -> bool:
     """Tell whether a fork's edit is still to make, and all the inherited nodes have been merged."""
-    for position, call in (graph.children or {}).items():
-        if call.outcome is None or call.outcome.kind == "kept" or is_pause(position):
-            continue
-        is_made = position.startswith("fork#") and call.outcome.seq > edit.forked_at
-        if is_made or call.missing:
-            return False
-    return True
+    return not _is_made(graph, edit) and not any(
+        call.missing and call.outcome and call.outcome.kind != "kept" and not is_pause(position)
+        for position, call in (graph.children or {}).items()
+    )
+
+
+def _is_made(graph: CallEntry, edit: StateEdit) -> bool:
+    return any(
+        call.outcome and call.kind == EDIT and is_fork_edit(position) and call.outcome.seq > edit.forked_at
+        for position, call in (graph.children or {}).items()
+    )
+
+
+def _without(change: Change, names: set[str]) -> Change:
+    rest = {key: value for key, value in change.items() if key.removeprefix(REPLACE) not in names}
+    return MarkHolder.pass_on(change, rest)

@@ -30,6 +30,7 @@ class StateHistory:
         self.defaults: Change = {}
         self.merged: list[tuple[str, list[Change]]] = []
         """These are the changes in the order of merging, each list with the position of its record."""
+        self._stored_whole: set[str] = set()
 
     def restore(self, values: Change) -> None:
         """Start from the values of a checkpoint."""
@@ -57,6 +58,10 @@ class StateHistory:
             if self.kept:
                 self.kept.append(position, changes)
 
+    def store_whole(self, names: set[str]) -> None:
+        """Keep these fields out of the recipe, because their records no longer add up to them."""
+        self._stored_whole |= names
+
     def _check_writers(self, outcomes: dict[str, NodeOutcome]) -> None:
         """Raise GraphError if two nodes wrote one field, unless both only added to it."""
         reducers = self.graph.schema.reducers
@@ -83,7 +88,8 @@ class StateHistory:
         folds: dict[str, Fold] = {}
         marks: list[Mark] = []
         for name, value in state.values.items():
-            fold = None if self.kept and name in self.kept.dropped else state.folds.get(name, "replace")
+            is_whole = name in self._stored_whole or (self.kept and name in self.kept.dropped)
+            fold = None if is_whole else state.folds.get(name, "replace")
             codec = schema.fields[name].codec
             if fold in (None, "replace") or len(value) < _MANY_ITEMS or codec.has_private:
                 json, inner, _ = codec.encode(value, f"{name!r} in the final state of {schema.graph!r}")

@@ -26,6 +26,7 @@ __all__ = [
     "StoredSend",
     "StoredShape",
     "input_record",
+    "is_fork_edit",
     "is_pause",
     "is_pause_question",
     "merge_order",
@@ -89,11 +90,13 @@ class GraphDetails(TypedDict, total=False):
     """The fields with a reducer that are declared as `str`. A Decimal or a time is text only in JSON."""
     kept: KeptChanges
 
-    # A node that ran together with others has these.
+    # A node that ran together with others has these, and so has a fork's edit in the middle of their round.
     round: str
     """The position of the round's first node."""
     index: int
-    """The node's place in the order in which the round's changes are merged."""
+    """The node's place in the order in which the round's changes are merged. An edit's is -1."""
+    size: int
+    """The first node has the number of nodes in the round."""
 
 
 def input_record(call: CallEntry) -> Record | None:
@@ -115,6 +118,11 @@ def merge_order(graph: CallEntry) -> list[CallEntry]:
         first = rounds.setdefault(details["round"], record.seq) if "round" in details else record.seq
         places[call] = first, details.get("index", 0)
     return sorted(places, key=places.__getitem__)
+
+
+def is_fork_edit(position: str) -> bool:
+    """Tell whether the position of an `edit` is that of a fork's `state=`."""
+    return position.startswith("fork#")
 
 
 def is_pause(position: str) -> bool:

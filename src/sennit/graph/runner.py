@@ -79,8 +79,7 @@ class GraphRunner:
                 history.merge(position, outcome)
                 chosen, pauses = outcome.next, outcome.pauses
             else:
-                outcomes = await self._visit_together(visits)
-                history.merge_together({at: each for (at, _), each in zip(visits, outcomes, strict=True)})
+                outcomes = await self._run_together(visits)
                 chosen = [node for outcome in outcomes for node in outcome.next]
                 pauses = any(outcome.pauses for outcome in outcomes)
             if self._is_copy:
@@ -112,11 +111,24 @@ class GraphRunner:
             visits.append((position, each))
         return visits, waiting
 
+    async def _run_together(self, visits: list[Visit]) -> list[NodeOutcome]:
+        """Run a round of several nodes, merge their changes, and return their outcomes in order."""
+        if self._is_copy:
+            await self._editor.apply_fork_edit_within(visits)
+        outcomes = await self._visit_together(visits)
+        by_position = {at: each for (at, _), each in zip(visits, outcomes, strict=True)}
+        if self._is_copy:
+            self._editor.overrule_inherited(by_position)
+        self._history.merge_together(by_position)
+        return outcomes
+
     async def _visit_together(self, visits: list[Visit]) -> list[NodeOutcome]:
         """Make the visits at once, within each node's `concurrency`, and return their outcomes in order."""
         jobs: dict[Node, list[Callable[[], Awaitable[NodeOutcome]]]] = {}
         for index, (position, pending) in enumerate(visits):
             order: GraphDetails = {"round": visits[0][0], "index": index}
+            if not index:
+                order["size"] = len(visits)
             jobs.setdefault(pending.node, []).append(partial(self._visit, position, pending, order))
         parallel = self._context.parallel
         groups = await parallel([partial(parallel, its, node.concurrency) for node, its in jobs.items()])

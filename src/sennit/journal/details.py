@@ -1,5 +1,6 @@
 """What a record stores beside its value. The keys are part of the stored format."""
 
+from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, TypedDict
 
 from sennit.journal.private import Mark, marks_for
@@ -74,6 +75,17 @@ class GivenUpChild(TypedDict):
     doubts_from: list[str]
 
 
+class CutOffCall(TypedDict):
+    """This is a call that was under way when its run was cancelled."""
+
+    path: str
+    name: str
+    call: str
+    """This is its kind."""
+    seconds: float
+    input: NotRequired[dict[str, Any] | str]
+
+
 VoicePart = Literal["reply", "tool", "answer"]
 """A speaker's record ends one of its model calls, one of its tool calls, or its own call."""
 
@@ -115,7 +127,7 @@ class Details(_Forked, total=False):
     files: list[str]
     """These are the workspace's versions before and after the call."""
 
-    # Of a step's outcome.
+    # Of the record that ends an attempt at a step or a flow, or an effect that has no intent.
     input: dict[str, Any] | str
 
     # Of a failure, or of the record with which a run goes on after one.
@@ -142,6 +154,10 @@ class Details(_Forked, total=False):
     same_as: int
     taken_from: str
     """The call was not made, and has the result of the one at this address, in a run that was left behind."""
+    pretended: bool
+    """The effect never happened. A person gave its result to a fork or replay."""
+    settled: bool
+    """The effect was in doubt, and a person has said that it happened, with this result."""
 
     # Of a question.
     question: str
@@ -193,6 +209,7 @@ class Details(_Forked, total=False):
     has_account: bool
     adopted: list[str]
     """These children of its predecessors are cancelled with it."""
+    cut_off: list[CutOffCall]
     deaths: int
     deaths_alone: int
     alone: bool
@@ -220,8 +237,19 @@ def all_marks(details: Details) -> list[Mark]:
     return [*details.get("private", ()), *marks_for(labels_of_call(details))]
 
 
-FOR_OPERATORS: tuple[Literal["input", "context", "roles", "problem"], ...] = (
+Origin = Literal["pretended", "replaced", "settled", "reused"]
+
+
+def origin_of(details: Mapping[str, Any]) -> Origin | None:
+    """Tell where a call's result came from, or return None if the call worked it out itself."""
+    given: tuple[Origin, ...] = ("pretended", "replaced", "settled")
+    is_reused = any(key in details for key in ("reused", "once", "same_as", "taken_from"))
+    return next((origin for origin in given if details.get(origin)), "reused" if is_reused else None)
+
+
+FOR_OPERATORS: tuple[Literal["input", "cut_off", "context", "roles", "problem"], ...] = (
     "input",
+    "cut_off",
     "context",
     "roles",
     "problem",

@@ -8,8 +8,9 @@ the same length. Within a run equal digests get equal masks, so the paths still 
 import json
 import os
 import re
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from hashlib import shake_256
+from typing import Any
 
 from sennit.journal.details import FOR_OPERATORS, all_marks
 from sennit.journal.private import redact
@@ -24,6 +25,7 @@ DIGEST_IN_TEXT = re.compile(r"(?<=:)[0-9a-f]{16}(?=#\d)")
 """This matches in a value, where only a digest inside a quoted path can be told from the user's own data."""
 QUESTION_ID = re.compile(r"(?<=\bq_)[0-9a-f]{20}\b")
 """In a run from format 1, the id of a question is a digest of its path."""
+_USERS_DATA = frozenset({"input", "context", "cut_off"})
 
 _PROCESS_SECRET = os.urandom(16)
 """This stands in for the secret of a run that has none."""
@@ -79,9 +81,19 @@ class Reader:
         # secret or from a `once` value, so it tells nothing to a reader who sees all the arguments.
         if "key" in details and self._sees_all(record):
             meta = dumps(json.loads(meta) | {"key": details["key"]})
+        if not _USERS_DATA.isdisjoint(details):
+            meta = dumps(self._with_users_data(json.loads(meta), details))
         return record._replace(
             path=masks.apply(record.path), value=masks.apply(record.value, DIGEST_IN_TEXT), meta=meta
         )
+
+    def _with_users_data(self, masked: dict[str, Any], details: Mapping[str, Any]) -> dict[str, Any]:
+        """Put back what the user's code gave, where a commit's id or a long number looks like a digest."""
+        for key in details.keys() & {"input", "context"}:
+            masked[key] = json.loads(self._masks.apply(dumps(details[key]), DIGEST_IN_TEXT))
+        for masked_call, call in zip(masked.get("cut_off", ()), details.get("cut_off", ()), strict=True):
+            self._with_users_data(masked_call, call)
+        return masked
 
     def _sees_all(self, record: Record) -> bool:
         details = record.details()

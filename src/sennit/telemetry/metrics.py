@@ -90,7 +90,8 @@ class Metrics:
                 )
             for type in ("input", "output", "cached", "cache_write"):
                 self._labelled(self._tokens, model, type).inc(usage.get(f"{type}_tokens", 0))
-            self._labelled(self._cost, model).inc(usage.get("cost", 0))
+            if "cost" in usage or ("input_tokens" in usage and "unpriced_calls" not in usage):
+                self._labelled(self._cost, model).inc(usage.get("cost", 0))
 
     def _labelled(self, metric: Metric, *labels: str) -> Metric:
         if len(known := self._series[metric]) < MAX_SERIES:

@@ -20,6 +20,7 @@ from opentelemetry.sdk.trace.sampling import Decision
 from sennit.agents.kinds import AGENT, CORRECTION
 from sennit.errors import UsageError
 from sennit.journal import kinds
+from sennit.journal.details import origin_of
 from sennit.journal.failure import Failure
 from sennit.journal.kinds import kind_named
 from sennit.journal.paths import CallPath
@@ -139,6 +140,8 @@ class Tracing(PromptObserver):
             attributes["gen_ai.conversation.id"] = row.thread
         if not path:
             attributes["sennit.run.status"] = record.kind
+        if origin := origin_of(details):
+            attributes["sennit.result.origin"] = origin
         if record.kind in _FAILURES:
             attributes["error.type"] = Failure.decode(record.value).type
         if self._content:

@@ -218,6 +218,8 @@ def _print_text(names: list[str], results: list[ops.Evaluation]) -> None:
         gain = results[0].against(results[1])
         score = "-" if gain.score is None else f"{gain.score:+.3f}"
         cost = f"{'-' if gain.cost < 0 else '+'}{dollars(abs(gain.cost))}"
+        if any(result.usage.unpriced_calls for result in results[:2]):
+            cost = "not known"
         p50 = "-" if gain.p50 is None else f"{'-' if gain.p50 < 0 else '+'}{duration(abs(gain.p50))}"
         output.line(f"Against {names[1]}: score {score}, cost {cost}, p50 {p50}.")
         output.line(f"Better on {counted(len(gain.better), 'case')}, and worse on {len(gain.worse)}.")

@@ -1,6 +1,7 @@
 """The commands that look inside one run: its timeline, graph, state, writes and prompts."""
 
 import json
+from collections.abc import AsyncIterator
 from functools import partial
 from typing import Annotated, Any
 
@@ -171,8 +172,7 @@ async def prompt(
 ) -> ExitCode:
     """Print what a model was sent, with each part's source."""
     caller = await ctx.inspector(run_id)
-    events = ctx.rt.events(run_id, caller=caller)
-    calls = [seq] if seq is not None else [e.seq async for e in events if "prompt" in e.details]
+    calls = [seq] if seq is not None else await _requests(ctx.rt.events(run_id, caller=caller))
     if not calls:
         raise NotFound(f"Run {run_id} has called no model.")
     code = ExitCode.OK
@@ -189,6 +189,18 @@ async def prompt(
         else:
             output.line("\n".join([f"=== Event {number}", *_prompt_lines(request), ""]))
     return code
+
+
+async def _requests(events: AsyncIterator[Event]) -> list[int]:
+    """Return the event that ended each request to a model, or its reservation if none has."""
+    ended, under_way = [], {}
+    async for event in events:
+        if event.kind == kinds.RESERVED and "prompt" in event.details:
+            under_way[event.path] = event.seq
+        elif "prompt" in event.details:
+            under_way.pop(event.path, None)
+            ended.append(event.seq)
+    return sorted([*ended, *under_way.values()])
 
 
 def _prompt_lines(request: Request) -> list[str]:

@@ -28,6 +28,7 @@ from sennit.core.interruptions import wait_to_be_interrupted
 from sennit.core.parallel import start_thread, thread_place
 from sennit.core.questions import QuestionSpec
 from sennit.core.scope import Scope, earlier_attempts
+from sennit.core.step_inputs import attach_input
 from sennit.errors import NotDone, Rejected, UsageError
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry
@@ -65,6 +66,13 @@ class EffectAttempt:
         self._calls = 0
 
     async def make(self) -> Any:
+        try:
+            return await self._make()
+        finally:
+            if not self.scope.entry.last_note(kinds.INTENT):  # which would have the arguments
+                attach_input(self.effect.signature, self.args, self.kwargs, self.effect._key)
+
+    async def _make(self) -> Any:
         effect, scope = self.effect, self.scope
         effect._bind(self.args, self.kwargs)
         if scope.execution.durable is None and (effect.once or effect.approve):
@@ -260,7 +268,10 @@ class EffectAttempt:
         )
         if verdict is False:
             raise Rejected(f"{effect.name!r} was not to be called from a copy of a run")
-        return None if verdict is True else verdict
+        if verdict is True:
+            return None
+        scope.attach({"pretended": True})
+        return verdict
 
     async def _fire(self, claim: Claim | None, passage: Passage) -> Happened[Any] | None:
         """Call the function. None means that it timed out, or that a copy of the run had come first."""

@@ -61,7 +61,10 @@ class DoubtQuestions:
             "in_doubt", prompt, self.effect._verdict, about, role, digests=subject, is_reusable=False
         )
         verdict = await spec.ask_at(position)
-        return verdict if isinstance(verdict, Happened) else None
+        if not isinstance(verdict, Happened):
+            return None
+        scope.attach({"settled": True})
+        return verdict
 
     async def about_claim(self, call: str, key: str) -> Happened[Any] | None:
         """Ask about the call that holds a claim."""

@@ -7,8 +7,10 @@ from fastapi import APIRouter, Query
 from sennit import audit
 from sennit.client import wire
 from sennit.journal.codec import shown
+from sennit.journal.records import dumps
 from sennit.server.actions import settled_view
 from sennit.server.context import Authenticated, Seq, Wait
+from sennit.server.raw import RawEvent, raw_event
 
 router = APIRouter(prefix="/runs/{run_id}", tags=["looking back"])
 
@@ -22,6 +24,26 @@ async def get_state(
     return await audit.state(ctx.rt, run_id, at, ctx.who.caller, tenant=ctx.tenant)
 
 
+@router.get("/visit")
+async def get_visit(ctx: Authenticated, run_id: str, path: str) -> audit.Visit:
+    """Give the state that the node at a path read, the item of its Send, and the state that it left."""
+    await ctx.find_as_operator(run_id)
+    return await audit.visit(ctx.rt, run_id, path, ctx.who.caller, tenant=ctx.tenant)
+
+
+@router.get("/visit/raw")
+async def get_raw_visit(ctx: Authenticated, run_id: str, path: str) -> dict[str, str]:
+    """Give what the node at a path was called with as JSON text, under `item` or else under `state`."""
+    visit = await get_visit(ctx, run_id, path)
+    return {"item": dumps(visit.item)} if visit.is_sent else {"state": dumps(visit.state)}
+
+
+@router.get("/raw")
+async def get_raw_event(ctx: Authenticated, run_id: str, seq: Seq) -> RawEvent:
+    """Give an event's value as the JSON text that is stored."""
+    return await raw_event(ctx, await ctx.find_as_operator(run_id), seq)
+
+
 @router.get("/writes")
 async def list_writes(ctx: Authenticated, run_id: str, field: str) -> list[audit.Write]:
     """List who changed a graph's field, when, and from what."""
@@ -31,7 +53,7 @@ async def list_writes(ctx: Authenticated, run_id: str, field: str) -> list[audit
 
 @router.get("/prompt")
 async def get_prompt(ctx: Authenticated, run_id: str, seq: Seq) -> dict[str, Any]:
-    """Give what the model was sent for a `model` event, with each message's source."""
+    """Give what the model was sent for a `model` or `reserved` event, with each message's source."""
     await ctx.find_as_operator(run_id)
     request = await ctx.rt.prompt(run_id, seq, caller=ctx.who.caller, tenant=ctx.tenant)
     return shown(request, "a prompt")[0]  # type: ignore[no-any-return]

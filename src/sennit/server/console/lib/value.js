@@ -35,7 +35,7 @@ function entries(pairs, depth) {
 }
 
 export function valueView(value, depth = 0) {
-  if (typeof value === "string" && value) return text(value);
+  if (typeof value === "string" && value.trim()) return text(value);
   const pairs = isRecord(value) || Array.isArray(value) ? Object.entries(value) : [];
   if (!pairs.length) return h("code.literal", null, toJson(value ?? null));
   if (depth < 2) return entries(pairs, depth);

@@ -1,23 +1,26 @@
 // A run's events, read into a tree of calls. It grows by one event at a time, as they arrive.
 
-import { tokens } from "../lib/format.js";
-
 export const START = "__start__";
 export const END = "__end__";
 
 /** A kind that the server has not been told of is that of a plain runnable. */
 const UNKNOWN_KIND = "runnable";
+const AMOUNTS = ["cost", "unpriced_calls", "input_tokens", "output_tokens", "reserved_tokens", "reserved_cost"];
 
 class Call {
   children = [];
   events = [];
   /** The event that ended it. */
   outcome = null;
-  cost = 0;
-  tokens = 0;
+  usage = Object.fromEntries(AMOUNTS.map((name) => [name, 0]));
+  /** The short view of its arguments, as { value, seq }, where `seq` is the event that holds it. */
+  input = null;
+  /** When it began and ended by the calendar. `start` and `end` leave the run's waits out. */
+  began = Infinity;
+  ended = -Infinity;
   /** A model's reply so far. */
   text = "";
-  /** Of a graph: { name, shape, taken, visits }. */
+  /** Of a graph: { name, shape, taken, visits, round, due }. */
   graph = null;
   /** Of a chat: the members whose turn it is. */
   speakers = [];
@@ -36,6 +39,22 @@ class Call {
     return this.events.findLast((event) => event.kind === kind);
   }
 
+  get elapsed() {
+    return this.ended - this.began;
+  }
+
+  /** Where its result came from, if it did not work that out itself. */
+  get origin() {
+    const details = this.outcome?.details ?? {};
+    const isReused = ["reused", "once", "same_as", "taken_from"].some((key) => key in details);
+    return ["pretended", "replaced", "settled"].find((key) => details[key]) ?? (isReused ? "reused" : null);
+  }
+
+  get isUndone() {
+    const isUndo = ({ path, outcome }) => path.endsWith("/undo") && outcome && outcome.kind !== "error";
+    return this.kind === "effect" && this.children.some(isUndo);
+  }
+
   /** Itself, and the calls that enclose it, innermost first. */
   get lineage() {
     return this.parent ? [this, ...this.parent.lineage] : [this];
@@ -49,6 +68,10 @@ export class Calls {
   last = null;
   /** Seconds in which the run was at work. Waits are left out, or one approval would flatten every bar. */
   now = 0;
+  /** The events before this one are inherited from the run that this is a fork of. */
+  forkedAt = 0;
+  /** A first execution has no event of its own beginning. It lies in the `gap` seconds before `latest`. */
+  #wake = null;
 
   /** `kinds` is the server's table of the kinds of record. */
   constructor(run, kinds) {
@@ -89,22 +112,24 @@ export class Calls {
     if (!event.seq) return;
     if (event.seq <= this.seq) return;
     const kind = this.kind(event.kind);
-    if (this.last && !this.kind(this.last.kind).idle_after && !kind.idle_before) {
-      this.now += Math.max(0, secondsOf(event) - secondsOf(this.last));
-    }
+    this.#advanceClock(event);
     this.last = event;
+    if (event.kind === "forked") this.forkedAt = event.seq;
     // A user gets no details of any call, and so no tree of calls.
     if (event.kind === "kept" || event.details === undefined || event.path === "/recall") return;
     const call = this.#callOf(event);
     call.events.push(event);
     this.#measure(call, event);
+    for (const cutOff of event.details.cut_off ?? []) this.#addCutOff(cutOff, event);
     if (!call.parent) return;
     call.text = "";
+    if (event.details.input !== undefined) call.input = { value: event.details.input, seq: event.seq };
+    // A later note leaves a result standing, unless the result is given back.
+    if (hasResult(call) && !kind.ends_call && event.kind !== "put_back") return;
     call.outcome = kind.ends_call ? event : null;
     if (call.outcome) call.name = event.name;
     call.kind =
-      (call.outcome ? (event.details.call ?? (event.kind !== "error" && event.kind)) : kind.of_call) ||
-      call.kind;
+      (event.details.call ?? (call.outcome ? event.kind !== "error" && event.kind : kind.of_call)) || call.kind;
     if (["reserved", "awaiting"].includes(event.kind)) call.name = event.name;
     if (["model", "person", "cut-in", "answer"].includes(call.kind)) this.speech.add(call);
     if (!call.outcome) return;
@@ -112,6 +137,33 @@ export class Calls {
     if (call.kind === "speaker") call.parent.speakers = event.value?.speakers ?? [];
     // An agent has spoken through its model. Any other member of a chat speaks by its result.
     else if (call.kind !== "agent" && call.parent.speakers.includes(call.name)) this.speech.add(call);
+  }
+
+  #advanceClock(event) {
+    if (!this.last) return;
+    const gap = Math.max(0, secondsOf(event) - secondsOf(this.last));
+    if (this.kind(event.kind).idle_before) this.#wake = null;
+    else if (this.kind(this.last.kind).idle_after) this.#wake = { latest: secondsOf(event), gap, seq: event.seq };
+    else this.now += gap;
+    if (!this.#wake) return;
+    // A call that began before then shows that the worker had the run earlier.
+    const earlier = Math.min(this.#wake.gap, this.#wake.latest - secondsOf(event) + (event.seconds ?? 0));
+    if (earlier <= 0) return;
+    this.#wake.latest -= earlier;
+    this.#wake.gap -= earlier;
+    this.now += earlier;
+    for (const call of this.byPath.values()) {
+      if (call.firstSeq >= this.#wake.seq) call.start += earlier;
+      if (call.lastSeq >= this.#wake.seq) call.end += earlier;
+    }
+  }
+
+  /** A call that a cancel has stopped is listed in the run's own event, and may have none itself. */
+  #addCutOff({ path, name, call: kind, seconds, input }, event) {
+    const names = path.split("/").map((key) => key.replace(/(:[0-9a-f]{16})?(#[\d.]+)?$/, ""));
+    const call = Object.assign(this.#callOf({ path, names }), { name, kind });
+    if (input !== undefined) call.input = { value: input, seq: event.seq };
+    this.#measure(call, { ...event, seconds });
   }
 
   #addDelta(delta) {
@@ -125,10 +177,13 @@ export class Calls {
     const usage = event.details.usage ?? {};
     const start = Math.max(0, this.now - event.seconds);
     for (let outer = call; outer; outer = outer.parent) {
-      outer.cost += usage.cost ?? 0;
-      outer.tokens += tokens(usage);
+      for (const name of AMOUNTS) outer.usage[name] += usage[name] ?? 0;
+      // A saga undoes an effect inside calls that are done, which takes none of their time.
+      if (hasResult(outer)) continue;
       outer.start = Math.min(outer.start, start);
       outer.end = this.now;
+      outer.began = Math.min(outer.began, secondsOf(event) - event.seconds);
+      outer.ended = secondsOf(event);
       outer.lastSeq = event.seq;
       // A call that is tried again, after a resume, is no longer failed.
       if (outer !== call && outer.outcome?.kind === "error") outer.outcome = null;
@@ -145,6 +200,8 @@ export class Calls {
   }
 }
 
+const hasResult = ({ outcome }) => outcome !== null && outcome.kind !== "error";
+
 /** Date knows only milliseconds, and many calls are shorter. */
 const secondsOf = (event) =>
   (event.time ??=
@@ -153,6 +210,7 @@ const secondsOf = (event) =>
 function visit(graph, name, call) {
   if (!graph.visits.has(name)) graph.visits.set(name, []);
   graph.visits.get(name).push(call);
+  graph.due.delete(name);
 }
 
 export const edgeKey = (source, target) => `${source}\n${target}`;
@@ -166,15 +224,53 @@ function route(call, event) {
       shape: event.details.shape,
       taken: new Set(),
       visits: new Map(),
-      next: [],
+      round: null,
+      due: new Set(),
     };
     visit(parent.graph, START, call);
   }
-  if (!parent.graph) return;
+  const { graph } = parent;
   const source = event.kind === "input" ? START : event.name;
-  const fallback = parent.graph.shape.edges.filter(([from, , kind]) => from === source && kind === "error");
-  const next = event.kind === "error" ? fallback.map(([, target]) => target) : event.value?.next;
-  if (!Array.isArray(next)) return;
-  parent.graph.next = next.map((target) => target.node ?? target);
-  for (const target of parent.graph.next) parent.graph.taken.add(edgeKey(source, target));
+  const next = event.kind === "error" ? graph && targetsOf(graph, source, "error") : event.value?.next;
+  if (!graph || !Array.isArray(next)) return;
+  const targets = next.map((target) => target.node ?? target);
+  if (call.kind !== "edit") joinRound(graph, call, event.details);
+  if (call.kind !== "edit" || !/\/fork#[^/]*$/.test(call.path)) take(graph, source, targets);
+  else if (!event.details.round) chooseAgain(graph, targets);
+  const { ended, size, chosen } = graph.round;
+  if (ended.size >= size) graph.due = new Set([...chosen.values()].flatMap((its) => [...its.keys()]));
+}
+
+const targetsOf = (graph, source, kind) =>
+  graph.shape.edges.filter((edge) => edge[0] === source && (!kind || edge[2] === kind)).map((edge) => edge[1]);
+
+/** Nodes that ran together name their round, and the first of them has its size. */
+function joinRound(graph, call, { round, size }) {
+  const id = round ?? call.path;
+  if (graph.round?.id !== id) graph.round = { id, size: round ? Infinity : 1, ended: new Set(), chosen: new Map() };
+  graph.round.size = size ?? graph.round.size;
+  graph.round.ended.add(call);
+}
+
+/** The round remembers each target by its source, and whether that edge was taken for the first time. */
+function take({ round, taken }, source, targets) {
+  if (!round.chosen.has(source)) round.chosen.set(source, new Map());
+  for (const target of targets.filter((each) => !round.chosen.get(source).has(each))) {
+    round.chosen.get(source).set(target, !taken.has(edgeKey(source, target)));
+    taken.add(edgeKey(source, target));
+  }
+}
+
+/** After a fork's edit, the routers of the last round choose again, so their first choice was never taken. */
+function chooseAgain(graph, targets) {
+  for (const [source, chosen] of graph.round.chosen) {
+    if (!targetsOf(graph, source, "route").length || targetsOf(graph, source, "jump").length) continue;
+    for (const [target, wasNew] of chosen) if (wasNew) graph.taken.delete(edgeKey(source, target));
+    chosen.clear();
+    take(
+      graph,
+      source,
+      targets.filter((target) => targetsOf(graph, source).includes(target)),
+    );
+  }
 }

@@ -30,22 +30,26 @@ export const messageView = (message) =>
         ),
       ];
 
-function words(call) {
+/** The text of a model call that has not ended. Only one that is still at work has a cursor. */
+export function replySoFar(calls, call) {
+  if (calls.statusOf(call) === "running") return h("span.text.live", null, call.text);
+  const text = call.find("partial")?.value;
+  return [text && h("span.text", null, text), hint(t(text ? "call.cutOff" : "call.noReply"))];
+}
+
+function words(calls, call) {
   const { outcome } = call;
   if (outcome?.kind === "error") return h("p.problem", null, outcome.value?.message ?? outcome.value);
-  if (call.kind === "model") {
-    const partial = call.find("partial")?.value;
-    return outcome
-      ? messageView(outcome.value?.message ?? outcome.value)
-      : h("span.text.live", null, call.text || partial);
-  }
+  if (call.kind === "model")
+    return outcome ? messageView(outcome.value?.message ?? outcome.value) : replySoFar(calls, call);
   const answer = typeof outcome?.value === "boolean" ? t(outcome.value ? "yes" : "no") : outcome?.value;
-  return [call.kind === "answer" && hint(call.find("asked")?.value?.prompt), outcome && valueView(answer)];
+  const expired = outcome?.details.state === "expired" && hint(t("call.expired"));
+  return [call.kind === "answer" && hint(call.find("asked")?.value?.prompt), outcome && valueView(answer), expired];
 }
 
 const isSilent = (call) => call.kind === "cut-in" && !call.outcome?.value?.length;
 
-function bubble(call, choose) {
+function bubble(calls, call, choose) {
   const isPerson = ["person", "cut-in", "answer"].includes(call.kind);
   const team = call.lineage.find((outer) => ["chat", "crew"].includes(outer.kind));
   const speaker =
@@ -59,7 +63,7 @@ function bubble(call, choose) {
       button(speaker, () => choose(call), "speaker"),
       team && h("small", null, team.name),
     ),
-    words(call),
+    words(calls, call),
   );
 }
 
@@ -77,8 +81,8 @@ export function conversation(calls, choose) {
   let most = PAGE;
 
   const viewOf = (call) => {
-    const version = `${call.lastSeq} ${call.text.length}`;
-    if (drawn.get(call)?.version !== version) drawn.set(call, { version, view: bubble(call, choose) });
+    const version = `${call.lastSeq} ${call.text.length} ${calls.statusOf(call)}`;
+    if (drawn.get(call)?.version !== version) drawn.set(call, { version, view: bubble(calls, call, choose) });
     return drawn.get(call).view;
   };
   const showEarlier = () => {

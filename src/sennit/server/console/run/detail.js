@@ -1,17 +1,20 @@
 // All that is known of one call: input, output, changes of state, prompt, time and cost.
 
-import { get, path } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { count, duration, isRecord, money, pretty, same, time } from "../lib/format.js";
+import { costOf, count, duration, isRecord, money, same, time, tokens } from "../lib/format.js";
 import { t, term } from "../lib/i18n.js";
-import { badge, button, facts, hint, later, section } from "../lib/ui.js";
+import { toJson } from "../lib/json.js";
+import { badge, button, facts, hint, later, section, switcher } from "../lib/ui.js";
 import { changesView, valueView } from "../lib/value.js";
 import { END } from "./calls.js";
-import { messageView } from "./conversation.js";
+import { messageView, replySoFar } from "./conversation.js";
 import { forkDialog } from "./copies.js";
+import { inputView, readVisit } from "./inputs.js";
+import { rawEvent, rawValues, rawView } from "./raw.js";
 import { titleOf } from "./timeline.js";
 
 const MOST_EVENTS = 50;
+const UNKNOWN_PART = /"\[(private|needs the code)\]"/;
 const changesState = (call) => ["node", "edit", "input"].includes(call.kind);
 
 export const failureView = (failure) => [
@@ -20,82 +23,22 @@ export const failureView = (failure) => [
     h("details", null, h("summary", null, t("call.traceback")), h("pre", null, failure.traceback)),
 ];
 
-async function promptView(run, event, signal) {
-  const { messages, tools } = await get(path`runs/${run.id}/prompt`, { seq: event.seq }, signal);
-  return [
-    messages.map((message) =>
-      h(
-        "div.about",
-        null,
-        h(
-          "div.row",
-          null,
-          h("strong", null, term(`role.${message.role}`), message.name && ` · ${message.name}`),
-          message.source && h("small.push", null, t("call.source", { source: message.source })),
-        ),
-        messageView(message),
-      ),
-    ),
-    tools.length > 0 && hint(t("call.tools", { names: tools.map((tool) => tool.name).join(", ") })),
-  ];
-}
-
-/** The state of the graph that holds a call, before the call and after it. */
-function stateReader(run, call, signal) {
-  const read = async (at) =>
-    (await get(path`runs/${run.id}/state`, { at }, signal)).find((scope) => scope.path === call.parent.path)
-      ?.fields;
-  let before;
-  return { before: () => (before ??= read(Math.max(1, call.firstSeq - 1))), after: () => read(call.lastSeq) };
-}
-
-async function diffView(call, state) {
-  const { changes } = call.outcome.value;
-  const written = Array.isArray(changes) ? Object.assign({}, ...changes.filter(isRecord)) : {};
-  const [before, after] = await Promise.all([state.before(), state.after()]);
-  const rows = Object.entries({ ...written, ...after })
-    .filter(([name, value]) => Object.hasOwn(written, name) && !same(before?.[name], value))
-    .map(([name, value]) => [name, before?.[name], value]);
+function diffView(call, { state, after }) {
+  const keys = [call.outcome.value.changes].flat().filter(isRecord).flatMap(Object.keys);
+  const written = new Set(keys.map((key) => key.replace(/^=/, "")));
+  // A value that is partly hidden may have changed, though it looks the same.
+  const hasChanged = (name) => !same(state[name], after[name]) || UNKNOWN_PART.test(toJson(after[name]));
+  const rows = [...written].filter(hasChanged).map((name) => [name, state[name], after[name]]);
   return rows.length ? changesView(rows) : hint(t("call.noChange"));
 }
 
-function inputView(run, call, state, signal) {
-  if (!call.parent) return section(t("input"), valueView(run.input));
-  if (call.kind === "node")
-    return section(t("call.stateBefore"), later(state.before().then((fields) => valueView(fields))));
-  const [intent, asked] = [call.find("intent"), call.find("asked")];
-  if (intent)
-    return section(
-      t("input"),
-      valueView(intent.value),
-      intent.details.key && hint(t("call.key", intent.details)),
-    );
-  if (asked)
-    return section(
-      t("question.ask"),
-      valueView(asked.value?.prompt),
-      asked.value?.about != null && valueView(asked.value.about),
-    );
-  const prompted = [call, ...call.children]
-    .flatMap(({ events }) => events)
-    .findLast((event) => event.details.prompt);
-  if (prompted) return section(t("call.prompt"), later(promptView(run, prompted, signal)));
-  const given = call.events.findLast((event) => event.details.input !== undefined);
-  if (given) return section(t("input"), valueView(given.details.input), hint(t("call.shortInput")));
-  return ["step", "flow"].includes(call.kind) && section(t("input"), hint(t("call.noInput")));
-}
-
-function outputView(run, call, state) {
-  const { outcome } = call;
+function outputView(calls, call, visit) {
+  const [{ run }, { outcome }] = [calls, call];
   if (!call.parent)
     return run.error
       ? section(t("error"), failureView(run.error))
       : run.status === "done" && !run.successor && section(t("output"), valueView(run.output));
-  if (!outcome)
-    return (
-      call.kind === "model" &&
-      section(t("output"), h("span.text.live", null, call.text || call.find("partial")?.value))
-    );
+  if (!outcome) return call.kind === "model" && section(t("output"), replySoFar(calls, call));
   if (outcome.kind === "error") return section(t("error"), failureView(outcome.value));
   if (call.kind === "model")
     return section(t("output"), messageView(outcome.value?.message ?? outcome.value));
@@ -104,43 +47,86 @@ function outputView(run, call, state) {
   const names = [...new Set(next)].map((name) => (name === END ? t("graph.end") : name));
   return section(
     t("call.changes"),
-    later(diffView(call, state)),
+    later(visit().then((states) => diffView(call, states))),
     names.length > 0 && hint(t("call.next", { names: names.join(", ") })),
   );
 }
 
-function eventsView(events) {
+function eventsView(run, events, signal) {
   const rows = events.slice(-MOST_EVENTS).map((event) => {
+    const whole = ({ value, details }) => rawView(`{"value":${value},"details":${details}}`);
     const ontoggle = ({ target }) =>
-      target.children.length === 1 && target.append(h("pre", null, pretty({ ...event, time: undefined })));
-    return h(
-      "details",
-      { ontoggle },
-      h(
-        "summary",
-        null,
-        h("code", null, `${event.seq} ${event.kind}`),
-        " · ",
-        h("small", null, time(event.at)),
-      ),
-    );
+      target.children.length === 1 && target.append(later(rawEvent(run, event.seq, signal).then(whole)));
+    const title = [h("code", null, `${event.seq} ${event.kind}`), " · ", h("small", null, time(event.at))];
+    return h("details", { ontoggle }, h("summary", null, title));
   });
   return rows.length > 0 && section(t("call.events"), rows);
 }
 
+function factsOf(calls, call, status) {
+  const details = call.outcome?.details ?? {};
+  // A fork has not paid for the calls that it inherited, and a parent pays for its children.
+  const usage = call.parent ? call.usage : calls.run.usage;
+  const hasEnded = ["done", "failed", "cancelled"].includes(status);
+  const [worked, held] = [call.end - call.start, call.usage.reserved_tokens > 0 && call.parent];
+  const isUnbilled = held && !tokens(usage);
+  const most = held && hasEnded && call.usage.reserved_cost > 0 && money(call.usage.reserved_cost);
+  return facts([
+    call.kind && [t("call.kind"), term(`kind.${call.kind}`)],
+    (hasEnded || worked > 0) && [t(hasEnded ? "time" : "call.timeSoFar"), duration(worked)],
+    hasEnded && call.elapsed - worked > 0.5 && [t("call.elapsed"), duration(call.elapsed)],
+    !isUnbilled && [t("tokens"), `${details.estimated ? "≈ " : ""}${count(tokens(usage))}`],
+    [t("cost"), isUnbilled ? t("call.unbilled") : costOf(usage)],
+    most && [t("call.mostUnbilled"), most],
+    details.by && [t("by"), details.by],
+    details.variant && [t("by.variant"), details.variant],
+  ]);
+}
+
+function notesOn(calls, call) {
+  const { origin, outcome } = call;
+  const verdict = call.children.findLast((inner) => inner.kind === "answer")?.outcome?.details;
+  const by = ["pretended", "settled"].includes(origin) && verdict?.by;
+  return [
+    origin && h(`p.why.origin.${origin}`, null, t(`call.${origin}`), by && t("call.givenBy", { by })),
+    call.isUndone && h("p.why.origin", null, t("call.undone")),
+    outcome?.details.state === "expired" && h("p.why.origin", null, t("call.expired")),
+    outcome?.seq < calls.forkedAt && hint(t("call.inherited")),
+  ];
+}
+
+function bodyOf(calls, call, isRaw, signal) {
+  let reading;
+  const visit = () => (reading ??= readVisit(calls.run, call, signal));
+  const failures = call.events.filter(
+    (event) => ["retry", "error"].includes(event.kind) && event !== call.outcome,
+  );
+  return [
+    isRaw
+      ? rawValues(calls.run, call, signal)
+      : [outputView(calls, call, visit), inputView(calls, call, visit, signal)],
+    failures.length > 0 &&
+      section(
+        t("call.retries"),
+        failures.slice(-MOST_EVENTS).map((event) => failureView(event.value)),
+      ),
+    eventsView(calls.run, call.events, signal),
+  ];
+}
+
 export function detailPanel(calls, pageSignal) {
   const element = h("section.card.panel.detail", { "aria-label": t("call") });
-  let drawn;
+  let [chosen, drawn, look] = [null, null, "readable"];
   let reading = new AbortController();
+  const changeLook = (name) => {
+    look = name;
+    draw(chosen);
+  };
   const draw = (call) => {
-    const { run } = calls;
+    chosen = call;
     const status = calls.statusOf(call);
-    const version = [
-      call.path,
-      status,
-      call.events.length,
-      call.parent ? call.outcome?.seq : run.updated_at,
-    ].join();
+    const progress = call.parent ? [call.outcome?.seq, call.isUndone, call.usage.output_tokens] : calls.run.updated_at;
+    const version = [call.path, look, status, call.events.length, progress].join();
     if (version === drawn) {
       if (call.text) element.querySelector(".live")?.replaceChildren(call.text);
       return;
@@ -148,43 +134,17 @@ export function detailPanel(calls, pageSignal) {
     drawn = version;
     reading.abort();
     reading = new AbortController();
-    const signal = AbortSignal.any([pageSignal, reading.signal]);
-    const state = stateReader(run, call, signal);
-    const details = call.outcome?.details ?? {};
-    const retries = call.events.filter((event) => event.kind === "retry");
+    const looks = ["readable", "raw"].map((name) => [name, t(`raw.${name}`)]);
+    const fork = button(t("fork.here"), () => forkDialog(calls, call));
     fill(
       element,
-      h(
-        "header",
-        null,
-        h("h2", { title: call.path }, titleOf(call)),
-        badge(status),
-        h(
-          "span.push",
-          null,
-          button(t("fork.here"), () => forkDialog(calls, call)),
-        ),
-      ),
+      h("header", null, h("h2", { title: call.path }, titleOf(call)), badge(status), h("span.push", null, fork)),
       h(
         "div.body.stack",
         { tabindex: 0 },
-        facts([
-          call.kind && [t("call.kind"), term(`kind.${call.kind}`)],
-          [t("time"), duration(call.end - call.start)],
-          [t("tokens"), count(call.tokens)],
-          [t("cost"), money(call.cost)],
-          details.by && [t("by"), details.by],
-          details.variant && [t("by.variant"), details.variant],
-        ]),
-        (details.reused || details.replaced) && hint(t(details.replaced ? "call.replaced" : "call.reused")),
-        outputView(run, call, state),
-        inputView(run, call, state, signal),
-        retries.length > 0 &&
-          section(
-            t("call.retries"),
-            retries.slice(-MOST_EVENTS).map((event) => failureView(event.value)),
-          ),
-        eventsView(call.events),
+        h("div.row.summary", null, factsOf(calls, call, status), switcher(looks, look, changeLook)),
+        notesOn(calls, call),
+        bodyOf(calls, call, look === "raw", AbortSignal.any([pageSignal, reading.signal])),
       ),
     );
   };

@@ -66,11 +66,17 @@ function edgeView(edge, graph) {
 }
 
 function statusOf(name, scope, calls) {
-  const latest = scope.graph.visits.get(name)?.at(-1);
-  if (latest) return calls.statusOf(latest);
   if (name === END) return calls.statusOf(scope) === "done" ? "done" : null;
-  // A node has no event until it records something, but the last route says that it is on.
-  return scope.graph.next.includes(name) && calls.statusOf(scope) === "running" ? "running" : null;
+  // A node has no event until it records something, but the last round's routes say that it is on.
+  if (scope.graph.due.has(name) && calls.statusOf(scope) === "running") return "running";
+  const visits = scope.graph.visits.get(name) ?? [];
+  const round = visits.at(-1)?.outcome?.details.round;
+  // Of the Sends of one round, one that has failed or is unfinished must not hide behind those that are done.
+  const latest = visits.filter(
+    (call) => call === visits.at(-1) || !call.outcome || (round && call.outcome.details.round === round),
+  );
+  const statuses = latest.map((call) => calls.statusOf(call));
+  return statuses.includes("failed") ? "failed" : (statuses.find((each) => each !== "done") ?? statuses[0]);
 }
 
 function nodeView({ name, x, y, width }, scope, calls, chosen, choose) {

@@ -8,10 +8,22 @@ const ROW = 30;
 const SPARE_ROWS = 6;
 let made = 0;
 
+const modelOf = (call) => call.events.findLast((event) => event.details.model)?.details.model;
+
 export function titleOf(call) {
   if (call.kind === "input") return t("graph.start");
   if (call.kind === "speaker") return `→ ${call.outcome?.value?.speakers?.join?.(", ") || t("graph.end")}`;
-  return (call.kind === "model" && call.events.at(-1)?.details.model) || call.name;
+  return (call.kind === "model" && modelOf(call)) || call.name;
+}
+
+/** A question or a timer does no work, so its time is that of its wait. */
+const timeOf = (call) =>
+  ["answer", "sleep", "event", "child"].includes(call.kind) ? call.elapsed : call.end - call.start;
+
+/** The mark of a result that is not what it seems. */
+function markOf(call) {
+  const mark = call.isUndone ? "undone" : call.origin;
+  return mark && h(`span.mark.${mark}`, null, t(`mark.${mark}`));
 }
 
 export function timeline(calls, choose) {
@@ -59,12 +71,13 @@ export function timeline(calls, choose) {
         titleOf(call),
         call.kind && h("small", null, term(`kind.${call.kind}`)),
       ),
+      markOf(call),
       h(
         "span.track",
         null,
         h("span", { style: { left: share(call.start), width: share(call.end - call.start) } }),
       ),
-      h("span.took", null, status === "done" ? duration(call.end - call.start) : t(`status.${status}`)),
+      h("span.took", null, status === "done" ? duration(timeOf(call)) : t(`status.${status}`)),
     );
   };
 
