@@ -162,3 +162,34 @@ async def test_a_user_can_answer_a_childs_question_and_sees_nothing_else_of_it(s
                 await request
         await user.answer((await user.questions())[0].id, "the blue one")
         assert (await user.wait(run.id)).output == "Thank you."
+
+
+async def test_a_family_counts_only_direct_children_and_only_for_an_operator(store):
+    @flow
+    async def grandparent() -> str:
+        await spawn(JOBS["grow"], "done")
+        return await (await spawn(JOBS["parent"], "naming")).result()
+
+    async with served(Runtime(store, [*JOBS.values(), grandparent], asyncio.Event())) as site:
+        run = await (await site.client("user", user="ann")).run("grandparent")
+        readers = [await site.http("operator"), await site.http("user", user="ann")]
+        families = [(await http.get(f"/v1/runs/{run.id}/family")).json() for http in readers]
+        assert [family["children"] for family in families] == [{"done": 1, "waiting": 1}, {}]
+        for stranger in (await site.http("operator", tenant="other"), await site.http("user", user="bo")):
+            assert (await stranger.get(f"/v1/runs/{run.id}/family")).status_code == 404
+
+
+async def test_each_run_of_a_series_names_the_one_before_it(site):
+    client, http = await site.client("operator"), await site.http("operator")
+    ids = [(await client.start("grow", "")).id]
+    while successor := (await client.wait(ids[-1])).successor:
+        ids.append(successor)
+    before = [(await http.get(f"/v1/runs/{id}/family")).json()["predecessor"] for id in ids]
+    assert len(ids) == 4 and before == [None, *ids[:-1]]
+
+
+async def test_records_name_the_type_of_an_awaited_event_and_the_child_of_a_result(site):
+    waiting, parent = await site.rt.run("checkout", "7"), await site.rt.run("parent", "grow")
+    events = {event.kind: event for run in (waiting, parent) async for event in site.rt.events(run.id)}
+    assert list(events["awaiting"].value["schema"]["properties"]) == ["cents"]
+    assert events["child"].details["input"] == {"child": events["spawn"].value}

@@ -197,12 +197,12 @@ class _Wait:
         return True
 
     async def _open(self) -> None:
-        scope = self._scope
+        scope, schema = self._scope, schema_of(self._value)
         if not self._has_begun:
-            scope.write(kinds.AWAITING, dumps({"until": self.until}))
+            scope.write(kinds.AWAITING, dumps({"until": self.until, "schema": schema}))
         self._has_begun = self._is_open = True
         scope.execution.locals.of(_OpenWaits)[self._name] += 1
-        scope.execution.journal.writer.batch.set_wait(self._name, dumps(schema_of(self._value)))
+        scope.execution.journal.writer.batch.set_wait(self._name, dumps(schema))
         await scope.commit()
 
     def end(self) -> None:

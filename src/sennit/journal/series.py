@@ -1,5 +1,6 @@
 """A run that calls `continue_as_new` begins a series. Whoever addresses one of its runs means the latest."""
 
+from sennit.journal.run_ids import public_id, run_of_tenant
 from sennit.journal.store import Filter, RunRow, Signal, Store
 
 
@@ -13,6 +14,15 @@ async def latest_of(store: Store, run: RunRow) -> RunRow:
 async def latest_in_series(store: Store, tenant: str, first_id: str) -> RunRow | None:
     """Return the latest successor of a run, which may itself have been pruned."""
     return next(iter(await store.runs(Filter(tenant, continues=first_id, limit=1))), None)
+
+
+async def predecessor_of(store: Store, run: RunRow) -> RunRow | None:
+    """Return the run that continued as this one, unless there is none or it has been pruned."""
+    if run.continues is None:
+        return None
+    earlier = await store.runs(Filter(run.tenant, continues=run.continues, after=run.id, limit=1))
+    before = earlier[0] if earlier else await run_of_tenant(store, run.tenant, run.continues)
+    return before if before and before.successor == public_id(run.id) else None
 
 
 async def signal_latest(store: Store, run: RunRow, signal: Signal) -> bool:

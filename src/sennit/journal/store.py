@@ -203,6 +203,7 @@ class Descendant(NamedTuple):
     status: Status
     wake_at: float | None
     usage: str
+    parent: str | None
 
 
 class Signal(NamedTuple):

@@ -107,7 +107,7 @@ def read_thread(row: Sequence[Any]) -> ThreadRow:
 
 def descendants_query(placeholder: str) -> str:
     """Build the query behind `Store.descendants`, which takes the run's id and then its tenant twice."""
-    columns = "r.id, r.status, r.wake_at, r.usage"
+    columns = "r.id, r.status, r.wake_at, r.usage, r.parent"
     return f"""WITH RECURSIVE family AS (
         SELECT {columns} FROM runs r WHERE parent = {placeholder} AND tenant = {placeholder}
         UNION ALL SELECT {columns} FROM family f CROSS JOIN runs r

@@ -405,7 +405,9 @@ class MemoryStore:
         family = list(self._children.get((tenant, run_id), ()))
         for run in family:
             family += self._children.get((tenant, run.id), ())
-        return [Descendant(run.id, run.status, run.wake_at, run.usage) for run in family]
+        return [
+            Descendant(run.id, run.status, run.wake_at, run.usage, run.submitted.parent) for run in family
+        ]
 
     async def publish(self, event: EventRow) -> EventRow | None:
         if earlier := self._events.add(event):

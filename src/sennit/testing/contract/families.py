@@ -68,7 +68,8 @@ class FamiliesContract(Contract):
     async def test_descendants_are_those_of_one_tenant_at_any_depth(store: Store, client: Client) -> None:
         for id, parent, tenant in (("a", "p", "t"), ("b", "a", "t"), ("x", "p", "other"), ("y", "q", "t")):
             await client.submit(id, parent=parent, tenant=tenant)
-        assert sorted(await store.descendants("t", "p")) == [(id, "queued", None, "{}") for id in "ab"]
+        expected = [("a", "queued", None, "{}", "p"), ("b", "queued", None, "{}", "a")]
+        assert sorted(await store.descendants("t", "p")) == expected
         await client.submit("p")
         assert [row.id for row in await store.runs(Filter(is_child=False))] == ["p"]
 

@@ -1,4 +1,4 @@
-import { hasEnded, path, post, queryOf, session } from "../lib/api.js";
+import { get, hasEnded, path, post, queryOf, session } from "../lib/api.js";
 import { questionList } from "../lib/cards.js";
 import { fill, h, onChange } from "../lib/dom.js";
 import { costOf, count, time, tokens } from "../lib/format.js";
@@ -17,38 +17,64 @@ import {
   switcher,
 } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
+import { childrenPanel } from "../run/children.js";
 import { conversation } from "../run/conversation.js";
 import { replayDialog, resumeDialog } from "../run/copies.js";
 import { detailPanel } from "../run/detail.js";
+import { eventsPanel } from "../run/events.js";
 import { graphPanel } from "../run/graph.js";
+import { planPanel } from "../run/plan.js";
 import { timeline } from "../run/timeline.js";
 import { culprit, watchRun, whyLine } from "../run/watch.js";
+import { workspacePanel } from "../run/workspace.js";
 
 const reload = () => dispatchEvent(new Event("hashchange"));
 const isChat = ({ root }) => root.children.some((call) => call.kind === "speaker");
 
-/** For operators: the graph, the calls and the chosen call, side by side. */
+/** The chosen call's details or, in a run that has one, the workspace at that call. */
+function closeUp(calls, first, choose, onSwitch, signal) {
+  const [step, workspace] = [detailPanel(calls, signal), workspacePanel(calls, choose, signal)];
+  const options = [
+    ["step", t("workspace.step")],
+    ["workspace", t("workspace")],
+  ];
+  const tabs = switcher(options, first, onSwitch);
+  const draw = (chosen, side) => {
+    tabs.hidden = !workspace.isUsed();
+    const shown = side === "workspace" && !tabs.hidden ? workspace : step;
+    for (const panel of [step, workspace]) panel.element.hidden = panel !== shown;
+    shown.draw(chosen);
+  };
+  return { element: h("div.column", null, tabs, step.element, workspace.element), draw };
+}
+
+/** For operators: the graph and the plan, the calls, and the chosen call, side by side. */
 function inside(calls, query, signal) {
-  let chosen = calls.byPath.get(query.at) ?? (calls.run.status === "failed" ? culprit(calls) : calls.root);
-  let view = (query.view ? query.view === "conversation" : isChat(calls)) ? "conversation" : "timeline";
-  const change = (call, name) => {
-    [chosen, view] = [call, name];
-    remember({ at: chosen.path, view });
+  const place = {
+    call: calls.byPath.get(query.at) ?? (calls.run.status === "failed" ? culprit(calls) : calls.root),
+    view: (query.view ? query.view === "conversation" : isChat(calls)) ? "conversation" : "timeline",
+    side: query.side === "workspace" ? "workspace" : "step",
+  };
+  const change = (changes) => {
+    const { call, view, side } = Object.assign(place, changes);
+    remember({ at: call.path, view, side: side === "workspace" ? side : null });
     draw();
   };
-  const choose = (call) => change(call, view);
-  const [graph, detail] = [graphPanel(calls, choose), detailPanel(calls, signal)];
+  const choose = (call) => change({ call });
+  const [graph, plan] = [graphPanel(calls, choose), planPanel(calls)];
+  const detail = closeUp(calls, place.side, choose, (side) => change({ side }), signal);
   const views = { timeline: timeline(calls, choose), conversation: conversation(calls, choose) };
   const total = h("span.hint.push");
   const draw = () => {
-    for (const [name, { element }] of Object.entries(views)) element.hidden = name !== view;
-    for (const part of [graph, views[view], detail]) part.draw(chosen);
+    for (const [name, { element }] of Object.entries(views)) element.hidden = name !== place.view;
+    for (const part of [graph, plan, views[place.view]]) part.draw(place.call);
+    detail.draw(place.call, place.side);
     fill(total, t("run.events", { count: count(calls.seq) }));
   };
   const tabs = switcher(
     Object.keys(views).map((name) => [name, t(name)]),
-    view,
-    (name) => change(chosen, name),
+    place.view,
+    (view) => change({ view }),
   );
   const middle = h(
     "section.card.panel",
@@ -56,10 +82,11 @@ function inside(calls, query, signal) {
     h("header", null, tabs, total),
     Object.values(views).map(({ element }) => element),
   );
+  const outline = h("div.column.outline", null, graph.element, plan.element);
   return {
-    element: h("div.inside", null, graph.element, middle, detail.element),
+    element: h("div.inside", null, outline, middle, detail.element),
     draw,
-    replay: () => replayDialog(calls, chosen),
+    replay: () => replayDialog(calls, place.call),
   };
 }
 
@@ -95,14 +122,21 @@ function actions(run, body, outlet) {
   ];
 }
 
-function summary({ run, root }) {
+function threadLinks({ thread, tenant }) {
+  const conversation = linkInTenant(path`#/conversations/${thread}`, { tenant });
+  const runs = h("a", { href: `#/runs?${queryOf({ thread })}` }, t("run.onThread"));
+  return [h("a", { href: conversation }, thread), h("small", null, " · ", runs)];
+}
+
+function summary({ run, root }, { predecessor }) {
   const forked = root.find("forked");
   const source = forked?.details.from;
   return facts([
     [t("started"), time(forked?.at ?? run.created_at)],
-    run.thread && [t("thread"), h("a", { href: `#/runs?${queryOf({ thread: run.thread })}` }, run.thread)],
+    run.thread && [t("thread"), threadLinks(run)],
     source && [t("run.copyOf"), h("a", { href: linkInTenant(path`#/compare/${source}/${run.id}`) }, source)],
     run.parent && [t("run.parent"), h("a", { href: runLink(run.parent) }, run.parent)],
+    predecessor && [t("run.predecessor"), h("a", { href: runLink(predecessor) }, predecessor)],
     run.successor && [t("run.successor"), h("a", { href: runLink(run.successor) }, run.successor)],
     [t("limit.model_calls"), count(run.usage.model_calls)],
     [t("tokens"), count(tokens(run.usage))],
@@ -111,8 +145,11 @@ function summary({ run, root }) {
 }
 
 export async function runPage({ parts: [id], query, signal }) {
+  const family = await get(path`runs/${id}/family`, null, signal);
   const { calls, refresh } = await watchRun(id, () => draw(), signal);
-  const body = session.may("operator") ? inside(calls, query, signal) : outside(calls);
+  const isOperator = session.may("operator");
+  const body = isOperator ? inside(calls, query, signal) : outside(calls);
+  const parts = isOperator ? [eventsPanel(calls, refresh), childrenPanel(calls, signal), body] : [body];
   const [head, outlet, questions] = [h("div.stack"), h("div"), questionList(refresh)];
   const drawHead = onChange((run) =>
     fill(
@@ -126,7 +163,7 @@ export async function runPage({ parts: [id], query, signal }) {
           h("div.row", null, h("h1", null, run.runnable), badge(run.status)),
           h("code.hint", null, run.id),
         ),
-        summary(calls),
+        summary(calls, family),
         h("div.row", null, actions(run, body, outlet)),
       ),
       whyLine(calls),
@@ -135,9 +172,9 @@ export async function runPage({ parts: [id], query, signal }) {
   const draw = () => {
     drawHead(calls.run);
     questions.show(calls.run.questions);
-    body.draw();
+    for (const part of parts) part.draw();
   };
   // The timeline measures itself, so it is drawn once it is on the page.
   requestAnimationFrame(draw);
-  return [head, outlet, questions.element, body.element];
+  return [head, outlet, questions.element, parts.map(({ element }) => element)];
 }

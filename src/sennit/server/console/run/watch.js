@@ -5,6 +5,7 @@ import { batched, h } from "../lib/dom.js";
 import { clip, moment, same } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { Calls } from "./calls.js";
+import { openWaits } from "./events.js";
 
 /** Gives the calls so far. `onUpdate` is called, not too often, whenever they or `calls.run` have changed. */
 export async function watchRun(id, onUpdate, signal) {
@@ -19,6 +20,7 @@ export async function watchRun(id, onUpdate, signal) {
     if (request !== latest || same(run, calls.run)) return;
     calls.run = run;
     redraw();
+    listen();
   };
   // A failure here is the connection's, which the stream reports.
   const refreshSoon = batched(() => refresh().catch(() => {}), 150);
@@ -33,15 +35,24 @@ export async function watchRun(id, onUpdate, signal) {
     // The run was read before its events, and may have come to wait in between.
     refreshSoon();
   };
-  // A run can be queued, as by an answer from elsewhere, with no event to say so.
-  poll(() => hasEnded(calls.run) || refresh(), 5, signal);
-  if (!hasEnded(calls.run)) {
-    follow(id, { after: calls.seq, throughWaits: true, take, onOpen, signal }).then(refreshSoon);
-  }
+  // The stream ends when the run fails, and is needed again if someone resumes it.
+  let isListening = false;
+  const listen = async () => {
+    if (isListening || (hasEnded(calls.run) && calls.last?.at === calls.run.updated_at)) return;
+    isListening = true;
+    await follow(id, { after: calls.seq, throughWaits: true, take, onOpen, signal });
+    isListening = false;
+    refreshSoon();
+  };
+  listen();
+  // A run can be queued or resumed, and its children can spend more, with no event to say so.
+  const isFinal = ({ status, usage }) => ["done", "cancelled"].includes(status) && !usage.children;
+  poll(() => isFinal(calls.run) || refresh().then(() => void listen()), 3, signal);
   return { calls, refresh };
 }
 
-function waitingFor({ run, byPath, last }) {
+function waitingFor(calls) {
+  const { run, byPath, last } = calls;
   const [question, ...others] = run.questions;
   if (question) {
     const key = question.kind === "in_doubt" ? "why.doubt" : question.to ? "why.askedRole" : "why.asked";
@@ -49,9 +60,7 @@ function waitingFor({ run, byPath, last }) {
   }
   const held = [...byPath.values()].find((call) => !call.outcome && call.events.at(-1)?.kind === "held");
   if (held) return t("why.held", { name: held.find("held").value });
-  const listening = [...byPath.values()].find(
-    (call) => !call.outcome && ["awaiting", "passed_over"].includes(call.events.at(-1)?.kind),
-  );
+  const listening = openWaits(calls)[0];
   if (listening) return t("why.event", { name: listening.name });
   if (run.at_work ? run.usage.children : last?.value?.awaits_children) return t("why.children");
   return run.wakes_at ? t("why.timer", { at: moment(run.wakes_at) }) : t("why.someone");
