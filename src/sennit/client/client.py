@@ -234,10 +234,16 @@ class Client:
         return wire.Published(**answer).is_new or id is None
 
     async def fork(
-        self, run_id: str, at: int, state: Mapping[str, Any] | None = None, *, effects: Effects = "reuse"
+        self,
+        run_id: str,
+        at: int,
+        state: Mapping[str, Any] | None = None,
+        *,
+        effects: Effects = "reuse",
+        id: str | None = None,
     ) -> wire.Run:
         """Start a new run from the record numbered `at`, and return it once it is stored."""
-        return wire.Run(**await self._post(f"{_run_path(run_id)}/fork", at=at, state=state, effects=effects))
+        return await self._copy(f"{_run_path(run_id)}/fork", id, at=at, state=state, effects=effects)
 
     async def replay(
         self,
@@ -246,10 +252,15 @@ class Client:
         *,
         rerun: Collection[str] = (),
         effects: Effects = "reuse",
+        id: str | None = None,
     ) -> wire.Run:
         """Replay a run with some results replaced, and return the new run once it is stored."""
         body = {"replace": replace or {}, "rerun": [rerun] if isinstance(rerun, str) else list(rerun)}
-        return wire.Run(**await self._post(f"{_run_path(run_id)}/replay", **body, effects=effects))
+        return await self._copy(f"{_run_path(run_id)}/replay", id, **body, effects=effects)
+
+    async def _copy(self, path: str, id: str | None, **body: Any) -> wire.Run:
+        body["id"] = uuid4().hex[:12] if id is None else id
+        return wire.Run(**await self._post_until_answered(path, body, "The copy may have been made."))
 
     async def stream(
         self, run_id: str, after: int = 0, *, through_waits: bool = False

@@ -71,16 +71,23 @@ class Resume(Body):
     accept_changes: bool = False
 
 
+CopyId = Annotated[
+    str, Field(pattern=r"^[A-Za-z0-9._:-]{1,64}$", description="It ends the copy's id. Twice is one copy.")
+]
+
+
 class Fork(Body):
     at: Count
     state: dict[str, Any] | None = None
     effects: Literal["reuse", "live"] = "reuse"
+    id: CopyId | None = None
 
 
 class Replay(Body):
     replace: dict[str, Any] = {}
-    rerun: list[Name] = []
+    rerun: list[str] = []
     effects: Literal["reuse", "live"] = "reuse"
+    id: CopyId | None = None
 
 
 class Variant(Body):

@@ -59,14 +59,19 @@ def schema_of(answer: TypeCodec) -> dict[str, Any]:
     return answer.public_schema
 
 
+def codec_of_schema(schema: dict[str, Any]) -> TypeCodec:
+    """Return the codec behind a question's schema, or if this process lacks it, one made from the schema."""
+    text = dumps(schema)
+    return _asked_here.get(text) or _from_schema(text)
+
+
 def fitting(value: Any, schema: dict[str, Any], place: str) -> str:
     """Return a value as it is stored, or raise InvalidValue if it does not fit the schema.
 
     A process that has the type uses it. Any other goes by the schema, and the run checks again with the type.
     """
     answer = check_size(dumps(shown(value, place)[0]), place)
-    text = dumps(schema)
-    (_asked_here.get(text) or _from_schema(text)).decode(answer, place, strict=True)
+    codec_of_schema(schema).decode(answer, place, strict=True)
     check_attributes(value, place)
     return packed(answer, {"exact": notes} if (notes := notes_on(value)) else {})
 

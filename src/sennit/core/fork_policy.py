@@ -8,6 +8,7 @@ from collections.abc import Callable, Collection
 from typing import Any, NamedTuple
 
 from sennit.core.activity import Attempt
+from sennit.errors import Diverged
 from sennit.journal.call_tree import CallEntry, CallTree
 from sennit.journal.codec import Codec
 from sennit.journal.records import Record
@@ -70,11 +71,15 @@ class ForkPolicy:
         return None
 
     def replacement(self, call: Attempt, codec: Codec, *names: str) -> Reused | None:
-        """Return the value that a replay was given for this call, under its own name or one of `names`."""
+        """Return the value that a replay was given for this call, by its path, name or one of `names`."""
         return None
 
     async def replacement_model(self, call: Attempt) -> Any:
         """Return the model that a replay was given for this call, or None."""
+        return None
+
+    def missed_change(self) -> Diverged | None:
+        """Return the error of a replay that has ended without changing a call whose path it was given."""
         return None
 
     def see_result(self, record: Record) -> None:

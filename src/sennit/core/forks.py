@@ -62,6 +62,9 @@ class CopyPolicy(ForkPolicy):
         self._state_edits = {details.get("graph", ""): changes.get("state")}
         self._replaced = {(kind, name): value for kind, name, value in changes.get("replace", ())}
         self._rerun = set(changes.get("rerun", ()))
+        self._own = own
+        self._paths: set[str] = set(changes.get("paths", ()))
+        """The calls that are changed one by one. The replay must reach each of them."""
         self._old_names: dict[str, str] = {}
         """By the present name of each call that has been reached."""
         self._has_changed = False
@@ -93,6 +96,8 @@ class CopyPolicy(ForkPolicy):
                         self._unasked.add(entry.path)
                     self._settings |= {record.name: record} if kind == "setting" else {}
                 is_free = record.kind == kinds.INTENT or record.hash not in taken
+                if entry.path in self._paths and kind not in _OF_THE_WORLD:
+                    continue  # or a later, equal call would get the result that was to be changed
                 if is_free and (kind in _OF_THE_WORLD or not distance):
                     identity = _identity(entry.path, record.began, details.get("digest"))
                     self._unused.setdefault((kind, record.name, identity), []).append(
@@ -109,11 +114,7 @@ class CopyPolicy(ForkPolicy):
             self._old_names[call.name] = was
         if replaced := kind.replacement == "result" and self.replacement(call, codec):
             return replaced
-        if (
-            not kind.is_reused
-            or not (self.is_replay or call.name == READ_LOG)
-            or not self._rerun.isdisjoint(self._names(call))
-        ):
+        if self._runs_again(call) or not kind.is_reused or not (self.is_replay or call.name == READ_LOG):
             return None
         found, is_step = self._find(call), kind == kinds.STEP
         if found and is_step and found.entry.children:
@@ -133,7 +134,7 @@ class CopyPolicy(ForkPolicy):
     async def reuse_answer(self, call: Attempt, codec: Codec, prompt: str) -> Reused | None:
         if not self.is_replay:
             return None
-        if replaced := self.replacement(call, codec, call.entry.path, prompt):
+        if replaced := self.replacement(call, codec, prompt):
             return replaced
         if found := self._find(call):
             return await self._take(call, found, codec)
@@ -150,7 +151,7 @@ class CopyPolicy(ForkPolicy):
         return None
 
     async def reuse_record(self, call: Attempt, codec: Codec, record: Record | None) -> Reused | None:
-        if record is not None and call.name not in self._rerun:
+        if record is not None and not self._runs_again(call):
             assert self.source_calls is not None
             return await self._take(
                 call, Found(self._source_id, self.source_calls.find(record.path), record), codec
@@ -175,7 +176,7 @@ class CopyPolicy(ForkPolicy):
         return None
 
     async def reuse_reply(self, call: Attempt, codec: Codec, models: Collection[str]) -> Reused | None:
-        if found := self.is_replay and self._find(call):
+        if found := self.is_replay and not self._runs_again(call) and self._find(call):
             is_same = found.record.kind == kinds.MODEL and found.record.details().get("model") in models
             if is_same or self.is_offline:
                 return await self._take(call, found, codec)
@@ -183,19 +184,35 @@ class CopyPolicy(ForkPolicy):
         return None
 
     def replacement(self, call: Attempt, codec: Codec, *names: str) -> Reused | None:
-        for name in (*self._names(call), *names):
+        if call.entry.path in self._rerun:  # a path goes before a name
+            return None
+        for name in (call.entry.path, *self._names(call), *names):
             if (call.kind, name) in self._replaced:
                 call.attach({"replaced": True})
                 value = dumps(self._replaced[call.kind, name])
-                return Reused(codec.decode(value, f"the replacement for {name!r}"))
+                return Reused(codec.decode(value, f"the replacement for {call.name!r}"))
         return None
 
     async def replacement_model(self, call: Attempt) -> Any:
-        for name in (name for name in (call.name, ANY_MODEL) if name in self._model_specs):
+        for name in (name for name in (call.entry.path, call.name, ANY_MODEL) if name in self._model_specs):
             if name in self._models or (spec := self._model_specs[name]):
+                call.attach({"replaced": True})
                 return self._models.get(name) or self._make_model(spec)
             await call.halt(Diverged("This replay's model is an object in another process. Resume it there."))
         return None
+
+    def missed_change(self) -> Diverged | None:
+        if not self._paths:
+            return None
+        calls = {entry.path: entry for entry in self._own.root.beneath(finished=True)}
+        missed = [path for path in self._paths if path not in calls or not is_changed(calls[path])]
+        if not missed:
+            return None
+        return Diverged(
+            f"The replay ended without changing the call of {CallPath.parse(min(missed)).last.name!r} whose "
+            "path it was given. The route or the call's arguments differ from the source's, or the call lies "
+            "inside one that was replaced or reused. Replay with one change at a time, or give the name."
+        )
 
     def see_result(self, record: Record) -> None:
         before = self._outcomes.get(record.path)
@@ -221,6 +238,17 @@ class CopyPolicy(ForkPolicy):
         newer = await store.records(self.original.id, self.original.last.seq)
         intents = (record for record in newer if record.kind == kinds.INTENT and record.name == effect.name)
         return any(intent.details()["digest"] == effect.digest for intent in intents)
+
+    def _runs_again(self, call: Attempt) -> bool:
+        """Tell whether `rerun` has the call's name, its path or that of a call around it, and note so."""
+        if not self._rerun:
+            return False
+        path, kind = call.entry.path, call.kind
+        is_named = (kind.is_reused or kind == kinds.FILES) and not self._rerun.isdisjoint(self._names(call))
+        is_inside = kind.does_work and any(path.startswith(f"{each}/") for each in self._rerun & self._paths)
+        if runs_again := is_named or is_inside or path in self._rerun:
+            call.attach({"rerun": True})
+        return runs_again
 
     def _has_fired(self, effect: CallEntry) -> bool:
         """Tell whether this run has called the effect itself, and has not just inherited its intent."""
@@ -268,6 +296,12 @@ class CopyPolicy(ForkPolicy):
                     "or its input has changed. Undo the change, or record the run again."
                 )
             )
+
+
+def is_changed(call: CallEntry) -> bool:
+    """Tell whether a replay has replaced this call or was told to run it again."""
+    details = call.outcome.details() if call.outcome else {}
+    return "replaced" in details or "rerun" in details
 
 
 def _identity(path: str, began: int | None, digest: str | None) -> str:

@@ -1,4 +1,4 @@
-"""Tells whether a task that has been left running may yet call an effect.
+"""Tells what code may yet call, such as whether a task that has been left running may call an effect.
 
 Nothing short of running it can be sure. This follows the names in its code to the objects that they stand
 for, and errs towards yes.
@@ -8,7 +8,7 @@ import asyncio
 import dis
 import gc
 import inspect
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from types import CodeType, CoroutineType, FunctionType, MethodType
 from typing import Any
@@ -39,12 +39,25 @@ def may_make_calls(task: "asyncio.Task[Any]") -> bool:
     )
 
 
+def runnables_reached_by(runnable: Any) -> list[Any]:
+    """Return a runnable and those that it is made of or that its code names, at any depth."""
+
+    def held_by(value: Any) -> Iterable[Any]:
+        return [*_held_by(value), type(value).perform] if _is_runnable(value) else _held_by(value)
+
+    return list(filter(_is_runnable, _walk(runnable, held_by)))
+
+
 def _reached_by(task: "asyncio.Task[Any]") -> Iterator[Any]:
-    found: list[Any] = [task.get_coro()]
+    return _walk(task.get_coro(), _held_by)
+
+
+def _walk(start: Any, held_by: Callable[[Any], Iterable[Any]]) -> Iterator[Any]:
+    found: list[Any] = [start]
     seen = set(map(id, found))
     for value in found:
         yield value
-        for inner in _held_by(value) if len(found) < _MOST_OBJECTS else ():
+        for inner in held_by(value) if len(found) < _MOST_OBJECTS else ():
             if gc.is_tracked(inner) and id(inner) not in seen:
                 seen.add(id(inner))
                 found.append(inner)

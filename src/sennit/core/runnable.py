@@ -1,7 +1,7 @@
 """What flows, steps, graphs and agents have in common, so that each can stand wherever another can."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import cached_property, partial
 from inspect import iscoroutinefunction
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
@@ -121,6 +121,12 @@ class Runnable(ABC, Generic[In, Out]):
     def main_codecs(self) -> list[Codec]:
         """Return a codec for each type that the part which is passed on may have."""
         return [self.output_codec]
+
+    def check_state_edit(self, values: Mapping[str, Any]) -> None:
+        """Raise InvalidValue if a fork's `state=`, as JSON data, does not fit the state that it declares."""
+
+    def check_replacement(self, name: str, value: Any) -> None:
+        """Raise InvalidValue if a replay's JSON data does not fit its "by_style" call of this name."""
 
     async def run_as_root(self, input: In) -> Encoded:
         """Do the work as a whole run. Only here should a runnable carry anything over from its thread."""

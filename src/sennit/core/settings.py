@@ -13,7 +13,7 @@ from sennit.core.scope import Scope, current_scope
 from sennit.core.shared import shared_values
 from sennit.errors import UsageError, suggest
 from sennit.journal import kinds
-from sennit.journal.codec import Encoded, codec
+from sennit.journal.codec import Encoded, TypeCodec, codec
 from sennit.journal.paths import key_of
 from sennit.journal.records import Record, dumps
 from sennit.journal.shared import Space
@@ -122,6 +122,10 @@ class Setting(Generic[T]):
             if change and change.variants:
                 return _drawn(change.variants, dumps([self.name, original.tenant, original.thread_key]))
         return DEFAULT, default
+
+
+def codec_of(setting: Setting[Any]) -> TypeCodec:
+    return setting._codec
 
 
 def declaration_of(setting: Setting[Any]) -> Declaration:

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from inspect import isawaitable
 from typing import Any
 
-from sennit.errors import GraphError
+from sennit.errors import GraphError, InvalidValue
 from sennit.extend.checks import suggest
 from sennit.extend.labels import MarkHolder, labelled, marks_on, quotable
 from sennit.extend.values import Exact
@@ -55,13 +55,20 @@ def take_change(outcome: NodeOutcome, node: Node, change: Mapping[str, Any], sta
 
 def take_replacement(outcome: NodeOutcome, node: Node, replacement: Any) -> None:
     """Add the JSON data that a replay's `replace=` has in place of a node's work."""
+    for change in replacing_changes(outcome.graph.schema, node, replacement):
+        outcome.change(change, node.place)
+
+
+def replacing_changes(schema: StateSchema, node: Node, replacement: Any) -> list[Change]:
+    """Decode a node's replacement. A nested graph makes several changes, so it may be a list of them."""
     if isinstance(node.output, str):
         replacement = {node.output: replacement}
-    elif not isinstance(replacement, Mapping):
-        raise GraphError(
+    changes = replacement if isinstance(replacement, list) else [replacement]
+    if not all(isinstance(change, Mapping) for change in changes):
+        raise InvalidValue(
             f"The replacement for the node {node.name!r} is not a dict. Give its changes by field."
         )
-    outcome.change(outcome.graph.schema.decode(replacement, node.place), node.place)
+    return [schema.decode(change, f"the replacement for {node.name!r}") for change in changes]
 
 
 def take_edit(outcome: NodeOutcome, values: Mapping[str, Any], state: State, place: str) -> None:

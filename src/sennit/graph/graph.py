@@ -9,6 +9,7 @@ from sennit.errors import GraphError, InvalidValue
 from sennit.extend import Codec, Encoded, NeedsWholeJournal, RetryPolicy, codec
 from sennit.extend.checks import Option, Signature, Voice, suggest, voice_names
 from sennit.extend.labels import label_set
+from sennit.graph.changes import replacing_changes
 from sennit.graph.checkpoint import Checkpoint
 from sennit.graph.inputs import FieldsCodec, InputCodec, StateCodec, UserFields
 from sennit.graph.kept import KeptFields
@@ -170,6 +171,14 @@ class Graph(Runnable[S | Mapping[str, Any], S]):
             await kept.load()
         history = await GraphRunner(self._compile(), kept).run(input)
         return history.encode_as_output()
+
+    def check_state_edit(self, values: Mapping[str, Any]) -> None:
+        self._schema.decode(values, "the edited state", whole=True)
+
+    def check_replacement(self, name: str, value: Any) -> None:
+        for node in self._nodes.values():
+            if name in (node.name, node.was):
+                replacing_changes(self._schema, node, value)
 
     def from_checkpoint(self, data: Any) -> Callable[[], Awaitable[Encoded]] | None:
         try:

@@ -66,6 +66,9 @@ class GraphStart:
         details: GraphDetails = {"shape": {"nodes": shape.nodes, "edges": shape.edges}}
         if text_fields := [field.name for field in fields if field.reducer and field.is_text]:
             details["text_fields"] = text_fields
+        nodes = self._graph.nodes.values()
+        if outputs := {node.name: node.output for node in nodes if isinstance(node.output, str)}:
+            details["outputs"] = outputs
         if self._kept:
             details["kept"] = {"topic": self._kept.log.topic, "count": self._kept.count}
         call.attach(details)

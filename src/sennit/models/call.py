@@ -28,6 +28,7 @@ from sennit.models.context_window import ContextWindow, FittedPrompt, prompt_roo
 from sennit.models.messages import Reply, Request, with_files_in_memory
 from sennit.models.omissions import Omissions, Omitted, looks_like_outage, more_to_omit, without
 from sennit.models.prompt_log import Job, PromptLog, topic_of
+from sennit.models.replacements import REPLACED_REPLIES
 from sennit.models.streaming import stream_reply, void_streamed
 from sennit.models.tokens import estimate_tokens, files_in, has_unknown_size, measure_files
 
@@ -78,6 +79,8 @@ class ModelCall:
         if scope.execution.durable:
             scope.digest = (await PromptLog.open(topic_of(self.name))).digest(self.request)
         if scope.execution.fork.is_copy:
+            if replaced := scope.execution.fork.replacement(scope, REPLACED_REPLIES):
+                return await self._in_place_of_model(scope, replaced.value)
             if other := not self.is_pinned and await scope.execution.fork.replacement_model(scope):
                 model = other
             elif reply := await self._reuse(scope, model):
@@ -186,6 +189,13 @@ class ModelCall:
             f"{model.name} used all {cap:,} tokens of its reply before it began to answer. "
             "Raise its `max_tokens`, or lower its `thinking` setting."
         )
+
+    async def _in_place_of_model(self, scope: Scope, reply: Reply) -> Reply:
+        """Record the reply that a replay was given, with the prompt that no model is sent."""
+        await self._record_prompt(scope, self.request)
+        if self.labels:
+            scope.attach({"private": private_parts(reply, self.labels)})
+        return reply
 
     async def _reuse(self, scope: Scope, model: ModelBase) -> Reply | None:
         """Return the reply that a replay's source got for the same prompt from the same model."""

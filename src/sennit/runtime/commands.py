@@ -24,6 +24,7 @@ from sennit.journal.sent import message_for
 from sennit.journal.series import signal_latest
 from sennit.journal.store import Filter, RunRow, Signal, Store, ThreadMoved
 from sennit.runtime import access
+from sennit.runtime.copy_checks import CopyChecks
 from sennit.runtime.ending import cancel_descendants, cancel_idle
 from sennit.runtime.families import may_have_children
 from sennit.runtime.files import uploads_of, with_uploads
@@ -164,21 +165,30 @@ class RunCommands:
         ):
             raise Conflict(f"Run {run_id} has ended, so the message was not taken. Start a new run with it.")
 
-    async def fork(self, run_id: str, at: int, state: Mapping[str, Any] | None, effects: Effects) -> RunRow:
+    async def fork(
+        self, run_id: str, at: int, state: Mapping[str, Any] | None, effects: Effects, id: str | None
+    ) -> RunRow:
         """Queue a fork, and return its row."""
         source, builder = await self._begin_fork(run_id, effects)
         with self._files_for(source).in_use() as files:
-            builder.fork(at, with_uploads(state))
-        return await self._submit_fork(source, builder, files)
+            builder.fork(at, with_uploads(state), self._checks_for(source))
+        return await self._submit_fork(source, builder, files, id)
 
     async def replay(
-        self, run_id: str, replace: Mapping[str, Any], rerun: Collection[str], effects: Effects, offline: bool
+        self,
+        run_id: str,
+        replace: Mapping[str, Any],
+        rerun: Collection[str],
+        effects: Effects,
+        offline: bool,
+        id: str | None,
     ) -> RunRow:
         """Queue a replay, and return its row."""
         source, builder = await self._begin_fork(run_id, effects, offline=offline)
+        checks, clearance = self._checks_for(source), access.clearance(self._caller)
         with self._files_for(source).in_use() as files:
-            builder.replay(with_uploads(replace), label_set(rerun))
-        return await self._submit_fork(source, builder, files)
+            builder.replay(with_uploads(replace), label_set(rerun), checks, clearance)
+        return await self._submit_fork(source, builder, files, id)
 
     async def _submit(self, new: RunRow, replacing: str | None, terms: dict[str, Any]) -> RunRow:
         """Store a run. If it replaces another, the same transaction takes the thread back."""
@@ -210,13 +220,33 @@ class RunCommands:
         details |= {"effects": effects, "by": access.author(self._caller)}
         return row, ForkBuilder(row, await self._store.records(row.id), self._clock.now(), details)
 
-    async def _submit_fork(self, source: RunRow, builder: ForkBuilder, files: Files) -> RunRow:
-        row, state, worker = builder.row(), self._services.state, self._services.worker
+    def _checks_for(self, source: RunRow) -> CopyChecks:
+        return CopyChecks(self._services.state.runnables.get(source.name))
+
+    async def _submit_fork(
+        self, source: RunRow, builder: ForkBuilder, files: Files, id: str | None
+    ) -> RunRow:
+        """Store a copy, or return the one that an equal request with this `id` has made."""
+        if id is None:
+            return await self._store_fork(source, builder, files, builder.copy_id(None), id_is_chosen=False)
+        copy_id = builder.copy_id(check_name(id, "A copy's `id`"))
+        key = await access.key_for(self._store, source.tenant, check_name(copy_id, "A copy's whole id"))
+        row = await self._store.run(key)
+        row = row or await self._store_fork(source, builder, files, key, id_is_chosen=True)
+        stored = await self._store.records(key, len(builder.records) - 1, 1)
+        if not builder.is_same_copy(stored[0] if stored else None):
+            raise Conflict(f"The copy {copy_id} was made with other changes. Give this one another `id`.")
+        return row
+
+    async def _store_fork(
+        self, source: RunRow, builder: ForkBuilder, files: Files, key: str, *, id_is_chosen: bool
+    ) -> RunRow:
+        row, state, worker = builder.row(key), self._services.state, self._services.worker
         if builder.models:
             state.models[row.id] = builder.models
         await files.save(run_holder(row))
         await copy_holds(self._store.blobs, run_holder(source), run_holder(row), self._clock.now())
-        await self._store.submit(row, records=builder.records)
+        await self._store.submit(row, records=builder.records, id_is_chosen=id_is_chosen)
         if builder.models and worker and row.name in state.runnables:  # no other process has the models
             await worker.take([row.id])
         self._services.poke()

@@ -44,7 +44,10 @@ def write_ending(execution: Execution, stop: Stop, successor: RunRow | None) -> 
             abandon(execution, question)
     if error := failure_of(execution, task):
         return Release(_fail(execution, error))
-    if task is None and execution.locals.get(NewRun) is not None:
+    continues = task is None and execution.locals.get(NewRun) is not None
+    if (task or continues) and not cancelling(execution) and (error := execution.fork.missed_change()):
+        return Release(_fail(execution, error))
+    if continues:
         return _continue(execution, successor)
     if task is None:
         wake_at = min(filter(None, (stop.wake_at, execution.budget.bounds.get("deadline"))), default=None)

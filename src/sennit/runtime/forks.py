@@ -1,11 +1,9 @@
 """Makes the journal that a fork or a replay starts from."""
 
-import json
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Mapping
 from typing import Any, Literal
 from uuid import uuid4
 
-from sennit.core import settings
 from sennit.core.execution import Execution
 from sennit.core.fork_policy import NOT_A_FORK, ForkPolicy
 from sennit.core.forks import ANY_MODEL, CopyPolicy
@@ -13,7 +11,7 @@ from sennit.errors import Diverged, NotFound, UsageError, suggest
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallTree
 from sennit.journal.codec import check_size, shown
-from sennit.journal.kinds import NOTES, RecordKind, kind_named
+from sennit.journal.details import all_marks
 from sennit.journal.paths import CallPath
 from sennit.journal.private import Mark, beneath
 from sennit.journal.records import Record, dumps, following
@@ -21,11 +19,10 @@ from sennit.journal.run_ids import public_id, run_of_tenant
 from sennit.journal.store import RunRow
 from sennit.models.llm import LLM
 from sennit.models.model import Model
+from sennit.runtime.copy_checks import CopyChecks, state_declared_in
+from sennit.runtime.replay_targets import ReplayTargets, Target
 
 Effects = Literal["reuse", "live"]
-
-_FIRST_CHOICES = (kinds.SETTING, kinds.STEP, kinds.EFFECT, kinds.ANSWER, "agent", kinds.FLOW)
-"""In `replace=`, a name that several kinds of call have means the first of these, if it can."""
 
 
 class ForkBuilder:
@@ -55,13 +52,25 @@ class ForkBuilder:
             "limits": limits | {"deadline": None},
         }
 
-    def row(self) -> RunRow:
-        """Return the new run's row, under a new id that starts with the original run's."""
-        source, id = self._source, f"{self._details['home']['id']}~{uuid4().hex[:8]}"
-        first, last = self.records[0], self.records[-1]
-        return RunRow(id, source.name, source.tenant, None, None, "queued", 0, None, None, "{}", first, last)
+    def copy_id(self, ending: str | None) -> str:
+        """Return an id that starts with the original run's, and has this ending or a random one."""
+        return f"{self._details['home']['id']}~{ending or uuid4().hex[:8]}"
 
-    def fork(self, at: int, state: Mapping[str, Any] | None) -> None:
+    def row(self, key: str) -> RunRow:
+        """Return the new run's row."""
+        source = self._source
+        first, last = self.records[0], self.records[-1]
+        return RunRow(key, source.name, source.tenant, None, None, "queued", 0, None, None, "{}", first, last)
+
+    def is_same_copy(self, forked: Record | None) -> bool:
+        """Tell whether a stored copy's `forked` record asks for what this one does."""
+
+        def request(record: Record) -> list[Any]:
+            return [record.value, *map(record.details().get, ("from", "at", "effects", "offline"))]
+
+        return forked is not None and request(forked) == request(self.records[-1])
+
+    def fork(self, at: int, state: Mapping[str, Any] | None, checks: CopyChecks) -> None:
         """Keep the records up to `at`, and note the edit that `state` makes."""
         if not isinstance(at, int) or not 1 <= at <= len(self._all):
             raise NotFound(
@@ -76,6 +85,7 @@ class ForkBuilder:
         }
         if data:
             details["graph"], labels = _state_to_edit(calls, last, data)
+            checks.check_edit(calls.find(details["graph"]), data)
             marks += [([name], [label]) for name in data for label in labels.get(name, ())]
         # Its questions are asked anew, under ids of their own.
         for entry in calls.root.beneath(finished=False):
@@ -83,33 +93,34 @@ class ForkBuilder:
                 self._add(kinds.WITHDRAWN, entry.notes[-1].name, entry.path, "null", {})
         self._add_forked({"state": data}, beneath(marks, "state"), details)
 
-    def replay(self, replace: Mapping[str, Any], rerun: Collection[str]) -> None:
+    def replay(
+        self,
+        replace: Mapping[str, Any],
+        rerun: Collection[str],
+        checks: CopyChecks,
+        clearance: Collection[str] | None,
+    ) -> None:
         """Keep only the first record, and note which calls are replaced or run again."""
-        names = _names_in(self._all)
-        steps = [name for name, its in names.items() if kinds.STEP in its or kinds.FILES in its]
-        for name in (name for name in rerun if name not in steps):
-            raise UsageError(
-                f"Run {self._source_id} has no step {name!r} to run again. {suggest(name, steps)}"
-            )
-        replaced: list[Any] = []
+        calls = CallTree.of(self._all)
+        known = ReplayTargets(self._source, calls, clearance)
+        targets = [known.to_rerun(key) for key in sorted(rerun)]
+        changes: dict[str, Any] = {"replace": [], "rerun": [target.key for target in targets]}
         marks: list[Mark] = []
-        for name, value in replace.items():
-            its_kinds = names.get(name, {})
-            if isinstance(value, Model) and (name == ANY_MODEL or kinds.MODEL in its_kinds):
-                self.models[name] = value
-                continue
-            if isinstance(value, Model) or (kind := _replaceable(its_kinds)) is None:
-                usable = (n for n, its in names.items() if _replaceable(its) and not n.startswith("q_"))
-                hint = suggest(name, (known for known in usable if known != name))
-                raise UsageError(
-                    f"Run {self._source_id} has no call named {name!r} that this can replace. {hint}"
-                )
-            data, inner = shown(value, f"the replacement for {name!r}")
-            marks += beneath(inner, "replace", len(replaced), 2)
-            replaced.append([kind, its_kinds[kind], data])
-        models = {name: model.spec for name, model in self.models.items()}
+        for key, value in replace.items():
+            if isinstance(value, Model):
+                target = Target(kinds.MODEL, key, []) if key == ANY_MODEL else known.for_model(key)
+                self.models[target.key] = value
+            else:
+                target = known.to_replace(key)
+                data, own_marks = shown(value, f"the replacement for {key!r}")
+                checks.check_replacement(calls, target, data)
+                marks += beneath(own_marks + _marks_of(target), "replace", len(changes["replace"]), 2)
+                changes["replace"].append([target.kind, target.key, data])
+            targets.append(target)
+        changes["models"] = {name: model.spec for name, model in self.models.items()}
+        changes["paths"] = _paths_of(targets)
         self.records = self._all[:1]
-        self._add_forked({"replace": replaced, "rerun": list(rerun), "models": models}, marks, {"at": 1})
+        self._add_forked(changes, marks, {"at": 1})
 
     def _add_forked(self, value: Any, marks: list[Mark], details: dict[str, Any]) -> None:
         given = {
@@ -122,21 +133,20 @@ class ForkBuilder:
         self.records = [*self.records, following(last, kind, name, path, self._now, value=value, meta=meta)]
 
 
-def in_replacement_order(candidates: Iterable[RecordKind]) -> list[RecordKind]:
-    """Return the kinds that `replace=` can replace. A name that several of them have means the first."""
-
-    def rank(kind: RecordKind) -> tuple[int, bool, bool]:
-        # A node's action goes before the node itself.
-        first = _FIRST_CHOICES.index(kind) if kind in _FIRST_CHOICES else len(_FIRST_CHOICES)
-        return first, kind.replacement != "result", kind.is_bookkeeping
-
-    return sorted((kind for kind in candidates if kind.replacement != "refused"), key=rank)
+def _marks_of(target: Target) -> list[Mark]:
+    """Return the marks that keep a replacement as private as any part of what it replaces."""
+    outcomes = (call.outcome for call in target.calls if call.outcome)
+    found = {tuple(labels) for outcome in outcomes for _, labels in all_marks(outcome.details())}
+    return [([], list(labels)) for labels in sorted(found)]
 
 
-def _replaceable(names: Collection[str]) -> str | None:
-    """Choose among the kinds of call that have one name, or return None if none can be replaced."""
-    stored_as = {kind_named(name): name for name in names}  # which differs if this process lacks the style
-    return next((stored_as[kind] for kind in in_replacement_order(stored_as)), None)
+def _paths_of(targets: list[Target]) -> list[str]:
+    """Return the paths that the replay must reach."""
+    paths = [target.key for target in targets if target.is_path]
+    if len(set(paths)) < len(paths):
+        name = next(t.calls[0].name for t in targets if t.is_path and paths.count(t.key) > 1)
+        raise UsageError(f"One call of {name!r} is given twice. Either replace it or run it again.")
+    return paths
 
 
 def _state_to_edit(
@@ -144,13 +154,9 @@ def _state_to_edit(
 ) -> tuple[str, dict[str, list[str]]]:
     """Find the innermost open call whose state has the fields, and the labels of its private ones."""
     graphs = {
-        entry.path: details
+        entry.path: start.details()
         for entry in (calls.root, *calls.root.beneath(finished=False))
-        if entry.outcome is None
-        for child in (entry.children or {}).values()
-        if child.outcome
-        and child.outcome.kind != kinds.ERROR
-        and "fields" in (details := child.outcome.details())
+        if entry.outcome is None and (start := state_declared_in(entry))
     }
     if not graphs:
         raise UsageError(
@@ -167,25 +173,6 @@ def _state_to_edit(
     raise UsageError(
         f"The graph that is open at event {last.seq} has no field {unknown!r}. {suggest(unknown, fields)}"
     )
-
-
-def _names_in(records: list[Record]) -> dict[str, dict[str, str]]:
-    """Return what a replacement can be called, and for each kind of call the name that the call goes by."""
-    names: dict[str, dict[str, str]] = {name: {kinds.SETTING: name} for name in settings.in_this_process}
-    prompts: dict[str, dict[str, str]] = {}
-    for record in records:
-        if record.kind == kinds.ASKED:
-            prompts.setdefault(json.loads(record.value)["prompt"], {})[record.details()["question"]] = (
-                record.path
-            )
-        elif record.kind == kinds.INTENT or record.kind not in NOTES:
-            kind = record.call_kind() or record.kind
-            names.setdefault(record.name, {})[kind] = record.name
-    for prompt, paths in prompts.items():
-        names.setdefault(prompt, {})[kinds.ANSWER] = prompt
-        # By its wording where that is unique, so that it holds even if what is asked about changes.
-        names |= {id: {kinds.ANSWER: path if len(paths) > 1 else prompt} for id, path in paths.items()}
-    return names
 
 
 async def policy_for(execution: Execution) -> ForkPolicy:

@@ -450,6 +450,7 @@ class Runtime:
         state: Mapping[str, Any] | None = None,
         *,
         effects: Effects = "reuse",
+        id: str | None = None,
         wait: bool = True,
         caller: Caller | None = None,
         tenant: str | None = None,
@@ -457,9 +458,10 @@ class Runtime:
         """Start a new run that has the events up to `at`, and goes on from there.
 
         `state` edits the fields of a graph that is open at that event. The fork reuses the results of the
-        source's effects, and asks before a new one unless `effects` is "live".
+        source's effects, and asks before a new one unless `effects` is "live". `id` ends the fork's id, and
+        the same request with the same `id` twice makes one fork.
         """
-        row = await self._commands(caller, tenant).fork(run_id, at, state, effects)
+        row = await self._commands(caller, tenant).fork(run_id, at, state, effects, id)
         return await self._view_fork(row, wait, caller)
 
     async def replay(
@@ -469,6 +471,7 @@ class Runtime:
         *,
         rerun: Collection[str] = (),
         effects: Effects = "reuse",
+        id: str | None = None,
         wait: bool = True,
         offline: bool = False,
         caller: Caller | None = None,
@@ -477,10 +480,11 @@ class Runtime:
         """Run the same input again under today's code, reusing every result whose input is unchanged.
 
         `replace` gives values by the name of a step, effect, node, agent or setting, or by a question's id or
-        prompt; and models by an agent's name, or "model" for all. Steps in `rerun` are run again. `offline`
-        fails the run instead of doing any new work.
+        prompt; and models by an agent's name, or "model" for all. Steps in `rerun` are run again. In both,
+        a name means every call of that name, and an event's `path` that one call. `offline` fails the run
+        instead of doing any new work. `id` is as in `fork`.
         """
-        row = await self._commands(caller, tenant).replay(run_id, replace or {}, rerun, effects, offline)
+        row = await self._commands(caller, tenant).replay(run_id, replace or {}, rerun, effects, offline, id)
         return await self._view_fork(row, wait, caller)
 
     async def send(

@@ -65,7 +65,8 @@ def replay(
     replace: Annotated[
         list[str] | None,
         typer.Option(
-            metavar="NAME=VALUE", help="Of a step, node, agent, setting or question. May be repeated."
+            metavar="NAME=VALUE",
+            help="Of a step, node, agent, setting or question, or one call's path. May be repeated.",
         ),
     ] = None,
     model: Annotated[
@@ -73,7 +74,8 @@ def replay(
         typer.Option(metavar="[AGENT=]PROVIDER:NAME", help="Another model, for one agent or for all."),
     ] = None,
     rerun: Annotated[
-        list[str] | None, typer.Option(metavar="STEP", help="Run this step again. May be repeated.")
+        list[str] | None,
+        typer.Option(metavar="STEP", help="Run this step, or the call at this path, again. May be repeated."),
     ] = None,
     live: Live = False,
     by: opt.By = None,

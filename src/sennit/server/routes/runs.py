@@ -14,7 +14,7 @@ from sennit.interop.admission import input_type_for, refuse_addresses
 from sennit.journal import kinds
 from sennit.journal.paths import CallPath
 from sennit.journal.store import RunRow
-from sennit.runtime.forks import in_replacement_order
+from sennit.runtime.replay_targets import in_replacement_order
 from sennit.runtime.views import Event
 from sennit.server.actions import limits_of, schema_of, settled_view, start
 from sennit.server.context import Authenticated, Limit, RequestContext, Seq, Text, Wait, page
