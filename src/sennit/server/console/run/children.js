@@ -13,7 +13,7 @@ const STATUSES = ["queued", "running", "waiting", "failed", "cancelled", "done"]
 /** A link to the child that a call has started, awaited or cancelled, if it is such a call. */
 export function childLink({ kind, outcome }) {
   if (!["spawn", "child", "cancel"].includes(kind) || !outcome) return null;
-  const id = outcome.kind === "spawn" ? outcome.value : (outcome.details.input?.child ?? outcome.details.child?.id);
+  const id = outcome.kind === "spawn" ? outcome.value : outcome.details.input?.child;
   // A reader who may not see the call gets a placeholder for the id.
   return /^r_/.test(id) && h("p", null, h("a", { href: runLink(id) }, t("child.open", { id })));
 }
@@ -21,7 +21,8 @@ export function childLink({ kind, outcome }) {
 function actionsOf(child, refresh) {
   const cancel = () => {
     const about = [h("p", null, h("code", null, child.id), " ", child.preview), hint(t("child.cancelHint"))];
-    dialog(t("child.cancel"), about, t("child.cancel"), () => post(path`runs/${child.id}/cancel`).then(refresh));
+    const submit = () => post(path`runs/${child.id}/cancel`).then(refresh);
+    dialog(t("child.cancel"), about, t("child.cancel"), submit);
   };
   const action = (key, onclick) =>
     h("button.quiet.link", { type: "button", "data-key": `${key} ${child.id}`, onclick }, t(key));
@@ -33,7 +34,7 @@ function actionsOf(child, refresh) {
 
 function childTable(children, refresh) {
   const link = (id, text) => h("a", { href: runLink(id), title: id, "data-key": `${text} ${id}` }, text);
-  const status = (child) => [badge(child.status), child.successor && [" ", link(child.successor, t("run.successor"))]];
+  const status = ({ status, successor }) => [badge(status), " ", successor && link(successor, t("child.next"))];
   const columns = [
     [t("runnable"), (child) => link(child.id, child.runnable)],
     [t("child.status"), status],

@@ -36,13 +36,16 @@ function describe(call) {
   return { name: call.name, since: began?.at, until, schema, misfits: misfits.map(({ details }) => details) };
 }
 
+/** `crypto.randomUUID` is missing on a page that is served over plain HTTP. */
+const newEventId = () =>
+  `e_${Array.from(crypto.getRandomValues(new Uint32Array(3)), (part) => part.toString(16)).join("")}`;
+
 /**
  * Publish a value under an id that is kept until the server has answered, so that a retry is the same event.
  * `pending` has that id, and the values that may have arrived under it.
  */
 async function publishOnce(pending, name, value, tenant) {
-  const random = () => [...crypto.getRandomValues(new Uint32Array(3))].map((part) => part.toString(16)).join("");
-  const { id, sent } = pending.value ?? { id: `e_${random()}`, sent: [] };
+  const { id, sent } = pending.value ?? { id: newEventId(), sent: [] };
   pending.value = { id, sent: [...sent, value] };
   const { is_new: isNew } = await post("events", { name, value, id }, { tenant }).catch((error) => {
     if (error.status === VALUE_REFUSED) pending.value = { id, sent };

@@ -21,6 +21,7 @@ function planView({ name, steps }) {
   // A plan that the reader may not see is a placeholder.
   if (!Array.isArray(steps)) return h("section.part", null, h("h3", null, name), hint(String(steps)));
   const done = steps.filter((step) => step.status === "done").length;
+  const progress = t("plan.progress", { done, all: steps.length });
   const stepView = ({ text, status }) => {
     const label = t(`plan.${status}`);
     const mark = h("span.mark", { role: "img", "aria-label": label, title: label });
@@ -29,7 +30,7 @@ function planView({ name, steps }) {
   return h(
     "section.part",
     null,
-    h("div.row", null, h("h3", null, name), h("small.push", null, t("plan.progress", { done, all: steps.length }))),
+    h("div.row", null, h("h3", null, name), h("small.push", null, progress)),
     h("ol.steps", null, steps.map(stepView)),
   );
 }
@@ -37,7 +38,9 @@ function planView({ name, steps }) {
 export function planPanel(calls) {
   let [versions, readUpTo, chosen, when] = [[], 0, null, "step"];
   const body = h("div.body.stack", { tabindex: 0 });
-  const drawPlans = onChange((plans) => fill(body, plans.length ? plans.map(planView) : hint(t("plan.none"))));
+  const drawPlans = onChange((plans) =>
+    fill(body, plans.length ? plans.map(planView) : hint(t("plan.none"))),
+  );
   const draw = (call) => {
     chosen = call;
     if (readUpTo !== calls.seq) [versions, readUpTo] = [versionsIn(calls), calls.seq];

@@ -15,6 +15,8 @@ export function foldedRow(opened, key, label, content) {
   const load = () => element.open && element.children.length === 1 && element.append(later(content()));
   element.addEventListener("toggle", () => {
     opened[element.open ? "add" : "delete"](key);
+    // What could not be read, as during an outage, is read again when the row is next opened.
+    if (!element.open && element.querySelector(".stack > .problem")) element.lastChild.remove();
     load();
   });
   load();

@@ -4,7 +4,7 @@ import { get, path } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { clip, isRecord } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
-import { button, hint, problem } from "../lib/ui.js";
+import { button, hint, later, problem } from "../lib/ui.js";
 import { diffPreview, downloadButton, inParts, textBlock, visibleName } from "./previews.js";
 import { titleOf } from "./timeline.js";
 import { fileTree, foldedRow, ROWS_AT_ONCE } from "./tree.js";
@@ -74,7 +74,7 @@ function moveLabel(move) {
     const line = visibleName(clip(first, 200)) + (others.length ? " …" : "");
     return [h("code.path", null, `$ ${line}`), endingView(event)];
   }
-  return h("code.path", null, [event.name, event.details.input?.path].filter(Boolean).map(visibleName).join(" "));
+  return h("code.path", null, visibleName(`${event.name} ${event.details.input?.path ?? ""}`.trim()));
 }
 
 async function moveView(source, move, goTo) {
@@ -84,12 +84,12 @@ async function moveView(source, move, goTo) {
     // The label has room for one short line.
     command && /\n|.{40}/.test(command) && [h("h4", null, t("command")), textBlock(command)],
     command && [h("h4", null, t("output")), outputView(event)],
-    hasChanged(event) ? await changesView(source, { by: event.seq }) : hint(t("changes.none")),
+    hasChanged(event) ? later(changesView(source, { by: event.seq })) : hint(t("changes.none")),
     goTo && h("div.row", null, button(t("workspace.goTo"), () => goTo(call), "quiet.link")),
   ];
 }
 
-/** The commands and changes of a call and those inside it. Rows are only added, so open ones stay as they are. */
+/** The commands and changes in a call. Rows are only added, so that open ones stay as they are. */
 function moveList(source, chosen, choose) {
   const opened = new Set();
   const [rows, note] = [h("div.entries"), hint(t("workspace.untouched"))];

@@ -10,6 +10,7 @@ export default {
   "children.older": ["Older", "下一页"],
   "children.page": ["Page {number}", "第 {number} 页"],
   "child.status": ["Status", "状态"],
+  "child.next": ["Successor", "后续运行"],
   "child.actions": ["Actions", "操作"],
   "child.open": ["Open the child run {id}", "打开子运行 {id}"],
   "child.resumeOne": ["Resume…", "恢复…"],
