@@ -7,6 +7,7 @@ import { toJson } from "../lib/json.js";
 import { badge, button, facts, hint, later, section, switcher } from "../lib/ui.js";
 import { changesView, valueView } from "../lib/value.js";
 import { END } from "./calls.js";
+import { childLink } from "./children.js";
 import { messageView, replySoFar } from "./conversation.js";
 import { forkDialog } from "./copies.js";
 import { inputView, readVisit } from "./inputs.js";
@@ -104,7 +105,7 @@ function bodyOf(calls, call, isRaw, signal) {
   return [
     isRaw
       ? rawValues(calls.run, call, signal)
-      : [outputView(calls, call, visit), inputView(calls, call, visit, signal)],
+      : [childLink(call), outputView(calls, call, visit), inputView(calls, call, visit, signal)],
     failures.length > 0 &&
       section(
         t("call.retries"),
