@@ -1,5 +1,6 @@
 """Chromium, driven through Playwright."""
 
+import re
 import shutil
 from contextlib import contextmanager
 
@@ -31,8 +32,9 @@ def tab(browser, **options):
         page.on("console", lambda message: message.type == "error" and errors.append(message.text))
         page.on("request", lambda request: "//127.0.0.1:" in request.url or errors.append(request.url))
         yield page
-    # The browser logs each refusal of the server's, and the tests that cause one look for it on the page.
-    assert [error for error in errors if "responded with a status of 4" not in error] == [], errors
+    # The browser logs each refusal and outage, and the tests that cause one look for it on the page.
+    expected = re.compile("responded with a status of (4|50[234])|net::ERR_")
+    assert [error for error in errors if not expected.search(error)] == [], errors
 
 
 def sign_in(page, address, key, at=""):

@@ -65,6 +65,11 @@ def reserve_stdout() -> None:
     _reserved.append(results)
 
 
+def release_stdout() -> None:
+    """Give stdout back before the command ends, for a program that is to take this process's place."""
+    _undo.close()
+
+
 def safe(text: object) -> str:
     """Escape the characters that a terminal would obey. Newlines and tabs stay."""
     return _ACTIVE.sub(lambda found: ascii(found[0])[1:-1], str(text).replace("\r\n", "\n"))

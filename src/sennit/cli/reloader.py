@@ -86,6 +86,7 @@ class Reloader:
         state = {"socket": self.listener.fileno(), "id": self.id, "store": self.store}
         (self.folder / "state.json").write_text(json.dumps(state))
         atexit._run_exitfuncs()
+        output.release_stdout()
         sys.stdout.flush()
         sys.stderr.flush()
         self.listener.set_inheritable(True)

@@ -1,6 +1,6 @@
 // The parts that pages are made of.
 
-import { pageTenant, path, queryOf, session } from "./api.js";
+import { pageTenant, path, persist, poll, queryOf, session } from "./api.js";
 import { fill, h } from "./dom.js";
 import { t } from "./i18n.js";
 
@@ -88,6 +88,13 @@ export function later(promise) {
       fill(element, problem(error));
       if (error.isOutage) dispatchEvent(new Event("incomplete"));
     });
+  return element;
+}
+
+/** An element that is filled with what `load` gives, and again every few seconds until `signal` is aborted. */
+export function refreshed(load, seconds, signal) {
+  const element = later(persist(load, signal));
+  poll(async () => fill(element, await load()), seconds, signal);
   return element;
 }
 

@@ -11,6 +11,12 @@ export default {
   "settings.remove": ["Remove", "移除"],
   "settings.save": ["Save", "保存"],
   "settings.saved": ["Saved", "已保存"],
+  "settings.unsaved": ["Not saved", "未保存"],
+  "settings.discard": ["Discard my changes", "放弃我的修改"],
+  "settings.overtaken": [
+    "This setting has been changed since you began to edit it. Saving replaces that change.",
+    "在你开始编辑之后，此设置已被修改。保存将覆盖那次修改。",
+  ],
   "settings.add": ["Add a variant", "添加变体"],
   "settings.reset": ["Use the default", "恢复默认值"],
   "settings.default": ["Default", "默认值"],
