@@ -92,7 +92,8 @@ async def test_waiting_is_no_latency_and_an_open_node_has_its_cost(store):
             ("agent", "writer", 2, 2),
             ("model", "rules:big", 2, 2),
         ]:
-            expected = ops.Stats(name, count, 0, 0, p50, p50, p50, run.usage.tokens, run.usage.cost, 0)
+            spent = (run.usage.tokens, run.usage.cost, 0, run.usage.cost / count)
+            expected = ops.Stats(name, count, 0, 0, p50, p50, p50, *spent)
             assert await ops.stats(rt, by) == [expected]
         assert run.usage.cost > 0
 
@@ -207,6 +208,22 @@ async def test_the_charts_time_the_runs_that_are_done(store):
             await rt.run(work, seconds)
         buckets = await statistics.series(rt, None, span=20, buckets=2)
     assert [(b.runs, b.failed, b.seconds_p50, b.seconds_p95) for b in buckets] == [(4, 1, 2, 3), (1, 0, 5, 5)]
+
+
+async def test_the_mean_cost_of_a_run_comes_with_the_calls_that_it_leaves_out(store):
+    paid = Agent("paid", model=priced(lambda _: "ok", "big"))
+    unpriced = Agent("unpriced", model=Rules(lambda _: "ok", name="unknown", price=None))
+
+    @flow
+    async def job(is_paid: bool) -> None:
+        await (paid if is_paid else unpriced)("go")
+
+    async with Runtime(store, [job], clock=FakeClock()) as rt:
+        cost = sum([(await rt.run(job, is_paid)).usage.cost for is_paid in (True, False)])
+        [row], (empty, bucket) = await ops.stats(rt), await statistics.series(rt, None, span=60, buckets=2)
+    assert cost > 0
+    assert (row.mean_cost, row.unpriced_calls) == (bucket.mean_cost, bucket.unpriced_calls) == (cost / 2, 1)
+    assert empty.mean_cost is None
 
 
 async def test_a_failed_run_is_listed_by_its_error(store):

@@ -10,14 +10,16 @@ from weakref import WeakValueDictionary
 from sennit.core.caller import check_name
 from sennit.core.calls import call
 from sennit.core.scope import Scope, current_scope
+from sennit.core.setting_labels import DEFAULT, is_made_from
 from sennit.core.shared import shared_values
 from sennit.errors import UsageError, suggest
 from sennit.journal import kinds
 from sennit.journal.codec import Encoded, TypeCodec, codec
 from sennit.journal.paths import key_of
+from sennit.journal.private import HIDDEN
 from sennit.journal.records import Record, dumps
 from sennit.journal.shared import Space
-from sennit.journal.stored import details_of, packed, packed_value, unpacked
+from sennit.journal.stored import details_of, json_and_details, packed, packed_value, unpacked
 
 T = TypeVar("T")
 
@@ -53,7 +55,6 @@ class Declaration:
 
 CHANGES = Space("settings", StoredChange)
 DECLARATIONS = Space("declared settings", Declaration)
-DEFAULT = "default"
 
 in_this_process: "WeakValueDictionary[str, Setting[Any]]" = WeakValueDictionary()
 
@@ -106,9 +107,13 @@ class Setting(Generic[T]):
         if self.name not in fixed:
             before = execution.fork.setting(self.name)
             fixed.setdefault(self.name, variant_in(before) if before else await self._live(scope))
-        label, value = fixed[self.name]
-        scope.attach({"variant": label})
-        return unpacked(self._codec, value, f"the value of the setting {self.name!r}")
+        (label, text), place = fixed[self.name], f"the value of the setting {self.name!r}"
+        value = unpacked(self._codec, text, place)
+        # Details are never redacted, so they must not hold a label that quotes a private value.
+        is_private = bool(self._codec.encode(value, place).marks)
+        tells_value = is_private and is_made_from(label, json.loads(json_and_details(text)[0]))
+        scope.attach({"variant": HIDDEN if tells_value else label})
+        return value
 
     async def _live(self, scope: Scope) -> tuple[str, str]:
         """Return the label and packed value of the variant that this run gets."""

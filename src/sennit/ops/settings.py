@@ -8,10 +8,10 @@ from datetime import UTC, datetime
 from typing import Any
 
 from sennit.core.answers import fitting
+from sennit.core.setting_labels import DEFAULT, label_for
 from sennit.core.settings import (
     CHANGES,
     DECLARATIONS,
-    DEFAULT,
     Declaration,
     Setting,
     StoredChange,
@@ -21,7 +21,6 @@ from sennit.core.settings import (
     key_for,
 )
 from sennit.errors import UsageError, suggest
-from sennit.journal.digest import digest
 from sennit.journal.stored import json_and_details
 from sennit.runtime.runtime import Runtime
 
@@ -34,6 +33,7 @@ class Variant:
     """A variant is one value of a setting, with the share of threads that get it."""
 
     label: str
+    """If it is empty, a label is made from the value."""
     value: Any
     weight: float = 1
 
@@ -51,7 +51,7 @@ async def set_setting(
     rt: Runtime, setting: Setting[Any] | str, value: Any, *, by: str | None = None, tenant: str | None = None
 ) -> None:
     """Give a setting one value, for every run that has not read it yet."""
-    await split_setting(rt, setting, [Variant(label_for(value), value)], by=by, tenant=tenant)
+    await split_setting(rt, setting, [Variant("", value)], by=by, tenant=tenant)
 
 
 async def split_setting(
@@ -72,12 +72,12 @@ async def split_setting(
         raise UsageError(
             f"No run has read a setting named {name!r}, and the code has none. {suggest(name, declared)}"
         )
-    weights, labels = [variant.weight for variant in variants], {variant.label for variant in variants}
+    listed = [_stored(variant, name, declared[name].schema) for variant in variants]
+    weights, labels = [variant.weight for variant in listed], {variant.label for variant in listed}
     if variants and not (min(weights) >= 0 < sum(weights) < math.inf and len(labels) == len(variants)):
         raise UsageError(
             f"Give the variants of {name!r} different labels, and weights from zero up that are not all zero."
         )
-    listed = [_stored(variant, name, declared[name].schema) for variant in variants]
 
     def after(last: StoredChange | None) -> StoredChange:
         earlier = [*last.earlier, replace(last, earlier=[])][-HISTORY:] if last else []
@@ -123,15 +123,11 @@ async def declarations(rt: Runtime) -> dict[str, Declaration]:
 
 def _stored(variant: Variant, name: str, schema: dict[str, Any]) -> StoredVariant:
     text, details = json_and_details(fitting(variant.value, schema, f"the value for {name!r}"))
-    return StoredVariant(variant.label, json.loads(text), variant.weight, details)
+    data = json.loads(text)
+    label = variant.label or label_for(data, is_always_text=schema.get("type") == "string")
+    return StoredVariant(label, data, variant.weight, details)
 
 
 def _change(stored: StoredChange) -> Change:
     variants = [Variant(variant.label, variant.value, variant.weight) for variant in stored.variants]
     return Change(variants, stored.by, datetime.fromtimestamp(stored.at, UTC))
-
-
-def label_for(value: Any) -> str:
-    """Make a short label for a value. Two long prompts may start alike, and must not share one."""
-    text = " ".join(str(value).split())
-    return text if len(text) <= 40 else f"{text[:32]}~{digest(str(value), 'a label')[:6]}"

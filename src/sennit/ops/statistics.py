@@ -5,7 +5,9 @@ no current tallies are measured from their journals, such as those that are runn
 """
 
 import asyncio
+import json
 import math
+from collections import Counter
 from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
@@ -45,6 +47,8 @@ class Stats:
     tokens: int
     cost: float
     unpriced_calls: int
+    mean_cost: float = 0
+    """The cost divided by the count. Like the cost, it leaves out the unpriced calls."""
 
 
 @dataclass
@@ -58,6 +62,9 @@ class Bucket:
     seconds_p50: float | None = None
     """The median time from start to end of the runs that are done, waits included."""
     seconds_p95: float | None = None
+    unpriced_calls: int = 0
+    mean_cost: float | None = None
+    """The cost divided by the runs, if there are any. Like the cost, it leaves out the unpriced calls."""
 
 
 async def stats(
@@ -73,7 +80,17 @@ async def stats(
     async for tallies in _tallies(rt.store, by, tenant, earliest(rt, since)):
         for tally in tallies:
             totals.setdefault(tally.name, Tally(tally.name)).add(tally)
-    return [_stats_of(totals[name]) for name in sorted(totals)]
+    if by == "variant":
+        _name_variants(list(totals.values()))
+    return [_stats_of(tally) for tally in sorted(totals.values(), key=lambda tally: tally.name)]
+
+
+def _name_variants(tallies: list[Tally]) -> None:
+    """Name each by its label, and add its value only where the label has stood for several."""
+    names = [tally.name.rpartition("\n") for tally in tallies]
+    uses = Counter(label for label, _, _ in names)
+    for tally, (label, _, value) in zip(tallies, names, strict=True):
+        tally.name = label if uses[label] == 1 else f"{label} ({value})"
 
 
 async def series(rt: Runtime, tenant: str | None, *, span: float, buckets: int) -> list[Bucket]:
@@ -82,16 +99,7 @@ async def series(rt: Runtime, tenant: str | None, *, span: float, buckets: int) 
     totals = [Tally("") for _ in range(buckets)]
     for period, tally in (await _tallies_by_start(rt.store, tenant, since, width)).items():
         totals[min(period, buckets - 1)].add(tally)  # another machine's clock may be ahead
-    return [
-        Bucket(
-            datetime.fromtimestamp(since + index * width, UTC),
-            total.count,
-            total.failed,
-            round(total.cost, _COST_DIGITS),
-            *_percentiles(total, 50, 95),
-        )
-        for index, total in enumerate(totals)
-    ]
+    return [_bucket_of(total, since + index * width) for index, total in enumerate(totals)]
 
 
 def earliest(rt: Runtime, since: Since) -> float | None:
@@ -116,9 +124,18 @@ def _stats_of(tally: Tally) -> Stats:
     rate = tally.failed / len(tally.durations) if tally.durations else None
     p50, p95, p99 = _percentiles(tally, 50, 95, 99)
     cost = round(tally.cost, _COST_DIGITS)
-    return Stats(
-        tally.name, tally.count, tally.failed, rate, p50, p95, p99, tally.tokens, cost, tally.unpriced_calls
-    )
+    spent = (tally.tokens, cost, tally.unpriced_calls, _mean_cost(tally) or 0)
+    return Stats(tally.name, tally.count, tally.failed, rate, p50, p95, p99, *spent)
+
+
+def _bucket_of(tally: Tally, start: float) -> Bucket:
+    p50, p95 = _percentiles(tally, 50, 95)
+    cost, moment = round(tally.cost, _COST_DIGITS), datetime.fromtimestamp(start, UTC)
+    return Bucket(moment, tally.count, tally.failed, cost, p50, p95, tally.unpriced_calls, _mean_cost(tally))
+
+
+def _mean_cost(tally: Tally) -> float | None:
+    return round(tally.cost / tally.count, _COST_DIGITS) if tally.count else None
 
 
 async def _tallies(
@@ -158,7 +175,8 @@ async def _tallies_by_start(store: Store, tenant: str | None, since: float, widt
         return await store.tallies_by_start(tenant, since, width)
     tallies: dict[int, Tally] = {}
     async for row in _original_runs(store, tenant, since):
-        tally = Tally("", 1, row.status == "failed", cost=row.cost)
+        unpriced = json.loads(row.usage).get("unpriced_calls", 0)
+        tally = Tally("", 1, row.status == "failed", cost=row.cost, unpriced_calls=unpriced)
         if row.status == "done" and row.ended_at is not None:
             tally.durations.append(round((row.ended_at - row.started_at) * 1e6))
         tallies.setdefault(int((row.started_at - since) / width), Tally("")).add(tally)

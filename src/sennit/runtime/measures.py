@@ -1,11 +1,14 @@
 """Works out from a run's journal how long its calls took and what they cost, as tallies for statistics."""
 
+import json
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import lru_cache
 
+from sennit.core.setting_labels import DEFAULT, label_for
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallTree
+from sennit.journal.digest import digest
 from sennit.journal.kinds import NOTES, RecordKind, all_kinds, declared_kinds, kind_named
 from sennit.journal.paths import CallKey
 from sennit.journal.records import Record
@@ -164,7 +167,7 @@ class Measures:
         elif kind in self._roles.graph_starts:
             self._graphs[record.path.rpartition("/")[0]] = record.name
         elif kind == kinds.SETTING:
-            self._variants.add(f"{record.name}={details.get('variant', 'default')}")
+            self._variants.add(_variant_name(record))
         elif kind == kinds.RESERVED:
             self._begin_request(record, details["model"])
         elif "model" in details and (request := self._open_requests.pop(record.path, None)):
@@ -229,3 +232,13 @@ def _length(spans: Iterable[Span]) -> int:
         start = start if reached is None else max(start, reached)
         total, reached = total + max(end - start, 0), max(start, end)
     return total
+
+
+def _variant_name(setting: Record) -> str:
+    """Name a variant's tally by its label and, on a second line, its value.
+
+    A label alone would not do: people use one again, and a deploy can change what `default` stands for.
+    """
+    data, details = json.loads(setting.value), setting.details()
+    value = digest(data, "a label")[:8] if details.get("private") else label_for(data)
+    return f"{setting.name}={details.get('variant', DEFAULT)}\n{value}"

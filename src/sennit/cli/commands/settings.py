@@ -1,7 +1,7 @@
 """The commands that list, change and split live settings."""
 
 from collections.abc import Sequence
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
@@ -10,9 +10,8 @@ from sennit.cli import options as opt
 from sennit.cli import output, values
 from sennit.cli.context import Context, author, with_context
 from sennit.cli.output import moment, one_line
-from sennit.core.settings import DEFAULT
+from sennit.core.setting_labels import DEFAULT, label_for
 from sennit.errors import NotFound, UsageError, suggest
-from sennit.ops.settings import label_for
 
 app = typer.Typer(rich_markup_mode=None)
 settings = typer.Typer(help="List and change live settings.", rich_markup_mode=None)
@@ -65,7 +64,7 @@ async def split_setting(
         if not text or not weight.removesuffix("%").replace(".", "", 1).isdecimal():
             raise UsageError(f"{share!r:.80} is not a value and its weight. Write it like 0.75=10.")
         value = await values.setting_value(ctx.store, name, text)
-        variants.append(ops.Variant(label_for(value), value, float(weight.removesuffix("%"))))
+        variants.append(ops.Variant("", value, float(weight.removesuffix("%"))))
     await ops.split_setting(ctx.rt, name, variants, by=author(by))
     await _changed(ctx, name, before)
 
@@ -103,8 +102,11 @@ async def _changed(ctx: Context, name: str, before: Sequence[ops.Variant]) -> No
 
 def _variants(variants: Sequence[ops.Variant]) -> str:
     if len(variants) == 1:
-        return one_line(variants[0].value, 60) + (" (default)" if variants[0].label == DEFAULT else "")
+        return _brief(variants[0].value) + (" (default)" if variants[0].label == DEFAULT else "")
     total = sum(variant.weight for variant in variants)
-    return (
-        ", ".join(f"{one_line(v.value, 60)} ({v.weight / total * 100:.3g}%)" for v in variants) or "(default)"
-    )
+    return ", ".join(f"{_brief(v.value)} ({v.weight / total * 100:.3g}%)" for v in variants) or "(default)"
+
+
+def _brief(value: Any) -> str:
+    """Give a long value as its label, because two that were cut short could look the same."""
+    return text if len(text := one_line(value, None)) <= 60 else one_line(label_for(value))

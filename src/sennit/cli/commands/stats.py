@@ -34,8 +34,15 @@ async def stats(
                 **{name.upper(): duration(getattr(row, name)) for name in ("p50", "p95", "p99")},
                 "TOKENS": f"{row.tokens:,}",
                 "COST": dollars(row.cost, row.unpriced_calls),
+                "MEAN COST": _mean_cost(row),
             },
         )
         for row in await ops.stats(ctx.rt, by, since=values.since(since), tenant=tenant)
     ]
     ctx.print_rows(rows, f"Nothing to count by {by}.")
+
+
+def _mean_cost(row: ops.Stats) -> str:
+    if row.unpriced_calls and row.cost:
+        return f"at least {dollars(row.mean_cost)}"
+    return dollars(row.mean_cost, row.unpriced_calls)

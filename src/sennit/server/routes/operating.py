@@ -9,6 +9,7 @@ from fastapi import APIRouter, Query
 
 from sennit import ops
 from sennit.client import wire
+from sennit.core.setting_labels import DEFAULT, is_made_from
 from sennit.errors import NotFound
 from sennit.ops.settings import declarations
 from sennit.ops.statistics import Bucket, By, Stats, series
@@ -35,6 +36,8 @@ class SettingState:
     default: Any
     variants: Sequence[ops.Variant]
     history: list[ops.Change] = field(default_factory=list)
+    chosen_labels: list[str] = field(default_factory=list)
+    """These labels of its variants were chosen by a person. The others follow from their values."""
 
 
 @dataclass
@@ -74,6 +77,7 @@ async def list_settings(ctx: Authenticated) -> list[SettingState]:
             declared[name].default,
             variants,
             await ops.setting_history(rt, name, tenant=tenant),
+            [v.label for v in variants if v.label != DEFAULT and not is_made_from(v.label, v.value)],
         )
         for name, variants in (await ops.settings(rt, tenant=tenant)).items()
     ]
@@ -85,7 +89,7 @@ async def change_setting(ctx: Authenticated, name: str, body: wire.Split) -> Non
     ctx.who.require("operator")
     if name not in await declarations(ctx.rt):
         raise NotFound(f"There is no setting named {name!r:.100}. List the settings.")
-    variants = [ops.Variant(**dict(variant)) for variant in body.variants]
+    variants = [ops.Variant(variant.label or "", variant.value, variant.weight) for variant in body.variants]
     await ops.split_setting(ctx.rt, name, variants, by=ctx.who.id, tenant=ctx.who.tenant)
 
 

@@ -1,11 +1,12 @@
 import { get } from "../lib/api.js";
 import { fill, h, svg } from "../lib/dom.js";
-import { count, duration, moment, money, percent } from "../lib/format.js";
+import { costOf, count, duration, moment, money, percent } from "../lib/format.js";
 import { language, t } from "../lib/i18n.js";
 import { empty, heading, hint, later, remember, switcher, table } from "../lib/ui.js";
 
 const BUCKETS = { 1: 30, 24: 24, 168: 28, 720: 30 };
 const GROUPS = ["runnable", "node", "agent", "model", "variant"];
+const COUNT_RUNS = ["runnable", "variant"];
 const PLOT = { width: 560, height: 170, left: 56, top: 10, bottom: 146 };
 
 /** The top of an axis: round, and with a round half. */
@@ -14,8 +15,14 @@ function ceiling(most, least) {
   return [1, 2, 4, 6, 8, 10].map((factor) => factor * power).find((top) => top >= Math.max(most, least));
 }
 
-/** `series` are [field, class, label], and each is drawn in front of the one before. */
-function barChart({ title, figure, series, format, least }, buckets, hours) {
+/** A mean that leaves out unpriced calls is only a lower bound. */
+function meanCostOf({ mean_cost: cost, unpriced_calls }) {
+  if (cost === null) return "–";
+  return cost && unpriced_calls ? t("charts.atLeast", { cost: money(cost) }) : costOf({ cost, unpriced_calls });
+}
+
+/** `series` are [field, class, label], each drawn in front of the one before. `describe` words a bucket. */
+function barChart({ title, figure, series, format, least, describe }, buckets, hours) {
   const top = ceiling(Math.max(...buckets.map((bucket) => bucket[series[0][0]] ?? 0)), least);
   const step = (PLOT.width - PLOT.left) / buckets.length;
   const y = (value) => PLOT.bottom - (value / top) * (PLOT.bottom - PLOT.top);
@@ -29,7 +36,9 @@ function barChart({ title, figure, series, format, least }, buckets, hours) {
   ]);
   const columns = buckets.map((bucket, index) => {
     const x = PLOT.left + index * step;
-    const told = series.map(([field, , label]) => `${label ?? title} ${format(bucket[field])}`).join(", ");
+    const told =
+      describe?.(bucket) ??
+      series.map(([field, , label]) => `${label ?? title} ${format(bucket[field])}`).join(", ");
     return svg(
       "g",
       null,
@@ -64,7 +73,7 @@ function barChart({ title, figure, series, format, least }, buckets, hours) {
 
 async function charts(hours, signal) {
   const { buckets } = await get("series", { hours, buckets: BUCKETS[hours] }, signal);
-  const [runs, failed, cost] = ["runs", "failed", "cost"].map((field) =>
+  const [runs, failed, cost, unpriced_calls] = ["runs", "failed", "cost", "unpriced_calls"].map((field) =>
     buckets.reduce((sum, each) => sum + each[field], 0),
   );
   if (!runs) return h("div.card", null, empty(t("charts.none"), t("charts.noneHint")));
@@ -88,13 +97,35 @@ async function charts(hours, signal) {
         ["seconds_p50", "strong", "p50"],
       ],
     },
-    { title: t("cost"), figure: money(cost), series: [["cost", "strong"]], format: money, least: 0.02 },
+    {
+      title: t("cost"),
+      figure: costOf({ cost, unpriced_calls }),
+      series: [["cost", "strong"]],
+      format: money,
+      describe: costOf,
+      least: 0.02,
+    },
+    {
+      title: t("charts.costPerRun"),
+      figure: meanCostOf({ mean_cost: cost / runs, unpriced_calls }),
+      series: [["mean_cost", "strong"]],
+      format: money,
+      describe: meanCostOf,
+      least: 0.0002,
+    },
+    unpriced_calls > 0 && {
+      title: t("charts.unpricedCalls"),
+      figure: count(unpriced_calls),
+      series: [["unpriced_calls", "soft"]],
+      format: count,
+      least: 2,
+    },
   ];
   return [
     h(
       "div.pair",
       null,
-      all.map((chart) => barChart(chart, buckets, hours)),
+      all.map((chart) => chart && barChart(chart, buckets, hours)),
     ),
   ];
 }
@@ -104,13 +135,15 @@ async function statsTable(by, hours, signal) {
   if (!rows.length) return empty(t("charts.noRows"));
   return table(
     [
-      [t(`by.${by}`), (row) => row.name, "cut wide"],
+      // A name wraps and is never cut, since two variants may differ only at their ends.
+      [t(`by.${by}`), (row) => h("p.text.row-name", null, row.name), "wide"],
       [t("charts.count"), (row) => count(row.count), "number"],
       [t("status.failed"), (row) => count(row.failed), "number"],
       [t("charts.rate"), (row) => percent(row.failure_rate), "number"],
       ...["p50", "p95", "p99"].map((name) => [name, (row) => duration(row[name]), "number"]),
       [t("tokens"), (row) => count(row.tokens), "number"],
       [t("cost"), costOf, "number"],
+      [t(COUNT_RUNS.includes(by) ? "charts.costPerRun" : "charts.costPerCall"), meanCostOf, "number"],
     ],
     rows,
   );

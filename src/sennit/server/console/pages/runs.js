@@ -1,4 +1,4 @@
-import { get, poll, queryOf } from "../lib/api.js";
+import { get, poll } from "../lib/api.js";
 import { batched, fill, h, onChange } from "../lib/dom.js";
 import { costOf, count, isRecord, time, tokens } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
@@ -8,6 +8,7 @@ import {
   button,
   empty,
   heading,
+  linkInTenant,
   problem,
   remember,
   runLink,
@@ -17,6 +18,7 @@ import {
 } from "../lib/ui.js";
 
 const STATUSES = ["running", "waiting", "queued", "done", "failed", "cancelled"];
+const FILTERS = ["status", "runnable", "thread", "parent", "search"];
 const PAGE = 50;
 
 /** An object's values say more in one line than its JSON does. A long input comes cut, and stays as it is. */
@@ -30,14 +32,26 @@ function previewText(preview) {
   }
 }
 
-function runsTable(runs) {
-  const thread = (run) =>
-    run.thread && h("a.plain", { href: `#/runs?${queryOf({ thread: run.thread })}` }, run.thread);
-  const link = ({ id, tenant }) => h("a.code", { href: runLink(id, { tenant }), "data-key": id }, id);
+/** A run's id and, under it, where a child or a copy came from. */
+function runCell({ id, tenant, parent, forked_from }) {
+  const origin = (other, text) =>
+    h("a.plain.origin", { href: runLink(other, { tenant }), "data-key": `${id} origin` }, t(text, { id: other }));
+  return [
+    h("a.code", { href: runLink(id, { tenant }), "data-key": id }, id),
+    parent && origin(parent, "runs.childOf"),
+    forked_from && origin(forked_from, "runs.copyOf"),
+  ];
+}
+
+function runsTable(runs, query) {
+  const thread = ({ id, thread }) => {
+    const href = linkInTenant("#/runs", { ...query, thread, after: null });
+    return thread && h("a.plain", { href, "data-key": `${id} thread` }, thread);
+  };
   return table(
     [
       [t("runs.status"), (run) => badge(run.status)],
-      [t("runs.run"), link, "cut"],
+      [t("runs.run"), runCell, "cut"],
       [t("runnable"), (run) => run.runnable, "cut minor"],
       [t("input"), (run) => previewText(run.preview), "cut wide"],
       [t("thread"), thread, "cut minor"],
@@ -49,70 +63,105 @@ function runsTable(runs) {
   );
 }
 
+const clearLink = () => h("a.button", { href: "#/runs" }, t("runs.clear"));
+const startLink = () => h("a.button.primary", { href: "#/start" }, t("start.title"));
+
+function noRuns(query) {
+  return [...FILTERS, "after"].some((name) => query[name]?.trim())
+    ? empty(t("runs.noMatch"), t("runs.noMatchHint"), clearLink())
+    : empty(t("runs.none"), t("runs.noneHint"), startLink());
+}
+
+function searchBox(text, change) {
+  const send = batched(() => change({ search: box.value.trim() }), 250);
+  const box = h("input.search", {
+    type: "search",
+    value: text,
+    maxlength: 256,
+    placeholder: t("runs.search"),
+    "aria-label": t("runs.search"),
+    // While Chinese is being typed, the box holds pinyin that nobody means to search for.
+    oninput: (event) => event.isComposing || send(),
+    oncompositionend: send,
+  });
+  return box;
+}
+
+/** The controls are drawn once, so that a refresh of the list never takes their text or focus. */
+function filterControls(query, runnables, change) {
+  const search = searchBox(query.search, change);
+  const statuses = [["", t("runs.all")], ...STATUSES.map((status) => [status, t(`status.${status}`)])];
+  // The address may name a runnable that this server does not offer, such as a child's.
+  const names = new Set([...runnables.map(({ name }) => name), query.runnable].filter(Boolean));
+  const removable = (name, title) => {
+    const filter = t("runs.filter", { name: title, value: query[name] });
+    const onclick = ({ currentTarget }) => {
+      currentTarget.remove();
+      search.focus();
+      change({ [name]: null });
+    };
+    const attributes = { type: "button", "aria-label": t("runs.remove", { filter }), onclick };
+    return query[name] && h("button", attributes, h("span", null, filter), h("span", null, "×"));
+  };
+  return [
+    h(
+      "div.row",
+      null,
+      switcher(statuses, query.status ?? "", (status) => change({ status })),
+      (names.size > 1 || query.runnable) &&
+        select([["", t("runs.anyRunnable")], ...[...names].map((name) => [name, name])], query.runnable, {
+          "aria-label": t("runnable"),
+          onchange: (event) => change({ runnable: event.target.value }),
+        }),
+      search,
+    ),
+    h("div.row.filters", null, removable("thread", t("thread")), removable("parent", t("runs.parent"))),
+  ];
+}
+
 export async function runsPage({ query, signal }) {
-  const list = h("div.card.flush");
-  const pager = h("div.row.end");
+  const [list, pager, outlet] = [h("div.card.flush"), h("div.row.end"), h("div")];
   const earlier = [];
   let latest = 0;
 
-  const draw = onChange(([page, { after }, isFiltered]) => {
-    const nothing = isFiltered
-      ? empty(t("runs.noMatch"), t("runs.noMatchHint"), h("a.button", { href: "#/runs" }, t("runs.clear")))
-      : empty(
-          t("runs.none"),
-          t("runs.noneHint"),
-          h("a.button.primary", { href: "#/start" }, t("start.title")),
-        );
-    fill(list, page.items.length ? runsTable(page.items) : nothing);
+  const draw = onChange(([{ items, next, refusal }, shown]) => {
+    if (refusal) fill(list, empty(t("runs.badFilter"), refusal, clearLink()));
+    else fill(list, items.length ? runsTable(items, shown) : noRuns(shown));
     fill(
       pager,
-      after && button(t("runs.newer"), () => change({ after: earlier.pop() })),
-      page.next &&
+      shown.after && button(t("runs.newer"), () => change({ after: earlier.pop() })),
+      next &&
         button(t("runs.older"), () => {
-          earlier.push(after);
-          change({ after: page.next });
+          if (query.after === next) return; // a second click, before the page has come
+          earlier.push(shown.after);
+          change({ after: next });
         }),
     );
   });
   const load = async () => {
     const request = ++latest;
-    const page = await get("runs", { ...query, limit: PAGE }, signal);
-    if (request === latest) draw([page, query, Object.values(query).some(Boolean)]);
+    const page = await get("runs", { ...query, limit: PAGE }, signal).catch((error) => {
+      // The controls stay, so that the filter which the server refuses can be removed.
+      if ([404, 409, 422].includes(error.status)) return { refusal: error.message };
+      throw error;
+    });
+    if (request !== latest) return;
+    fill(outlet);
+    draw([page, { ...query }]);
   };
   const change = (changes) => {
     if (signal.aborted) return;
     if (!("after" in changes)) earlier.length = 0;
     remember(Object.assign(query, { after: null }, changes));
-    load().catch((error) => fill(pager, problem(error)));
+    load().catch((error) => fill(outlet, problem(error)));
   };
 
   const [runnables] = await Promise.all([get("runnables", null, signal), load()]);
   poll(load, 2, signal);
-  const names = [["", t("runs.anyRunnable")], ...runnables.map(({ name }) => [name, name])];
-  const search = h("input.search", {
-    type: "search",
-    value: query.search,
-    maxlength: 256,
-    placeholder: t("runs.search"),
-    "aria-label": t("runs.search"),
-    oninput: batched(() => change({ search: search.value }), 250),
-  });
-  const statuses = [["", t("runs.all")], ...STATUSES.map((status) => [status, t(`status.${status}`)])];
   return [
-    heading(t("page.runs"), t("runs.hint"), h("a.button.primary", { href: "#/start" }, t("start.title"))),
-    h(
-      "div.row",
-      null,
-      switcher(statuses, query.status ?? "", (status) => change({ status })),
-      runnables.length > 1 &&
-        select(names, query.runnable, {
-          "aria-label": t("runnable"),
-          onchange: (event) => change({ runnable: event.target.value }),
-        }),
-      query.thread &&
-        h("a.button", { href: "#/runs", title: t("runs.clear") }, `${t("thread")}: ${query.thread} ×`),
-      search,
-    ),
+    heading(t("page.runs"), t("runs.hint"), startLink()),
+    filterControls(query, runnables, change),
+    outlet,
     list,
     pager,
   ];

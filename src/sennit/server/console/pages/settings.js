@@ -6,19 +6,20 @@ import { t } from "../lib/i18n.js";
 import { toJson } from "../lib/json.js";
 import { attempt, button, empty, form, heading, hint, labelled, table } from "../lib/ui.js";
 
-const brief = (value) => clip(value && typeof value === "string" ? value : toJson(value), 40);
+const asText = (value) => (value && typeof value === "string" ? value : toJson(value));
+const brief = (value) => clip(asText(value), 40);
 
-function variantRow(schema, variant, remove) {
+function variantRow({ schema, chosen_labels }, variant, remove) {
   const editor = editorFor(schema, schema, variant.value, { required: true });
   const label = h("input", {
-    // A label that was made from the value must follow it, or the charts would count a new value as the old.
-    value: ["default", brief(variant.value)].includes(variant.label) ? "" : variant.label,
+    // The server makes a label from the value, so one that nobody chose is left for it to make again.
+    value: chosen_labels.includes(variant.label) ? variant.label : "",
     placeholder: t("form.optional"),
   });
   const weight = h("input", { type: "number", min: 0, step: "any", required: true, value: variant.weight });
   const read = () => {
     const value = editor.read() ?? null;
-    return { label: label.value || brief(value), value, weight: weight.valueAsNumber };
+    return { label: label.value.trim() || null, value, weight: weight.valueAsNumber };
   };
   const row = { read };
   row.element = h(
@@ -34,14 +35,14 @@ function variantRow(schema, variant, remove) {
 
 function historyView(changes) {
   const told = ({ variants }) =>
-    variants.map(({ value, weight }) => brief(value) + (variants.length > 1 ? ` ×${weight}` : "")).join(", ");
+    variants.map(({ value, weight }) => h("p.text", null, asText(value), variants.length > 1 && ` ×${weight}`));
   return h(
     "details",
     null,
     h("summary", null, t("settings.history", { count: changes.length })),
     table(
       [
-        [t("settings.value"), (change) => told(change) || t("settings.default"), "wide"],
+        [t("settings.value"), (change) => (change.variants.length ? told(change) : t("settings.default")), "wide"],
         [t("by"), (change) => change.by],
         [t("when"), (change) => time(change.at), "number"],
       ],
@@ -55,7 +56,7 @@ function drawSetting(card, setting, isSaved = false) {
   const rows = new Set();
   const remove = (row) => rows.delete(row) && row.element.remove();
   const add = (variant) => {
-    const row = variantRow(setting.schema, variant, remove);
+    const row = variantRow(setting, variant, remove);
     rows.add(row);
     list.append(row.element);
   };

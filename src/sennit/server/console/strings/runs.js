@@ -16,5 +16,14 @@ export default {
     "从控制台、API 或代码发起的运行会立即显示在这里。",
   ],
   "runs.noMatch": ["No run matches", "没有匹配的运行"],
-  "runs.noMatchHint": ["Inputs that hold a private field are not searched.", "含私密字段的输入不参与搜索。"],
+  "runs.noMatchHint": [
+    "A run must fit every filter and hold every word. Private values are never searched.",
+    "运行须符合所有筛选条件，并包含每个关键词。私密内容不参与搜索。",
+  ],
+  "runs.badFilter": ["These filters cannot be used", "无法使用这些筛选条件"],
+  "runs.parent": ["Children of", "父运行"],
+  "runs.filter": ["{name}: {value}", "{name}：{value}"],
+  "runs.remove": ["Remove the filter {filter}", "移除筛选条件 {filter}"],
+  "runs.childOf": ["Child of {id}", "{id} 的子运行"],
+  "runs.copyOf": ["Copy of {id}", "{id} 的副本"],
 };
