@@ -26,7 +26,11 @@ READ_LOG = "recall"
 """The name of the call that fixes how much of a thread's log a run has read, which a fork reuses too."""
 _OF_THE_WORLD = (kinds.EFFECT, kinds.SPAWN, kinds.EVENT)
 """These calls are reused from any run that the copy stems from, and not only from the nearest."""
-_KEPT_DETAILS = ("private", "model", "by", "state", "variant", "estimated", "input", "taken_from")
+_KEPT_DETAILS = frozenset(
+    {"private", "model", "by", "state", "variant", "estimated", "input"}
+    # However often a result is reused, it must not come to look like real work.
+    | {"taken_from", "pretended", "settled", "replaced"}
+)
 
 
 class Found(NamedTuple):

@@ -10,6 +10,7 @@ from sennit.core.effects.doubts import Doubts
 from sennit.core.effects.sagas import is_undoing, left_open
 from sennit.core.effects.verdicts import is_doubt
 from sennit.core.execution import Execution
+from sennit.core.interruptions import CutOffCalls
 from sennit.core.new_runs import NewRun
 from sennit.core.questions import abandon
 from sennit.core.snapshots import topic_for
@@ -56,7 +57,7 @@ def write_ending(execution: Execution, stop: Stop, successor: RunRow | None) -> 
         note(execution, kinds.WAITING, dumps({"wake_at": wake_at, **why}))
         return Release("waiting", wake_at)
     if cancel := cancelling(execution):
-        note(execution, kinds.CANCELLED, _left_in_doubt(execution), cancel.details())
+        note(execution, kinds.CANCELLED, _left_in_doubt(execution), {"by": cancel.details().get("by")})
         return Release("cancelled")
     return Release(_finish(execution, task.result()))
 
@@ -156,8 +157,9 @@ def _cancelling(calls: CallTree) -> Record | None:
 def _cancel(execution: Execution) -> Status:
     signal = execution.inbox.cancel
     assert signal is not None
+    details: Details = {"by": signal.by, "cut_off": execution.locals.of(CutOffCalls)}
     if not (members := left_open(execution.journal.calls)):
-        note(execution, kinds.CANCELLED, _left_in_doubt(execution), {"by": signal.by})
+        note(execution, kinds.CANCELLED, _left_in_doubt(execution), details)
         return "cancelled"
     execution.inbox.consume(signal)
     # The undoing goes on with its own questions, and with those about the effects that it must undo.
@@ -166,7 +168,7 @@ def _cancel(execution: Execution) -> Status:
     for entry in list(execution.journal.calls.root.beneath(finished=True)):
         if entry.is_open_question and entry not in needed and not is_undoing(entry):
             abandon(execution, entry)
-    note(execution, kinds.CANCELLING, details={"by": signal.by})
+    note(execution, kinds.CANCELLING, details=details)
     return "queued"
 
 
@@ -187,6 +189,7 @@ def note(execution: Execution, kind: RecordKind, value: str = "null", details: D
     """Write a note about the run itself, with those of the details that have a value."""
     assert execution.durable is not None
     given = {name: detail for name, detail in (details or {}).items() if detail}
-    execution.journal.write(
-        execution.journal.calls.root, kind, execution.durable.row.name, value, cast(Details, given)
-    )
+    # Nothing else tells when the code began, if it worked for a while before its first recorded call.
+    root, journal = execution.activity.root, execution.journal
+    started = root.started if root and (kind.ends_run or kind.releases_run) else None
+    journal.write(journal.calls.root, kind, execution.durable.row.name, value, cast(Details, given), started)

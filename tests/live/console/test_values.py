@@ -1,0 +1,183 @@
+"""What the run page shows of a call is what the call really had, took and cost."""
+
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.live.browser import sign_in, tab
+from tests.live.console.kit import expect_status, press, served, visit
+from tests.mock_provider import Paused
+from tests.server.site import start
+
+COMMIT = "0123456789abcdef0123456789abcdef01234567"
+
+
+@pytest.fixture(scope="module")
+def site(browser, tmp_path_factory):
+    held = Paused("Half a ", "reply.")
+
+    def reply(request):
+        return held if "Take your time" in str(request) else "Done."
+
+    with served(tmp_path_factory.mktemp("values"), "values_app.py:app", replies=reply) as site:
+        yield site
+        held.go_on.set()
+
+
+def signed_in(site, page, token):
+    sign_in(page, site.address, token)
+    return site.holding(token)
+
+
+@pytest.fixture
+def client(site, page, tenant):
+    return signed_in(site, page, site.key("operator", tenant=tenant, user="ann"))
+
+
+@pytest.fixture
+def each_client(site, page, token_for):
+    return signed_in(site, page, token_for("ann", "operator"))
+
+
+def row(page, name):
+    return page.get_by_role("treeitem").filter(has=page.get_by_title(name, exact=True))
+
+
+def part(page, title):
+    return page.locator(".detail .part").filter(has=page.get_by_role("heading", name=title))
+
+
+def fact(page, name):
+    return page.locator(".detail .facts > div").filter(has=page.get_by_text(name, exact=True)).locator("dd")
+
+
+def answer(client, run, value):
+    client.post(f"/v1/questions/{run['questions'][0]['id']}/answer", json={"value": value}).raise_for_status()
+    return client.get(f"/v1/runs/{run['id']}", params={"wait": 20}).json()
+
+
+def test_a_failed_step_and_its_flow_show_their_input(each_client, page):
+    visit(page, f"runs/{start(each_client, 'release')['id']}")
+    expect(part(page, "Input")).to_contain_text(COMMIT)
+    expect(part(page, "Attempts that failed")).to_contain_text("LookupError")
+    row(page, "build").click()
+    expect(part(page, "Input")).to_contain_text("wheel")
+
+
+def test_a_send_shows_its_item_and_a_failed_one_marks_its_node(client, page):
+    visit(page, f"runs/{start(client, 'fan', {})['id']}")
+    expect(part(page, "the item that it was sent").locator("code")).to_have_text("0")
+    expect(page.locator(".node.failed")).to_contain_text("invert")
+    row(page, "invert").first.click()
+    expect(part(page, "the item that it was sent").locator("code")).to_have_text("4")
+
+
+def test_calls_that_are_running_or_cancelled_show_what_they_were_given(each_client, page):
+    run = start(each_client, "stuck", "Take your time", wait=0)
+    visit(page, f"runs/{run['id']}")
+    row(page, "openai-chat:mock").click()
+    expect(page.locator(".detail .live")).to_contain_text("Half a")
+    expect(part(page, "Prompt")).to_contain_text("Take your time")
+    each_client.post(f"/v1/runs/{run['id']}/cancel")
+    expect(part(page, "Output")).to_contain_text("cut off")
+    expect(part(page, "Prompt")).to_contain_text("Take your time")
+    expect(fact(page, "Cost")).to_have_text("Not known")
+    row(page, "brew").click()
+    expect(part(page, "Input")).to_contain_text("600")
+
+
+def test_the_raw_view_is_the_stored_text_without_what_is_private(site, browser, token_for):
+    with tab(browser, permissions=["clipboard-read", "clipboard-write"]) as page:
+        client = signed_in(site, page, token_for("ann", "operator"))
+        visit(page, f"runs/{start(client, 'odd_values')['id']}")
+        row(page, "odd_values").last.click()
+        press(page, "Raw")
+        expect(part(page, "Output").locator("pre")).to_contain_text('"float": 1.0, "": "", "none": null')
+        expect(part(page, "Output").locator("pre")).to_contain_text('" a\\u00a0"')
+        press(part(page, "Output"), "Copy")
+        expect(page.get_by_text("Copied")).to_be_visible()
+        assert page.evaluate("navigator.clipboard.readText()") == (
+            '{"values":{"2":"1","1":1,"float":1.0,"":"","none":null,"gap":" a\xa0",'
+            '"big":18446744073709551616},"salary":"[private]"}'
+        )
+
+
+def test_raw_values_and_visits_are_only_for_the_tenants_operators(site, client, tenant):
+    run = start(user := site.holding(site.key("user", tenant=tenant)), "pair", {})
+    stranger = site.holding(site.key("operator", tenant=f"{tenant}-other"))
+    for route in ("raw?seq=2", "visit?path=/slow%231", "visit/raw?path=/slow%231"):
+        replies = [each.get(f"/v1/runs/{run['id']}/{route}") for each in (client, user, stranger)]
+        assert [reply.status_code for reply in replies] == [200, 403, 404]
+
+
+def test_the_first_step_has_its_time_and_the_run_includes_it(client, page):
+    run = start(client, "tea", 0.3)
+    at_least = re.compile(r"^([3-9]\d\d ms|[\d.]+ s)$")
+    visit(page, f"runs/{run['id']}")
+    expect(row(page, "brew").locator(".took")).to_have_text(at_least)
+    expect(fact(page, "Time")).to_have_text(at_least)
+    fork = client.post(f"/v1/runs/{run['id']}/fork", params={"wait": 20}, json={"at": 1}).json()
+    visit(page, f"runs/{fork['id']}")
+    expect(page.locator(".heading")).to_contain_text(fork["id"])
+    expect(row(page, "brew").locator(".took")).to_have_text(at_least)
+
+
+def test_a_model_with_no_price_is_not_free(client, page):
+    unpriced, partly = start(client, "free", "Hello"), start(client, "both", "Hello")
+    visit(page, f"runs/{unpriced['id']}")
+    expect(page.locator(".heading .facts")).to_contain_text("No price")
+    row(page, "openai-chat:mock").click()
+    expect(fact(page, "Cost")).to_have_text("No price")
+    visit(page, f"runs/{partly['id']}")
+    expect(fact(page, "Cost")).to_have_text(re.compile(r"\$0\.\d+ \+ 1 unpriced"))
+    for place in ("runs", f"compare/{unpriced['id']}/{partly['id']}", "charts"):
+        visit(page, place)
+        expect(page.locator(".detail")).to_have_count(0)
+        expect(page.locator("main")).to_contain_text("No price")
+        expect(page.locator("main")).to_contain_text("+ 1 unpriced")
+    expect(page.locator("main")).to_contain_text("+ 2 unpriced")
+
+
+def test_a_pretended_effect_is_marked_even_when_it_is_reused(each_client, page):
+    def replay(run, **body):
+        return each_client.post(f"/v1/runs/{run['id']}/replay", params={"wait": 20}, json=body).json()
+
+    copy = replay(start(each_client, "order"), replace={"price": 7})
+    answer(each_client, copy, {"happened": True, "result": "paid 7"})
+    visit(page, f"runs/{copy['id']}")
+    expect(page.locator(".timeline .mark")).to_have_text(["replaced", "pretended"])
+    row(page, "pay").click()
+    expect(page.locator(".origin")).to_have_text(re.compile("This never happened.*ann gave the result"))
+    expect(part(page, "Input")).to_contain_text("7")
+    visit(page, f"runs/{(again := replay(copy))['id']}")
+    expect(page.locator(".heading")).to_contain_text(again["id"])
+    expect(row(page, "pay").locator(".mark")).to_have_text("pretended")
+
+
+def test_effects_that_were_settled_or_undone_are_marked(client, page):
+    run = answer(client, start(client, "wire", 5), {"happened": True, "result": "wired"})
+    visit(page, f"runs/{run['id']}")
+    expect(page.locator(".timeline .mark")).to_have_text(["by a person"])
+    visit(page, f"runs/{start(client, 'called_off')['id']}")
+    expect(page.locator(".timeline .mark")).to_have_text(["undone"])
+
+
+def test_a_node_shows_the_state_that_it_read_and_a_fork_before_it_edits_that(each_client, page):
+    run = start(each_client, "pair", {})
+    visit(page, f"runs/{run['id']}")
+    row(page, "slow").click()
+    expect(part(page, "the state that it read")).to_contain_text("calm")
+    answer(each_client, run, True)
+    expect(part(page, "Changes to the state").locator("ins")).to_have_text("0slow read tea and calm")
+    expect(part(page, "the state that it read")).not_to_contain_text("glad")
+    press(page, "Fork here")
+    state = page.get_by_label("State at that point")
+    expect(state).to_have_value(re.compile("calm"))
+    state.fill(state.input_value().replace("tea", "coffee"))
+    press(page, "Fork")
+    page.wait_for_url(re.compile("compare"))
+    visit(page, f"runs/{page.url.partition('?')[0].rpartition('/')[2]}")
+    press(page, "Yes")
+    expect_status(page, "Done")
+    expect(part(page, "Output")).to_contain_text("slow read coffee and calm")

@@ -1,0 +1,115 @@
+"""Runnables whose values a debugger could show wrongly."""
+
+import asyncio
+import operator
+import os
+from typing import Annotated, Any
+
+from pydantic import BaseModel
+
+from sennit import END, LLM, START, Agent, Graph, Price, Private, Runtime, ask, effect, flow, saga, step
+from sennit.graph import Send
+
+COMMIT = "0123456789abcdef0123456789abcdef01234567"
+
+free = Agent("free", instructions="Be brief.", model=LLM("openai-chat:mock", base_url=os.environ["MOCK_URL"]))
+paid = Agent("paid", model=LLM("openai-chat:mock", base_url=os.environ["MOCK_URL"], price=Price(1000, 1000)))
+
+
+@flow
+async def both(text: str) -> str:
+    return await free(await paid(text))
+
+
+@step(attempts=2, backoff=0)
+async def check_out(commit: str) -> str:
+    raise LookupError("There is no such commit.")
+
+
+@flow
+async def build(target: str) -> str:
+    return await check_out(COMMIT)
+
+
+@flow
+async def release() -> str:
+    return await build("wheel")
+
+
+@step
+async def brew(seconds: float) -> float:
+    await asyncio.sleep(seconds)
+    return seconds
+
+
+@flow
+async def tea(seconds: float) -> float:
+    return await brew(seconds)
+
+
+@flow
+async def stuck(text: str) -> Any:
+    return await asyncio.gather(brew(600), free(text))
+
+
+class Odd(BaseModel):
+    values: dict[str, Any]
+    salary: Annotated[int, Private("hr")] = 1042
+
+
+@step
+async def odd_values() -> Odd:
+    return Odd(values={"2": "1", "1": 1, "float": 1.0, "": "", "none": None, "gap": " a\xa0", "big": 2**64})
+
+
+@effect(undo=lambda amount: None)
+async def pay(amount: int) -> str:
+    return f"paid {amount}"
+
+
+@effect(timeout=0.05, attempts=2)
+async def wire(amount: int) -> str:
+    await asyncio.sleep(600)
+    return "wired"
+
+
+@step
+async def price() -> int:
+    return 5
+
+
+@flow
+async def order() -> str:
+    return await pay(await price())
+
+
+@flow
+async def called_off() -> None:
+    async with saga():
+        await pay(5)
+        raise ValueError("It is sold out.")
+
+
+class Board(BaseModel):
+    topic: str = "tea"
+    mood: str = "calm"
+    log: Annotated[list[str], operator.add] = []
+
+
+async def slow(board: Board):
+    await ask("Go on?", bool)
+    return {"log": [f"slow read {board.topic} and {board.mood}"]}
+
+
+pair = Graph(Board, "pair").add_node("quick", lambda _: {"mood": "glad", "log": ["quick"]}).add_node(slow)
+pair.add_edge(START, "quick").add_edge(START, "slow").add_edge("quick", END).add_edge("slow", END)
+
+
+async def invert(number: int):
+    return {"log": [str(1 / number)]}
+
+
+fan = Graph(Board, "fan").add_node(invert).add_edge("invert", END)
+fan.add_conditional_edges(START, lambda _: [Send("invert", number) for number in (4, 0, 8)], ["invert"])
+
+app = Runtime("unused.db", [free, both, release, tea, stuck, odd_values, order, wire, called_off, pair, fan])
