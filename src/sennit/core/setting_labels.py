@@ -8,7 +8,7 @@ from sennit.journal.digest import digest
 DEFAULT = "default"
 """This is the label of the value that the code gives."""
 
-_LONGEST, _HEAD, _TAIL = 40, 20, 16
+_LONGEST, _HEAD, _TAIL = 40, 20, 18
 
 
 def label_for(data: Any, *, is_always_text: bool = False) -> str:
@@ -22,14 +22,20 @@ def label_for(data: Any, *, is_always_text: bool = False) -> str:
     if len(text) <= _LONGEST and text.isprintable():
         return text
     printable = "".join(c if c.isprintable() else " " for c in (data if isinstance(data, str) else text))
-    line = " ".join(printable.split())
-    ends = line if len(line) <= _HEAD + _TAIL else f"{line[:_HEAD]}…{line[-_TAIL:]}"
-    return f"{ends}~{digest(data, 'a label')[:8]}"
+    return f"{_ends_of(' '.join(printable.split()))}~{digest(data, 'a label')[:8]}"
 
 
 def is_made_from(label: str, data: Any) -> bool:
     """Tell whether `label_for` has made a label from this value, or else a person has chosen it."""
     return label in (label_for(data), label_for(data, is_always_text=True))
+
+
+def _ends_of(line: str) -> str:
+    """Leave out the middle of a long line, and cut between words where there are any."""
+    if len(line) <= _HEAD + _TAIL:
+        return line
+    head, tail = line[:_HEAD], line[-_TAIL:]
+    return f"{head.rpartition(' ')[0] or head}…{tail.partition(' ')[2] or tail}"
 
 
 def _needs_no_quotes(text: str) -> bool:

@@ -110,7 +110,8 @@ def test_long_prompts_that_differ_at_their_end_have_a_row_each(admin, page):
 
 
 def test_the_cost_per_run_never_takes_an_unpriced_model_for_free(admin, page):
-    cost = [start(admin, "writer", "Hello") for _ in range(2)][0]["usage"]["cost"]
+    start(admin, "writer", "Hello")
+    cost = start(admin, "writer", "Hello")["usage"]["cost"]
     start(admin, "unpriced", "Hello")
     visit(page, "charts")
     expect(page.get_by_role("img", name=f"Cost per run: At least ${cost * 2 / 3:.2g}")).to_be_visible()

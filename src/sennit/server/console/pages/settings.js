@@ -35,7 +35,9 @@ function variantRow({ schema, chosen_labels }, variant, remove) {
 
 function historyView(changes) {
   const told = ({ variants }) =>
-    variants.map(({ value, weight }) => h("p.text", null, asText(value), variants.length > 1 && ` ×${weight}`));
+    variants.map(({ value, weight }) =>
+      h("p.text.row-name", null, asText(value), variants.length > 1 && ` ×${weight}`),
+    );
   return h(
     "details",
     null,
