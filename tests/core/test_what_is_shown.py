@@ -125,7 +125,7 @@ async def test_a_pretended_result_stays_marked_in_a_copy_of_the_copy():
         await rt.wait(copy.id)
         assert "pretended" not in await outline(rt, run)
         assert "pretended, and never happened" in await outline(rt, copy)
-        details = (await last(rt, await rt.fork(copy.id, 1), "effect")).details
+        details = (await last(rt, await rt.replay(copy.id), "effect")).details
         assert (details["pretended"], details["input"]) == (True, {"amount": 7})
 
 

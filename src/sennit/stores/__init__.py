@@ -7,7 +7,15 @@ import os
 
 from sennit.errors import Conflict, Forbidden, LeaseLost, NotFound, StoreError, UsageError
 from sennit.journal.blobs import BlobStore, Chunk, Holder
-from sennit.journal.details import Details, Family, GivenUpChild, OriginalRun, ReusedFrom, VoiceDetails
+from sennit.journal.details import (
+    CutOffCall,
+    Details,
+    Family,
+    GivenUpChild,
+    OriginalRun,
+    ReusedFrom,
+    VoiceDetails,
+)
 from sennit.journal.owners import is_or_acts_for
 from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id
@@ -49,6 +57,7 @@ __all__ = [
     "Chunk",
     "Conflict",
     "Copyable",
+    "CutOffCall",
     "Descendant",
     "Details",
     "EventRow",
