@@ -1,10 +1,12 @@
+import re
+
 import pytest
 
 from sennit import Approval, Caller
-from sennit.demo import triage
+from sennit.demo import replies, triage
 from sennit.demo.chat import Conversation
 from sennit.demo.shop import Claim, Shop
-from sennit.errors import Forbidden, ModelError
+from sennit.errors import Forbidden, InvalidValue, ModelError
 from sennit.models.classifier import UnsupportedLanguage
 from sennit.testing import Script
 from tests.demo.desk_kit import ORDERS, open_desk
@@ -51,6 +53,55 @@ async def test_the_reply_gives_the_amount_that_staff_allowed(desk):
     less = {"action": "refund", "order_id": "5003", "customer_id": "1", "amount": "100"}
     done = await desk.answer(confirmed, Approval(True, arguments={"claim": less}))
     assert done.reply == "Order 5003 has been refunded: 100.00."
+
+
+@pytest.mark.parametrize(
+    "edits", [{"claim": {"amount": "500.02"}}, {"claim": {"order_id": "5002"}}, {"shop": "x"}]
+)
+async def test_staff_may_only_lower_the_amount(desk, edits):
+    confirmed = await desk.answer(await desk.say("refund"), True)
+    with pytest.raises(InvalidValue):
+        await desk.answer(confirmed, Approval(True, arguments=edits))
+    assert [question.id for question in await desk.rt.questions()] == [confirmed.question_id]
+
+
+async def test_all_that_staff_are_shown_has_its_chinese(desk):
+    await desk.answer(await desk.say("cancel 5003"), True)
+    await desk.say("I want a person", customer="2")
+    await desk.say("refund 9999", customer="2")
+    await desk.say("asdf", customer="2")
+    questions = await desk.rt.questions(to="staff")
+    assert len(questions) == 4
+    for asked in questions:
+        words = asked.about["claim"]["note"] if asked.reason else asked.about["reason"]
+        titles = [label["title"] for label in asked.labels.values()]
+        for text in filter(None, [asked.prompt, asked.reason, words, *titles]):
+            assert not re.search("[A-Za-z]", asked.translations["zh"][text])
+        assert "shop.db" not in str(vars(asked))
+
+
+@pytest.mark.parametrize(
+    "written",
+    [
+        "<b>Sorry!</b>",
+        "<think>They seem upset",
+        "**Sorry!**",
+        "_Sorry_",
+        "[Sorry](there)",
+        "See example.com",
+        "# Sorry",
+        "- Sorry",
+        "```\nSorry\n```",
+        "Sorry&nbsp;indeed",
+    ],
+)
+def test_a_reply_with_markup_is_not_sent(written):
+    with pytest.raises(ValueError, match="markup"):
+        replies.vetted(f"{written} Order A_1 is ours.", facts="Order A_1 is ours.")
+
+
+def test_a_models_thinking_is_left_out_of_its_reply():
+    assert replies.vetted("<think>Refund 5?</think>\n很抱歉。", facts="Order A_1.") == "很抱歉。 Order A_1."
 
 
 async def test_an_order_is_paid_out_once(desk):

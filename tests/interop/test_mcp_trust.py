@@ -1,8 +1,10 @@
 """A server's read-only mark is its own word, and overrules an approval only if the server is trusted."""
 
 import pytest
+from pydantic import Field
 
-from sennit.errors import UsageError
+from sennit import Approval, ApprovalRequest
+from sennit.errors import InvalidValue, UsageError
 from sennit.interop.mcp import MCP
 from sennit.models import ToolCall
 from tests.interop.mcp_kit import Site, clerk
@@ -31,6 +33,17 @@ async def test_a_read_only_mark_skips_no_approval(site, store, approve):
 async def test_one_tool_by_itself_asks_too(site, db):
     waiting = await run(db, MCP("shop", site.url, approve="stores").tool("stock"), {"sku": "A1"})
     assert ([question.to for question in waiting.questions], site.did) == (["stores"], [])
+
+
+async def test_a_servers_tool_takes_an_approval_request(site, db):
+    request = ApprovalRequest("Look it up?", editable={"sku": Field(max_length=2)})
+    tool = MCP("shop", site.url, approve=request).tool("stock")
+    (question,) = (await run(db, tool, {"sku": "B2"})).questions
+    assert (question.prompt, question.labels["sku"]["required"]) == ("Look it up?", True)
+    with pytest.raises(InvalidValue):
+        await answer(db, tool, question, Approval(True, arguments={"sku": "A100"}))
+    await answer(db, tool, question, Approval(True, arguments={"sku": "A1"}))
+    assert site.did == ["stock A1"]
 
 
 async def test_a_trusted_server_asks_only_for_its_effects(site, db):

@@ -122,6 +122,15 @@ class Question(BaseModel):
     expires_at: datetime | None
     problem: str | None
     tenant: str = "default"
+    effect: str | None = Field(None, description="The effect that is to be approved.")
+    rule: Literal["always", "conditional"] | None = Field(None, description="When that effect asks.")
+    reason: str | None = Field(None, description="Why it is asked, in the effect's own words.")
+    labels: dict[str, dict[str, Any]] = Field({}, description="Of the fields of `about`, by their paths.")
+    translations: dict[str, dict[str, str]] = Field({}, description="Of the texts here, for each language.")
+    asked_at: datetime | None = None
+    caller: str | None = Field(None, description="Who started the run.")
+    thread: str | None = None
+    message: str | None = Field(None, description="The words that started the run, or its root.")
 
 
 class Outcome(BaseModel):
@@ -134,8 +143,17 @@ class Outcome(BaseModel):
     )
 
 
+class GivenAnswer(BaseModel):
+    """This is the answer that a question has taken, with its time and its author's name."""
+
+    at: datetime | None
+    by_name: str | None = Field(description="What to call whoever answered, if their token said.")
+    value: Any = Field(description="As far as the reader is cleared. Others get it once the run has read it.")
+
+
 class QuestionWithOutcome(Question):
     outcome: Outcome
+    answer: GivenAnswer | None = None
 
 
 class Failure(BaseModel):

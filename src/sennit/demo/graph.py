@@ -8,7 +8,7 @@ from pydantic import BaseModel
 
 import sennit
 from sennit import END, START, Agent, Command, Graph, Keep, Private, ask, effect, pending, step
-from sennit.demo import advice, policy, replies, triage
+from sennit.demo import advice, chinese, policy, replies, triage
 from sennit.demo.keywords import yes_or_no
 from sennit.demo.shop import Claim, Order, Receipt, Refused, shop_of_run, shop_path
 from sennit.errors import Rejected
@@ -39,7 +39,7 @@ def lookup(shop: str, customer_id: str, order_id: str, message: str, earlier: st
 
 once_per_order = effect(
     once=lambda shop, claim: claim.order_id,
-    approve=lambda shop, claim: "staff" if policy.needs_staff(claim) else False,
+    approve=lambda shop, claim: policy.approval_for(claim),
     fails=Refused,
     attempts=3,
 )
@@ -123,7 +123,10 @@ async def decide(t: Ticket) -> Command:
 async def confirm(t: Ticket) -> Command:
     assert t.claim
     prompt = replies.say("confirm", t.message, t.claim)
-    if await ask(prompt, bool, about={"claim": t.claim}, timeout=timedelta(days=7), default=False):
+    english, in_chinese = replies.in_both("confirm", t.claim)
+    translations = {"en": {prompt: english}, "zh": chinese.translations()["zh"] | {prompt: in_chinese}}
+    about, week = {"claim": t.claim}, timedelta(days=7)
+    if await ask(prompt, bool, about=about, timeout=week, default=False, translations=translations):
         return Command(goto="advise" if policy.needs_staff(t.claim) else "act")
     return Command({"reply": replies.say("dropped", t.message, t.claim)}, "reply")
 
@@ -143,7 +146,9 @@ async def act(t: Ticket) -> Command:
 async def person(t: Ticket, error: Exception | None = None) -> dict[str, Any]:
     reason = f"The lookup failed: {error}" if error else t.reason
     case = policy.Case(customer_id=t.customer_id, message=t.message, order=t.order, reason=reason)
-    return {"reply": await ask("What shall we tell this customer?", str, about=case, to="staff")}
+    translations = chinese.translations(reason, *((t.order.warning, t.order.flaw) if t.order else ()))
+    prompt = "What shall we tell this customer?"
+    return {"reply": await ask(prompt, str, about=case, to="staff", translations=translations)}
 
 
 def build_desk(model: Model | None = None) -> Graph[Ticket]:

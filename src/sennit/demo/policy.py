@@ -5,15 +5,20 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
-from sennit import Private, Question
+from sennit import ApprovalRequest, Private, Question
+from sennit.demo.chinese import translations
 from sennit.demo.replies import say
-from sennit.demo.shop import Claim, Order
+from sennit.demo.shop import Claim, CustomerId, Order
 from sennit.demo.triage import Intent
 
 STAFF_APPROVE_ABOVE = 500
 
+_APPROVALS = {
+    "refund": "Refund {amount:.2f} for order {order_id}?",
+    "cancel": "Cancel order {order_id} and pay back {amount:.2f}?",
+}
 _ASKS_FOR_NEWS = re.compile(
     r"\W*(hi|hello)?\W*((is there )?any (news|updates?|progress)( yet| on (it|this|that))?"
     r"|(what is|what's) (the status|happening)|status|still waiting|how much longer"
@@ -38,14 +43,31 @@ class Decision:
 class Case(BaseModel):
     """What a person is shown when a ticket is handed over."""
 
-    customer_id: str
+    customer_id: CustomerId
     message: str
     order: Order | None
-    reason: Annotated[str, Private("staff")]
+    reason: Annotated[str, Private("staff"), Field(title="Why it was handed over")]
 
 
 def needs_staff(claim: Claim) -> bool:
     return claim.action != "exchange" and (claim.amount > STAFF_APPROVE_ABOVE or bool(claim.warning))
+
+
+def approval_for(claim: Claim) -> ApprovalRequest | None:
+    """Word the question for staff, if they have to be asked. They may pay less, and change nothing else."""
+    if not needs_staff(claim):
+        return None
+    prompt = _APPROVALS[claim.action].format(amount=claim.amount, order_id=claim.order_id)
+    is_large = claim.amount > STAFF_APPROVE_ABOVE
+    reason = f"Staff approve every payout above {STAFF_APPROVE_ABOVE}." if is_large else claim.warning
+    return ApprovalRequest(
+        prompt,
+        to="staff",
+        reason=reason,
+        editable={"claim.amount": Field(gt=0, le=claim.amount)},
+        hidden=["shop"],
+        translations=translations(prompt, reason, claim.warning, claim.note),
+    )
 
 
 def claim_of(question: Question) -> Claim | None:

@@ -8,13 +8,15 @@ from decimal import Decimal
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from sennit import Private, SennitError, Setting, deps
 from sennit.demo.order_numbers import orders_named, shape
 from sennit.errors import UsageError
 
 Action = Literal["refund", "cancel", "exchange"]
+OrderId = Annotated[str, Field(title="Order number")]
+CustomerId = Annotated[str, Field(title="Customer")]
 
 SHOP: Setting[str] = Setting("desk_shop", "")
 """This setting holds the shop's path, for a worker that was given no deps."""
@@ -43,7 +45,7 @@ class Refused(SennitError):
 class Receipt(BaseModel):
     """The shop's record of how an order was settled."""
 
-    order_id: str
+    order_id: OrderId
     action: Action
     amount: Decimal
 
@@ -51,8 +53,8 @@ class Receipt(BaseModel):
 class Order(BaseModel):
     """One invoice of a customer's, with its receipt if it has been settled."""
 
-    id: str
-    customer_id: str
+    id: OrderId
+    customer_id: CustomerId
     placed: str
     total: Decimal
     warning: Annotated[str, Private("staff")] = ""
@@ -60,7 +62,7 @@ class Order(BaseModel):
     flaw: Annotated[str, Private("staff")] = ""
     """This says why its total cannot be trusted."""
     receipt: Receipt | None = None
-    named: bool = False
+    named: bool = Field(default=False, title="Named by the customer")
     """This is true if the ticket named the order."""
 
 
@@ -68,11 +70,11 @@ class Claim(BaseModel):
     """A request to settle an order, which the customer confirms and staff may have to approve."""
 
     action: Action
-    order_id: str
-    customer_id: str
+    order_id: OrderId
+    customer_id: CustomerId
     amount: Decimal
     warning: Annotated[str, Private("staff")] = ""
-    note: Annotated[str, Private("staff")] = ""
+    note: Annotated[str, Private("staff"), Field(title="Advisers' note")] = ""
     """The advisers write this note for staff."""
 
 

@@ -1,12 +1,11 @@
 """Carries out a caller's changes to runs: it checks the right to each, stores it, and wakes the worker."""
 
-import json
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Literal, get_args
 from uuid import uuid4
 
-from sennit.core.answers import fitting
+from sennit.core.answers import fitting_answer
 from sennit.core.caller import DEFAULT_TENANT, Caller, check_name, label_set
 from sennit.core.clock import Clock, Moment, moment
 from sennit.core.limits import Limits, bounds_of
@@ -119,16 +118,16 @@ class RunCommands:
         self._services.poke()
         return row
 
-    async def answer(self, question_id: str, value: Any, author: str | None) -> None:
+    async def answer(self, question_id: str, value: Any, author: str | None, name: str | None) -> None:
         """Close an open question with a value that fits its schema."""
         question, run = await access.find_question(self._store, question_id, self._caller)
         late = question.expires_at is not None and question.expires_at <= self._clock.now()
         if question.state == "open" and not late:
             with self._files_for(run).in_use() as files:
-                schema = json.loads(question.asked)["schema"]
-                answer = fitting(with_uploads(value), schema, f"the answer to {question_id}")
+                answer = fitting_answer(with_uploads(value), question, f"the answer to {question_id}")
             await files.save(run_holder(run))
-            if await self._signal(run, Signal("answered", question_id, answer, author)):
+            signal = Signal("answered", question_id, answer, author, at=self._clock.now(), by_name=name)
+            if await self._signal(run, signal):
                 return
             question, _ = await access.find_question(self._store, question_id, None)
         state = "expired" if question.state == "open" else question.state

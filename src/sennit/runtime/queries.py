@@ -20,7 +20,7 @@ from sennit.journal.store import Filter, QuestionRow, RunRow, Status, Store
 from sennit.models.messages import Request
 from sennit.runtime import access
 from sennit.runtime.families import awaits_children
-from sennit.runtime.views import Event, Run, event_view, prompt_view, question_view, run_view
+from sennit.runtime.views import Event, Run, event_view, prompt_view, question_with_origin, run_view
 
 RECORDS_AT_ONCE = 1000
 MAX_PAGE = 10_000
@@ -126,12 +126,30 @@ class RunQueries:
         found: list[Question] = []
         while len(found) < limit and (rows := await self._store.questions(where)):
             for row in rows:
-                if self.tenant is not None and self._is_operator:
-                    found.append(question_view(row, self.tenant, self.clearance))
-                elif (run := await self._store.run(row.run_id)) and await self._is_put_to_caller(row, run):
-                    found.append(question_view(row, run.tenant, self.clearance))
+                run = await self._store.run(row.run_id)
+                if run and (self._is_operator or await self._is_put_to_caller(row, run)):
+                    found.append(await self.question_view(row, run))
             where = replace(where, after=rows[-1].id)
         return found[:limit]
+
+    async def answered(self, run: RunRow | None = None, *, limit: int) -> list[tuple[QuestionRow, RunRow]]:
+        """Return the questions answered last, of one run or of all. A user gets only those put to them."""
+        where = Filter(self.tenant, run_id=run.id if run else None, answered=True, limit=page_size(limit))
+        searches = [where]
+        if self._caller and not self._is_operator:
+            by_role = (replace(where, to=role) for role in self._caller.roles if role != END_USER)
+            searches = [replace(where, owner=self._caller.id), *by_role]
+        rows = {row.id: row for search in searches for row in await self._store.questions(search)}
+        found = []
+        for row in sorted(rows.values(), key=lambda row: row.answered_at, reverse=True):
+            asker = run or await self._store.run(row.run_id)
+            if asker and (self._is_operator or await self._is_put_to_caller(row, asker)):
+                found.append((row, asker))
+        return found[:limit]
+
+    async def question_view(self, row: QuestionRow, run: RunRow) -> Question:
+        """Return a run's question as the caller sees it."""
+        return await question_with_origin(self._store, row, run, self.clearance, self._caller)
 
     async def _is_put_to_caller(self, question: QuestionRow, run: RunRow) -> bool:
         may_answer = access.may_answer(self._caller, question, run)
@@ -146,13 +164,13 @@ class RunQueries:
     async def question(self, question_id: str) -> Question:
         """Return a question that the caller may answer, or for an operator any closed one."""
         row, run = await access.find_question(self._store, question_id, self._caller, to_read=True)
-        return question_view(row, run.tenant, self.clearance)
+        return await self.question_view(row, run)
 
     async def to_answer(self, row: RunRow) -> list[Question]:
         """Return the run's open questions that the caller may answer, oldest first."""
         questions = await self._store.questions(Filter(run_id=row.id))
         theirs = (asked for asked in questions if access.may_answer(self._caller, asked, row))
-        return [question_view(asked, row.tenant, self.clearance) for asked in theirs]
+        return [await self.question_view(asked, row) for asked in theirs]
 
     async def to_answer_in_family(self, row: RunRow) -> list[Question]:
         """Add a page of its descendants' questions, if the run waits for children.

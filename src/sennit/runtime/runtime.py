@@ -6,7 +6,7 @@ from contextlib import aclosing, contextmanager
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast, overload
 
-from sennit.core.caller import Caller
+from sennit.core.caller import Caller, check_name
 from sennit.core.clock import Clock, Duration, Moment, seconds
 from sennit.core.deltas import Delta, ReasoningDelta, ToolCallStarted
 from sennit.core.execution import WorkerState
@@ -407,13 +407,17 @@ class Runtime:
         """Return one question, whether it is open or closed."""
         return await RunQueries(self.store, caller).question(question_id)
 
-    async def answer(self, question_id: str, value: Any, by: Caller | str | None = None) -> None:
+    async def answer(
+        self, question_id: str, value: Any, by: Caller | str | None = None, *, by_name: str | None = None
+    ) -> None:
         """Answer a question, and return once that is stored. A second answer raises AlreadyAnswered.
 
-        `by` is a name for the record, or a Caller whose right to answer is checked.
+        `by` is a name for the record, or a Caller whose right to answer is checked. `by_name` is what to
+        call that person in the console, if the id would mean nothing to a reader.
         """
         caller, author = (by, by.id) if isinstance(by, Caller) else (None, by)
-        await self._commands(caller).answer(question_id, value, author)
+        name = None if by_name is None else check_name(by_name, "`by_name`")
+        await self._commands(caller).answer(question_id, value, author, name)
 
     async def resume(
         self,

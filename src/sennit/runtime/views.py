@@ -125,13 +125,18 @@ def question_view(row: QuestionRow, tenant: str, clearance: Clearance) -> Questi
     return replace(read_question(row, clearance), tenant=tenant, to=access.role_asked(row))
 
 
+def is_party_to(caller: Caller | None, question: QuestionRow, run: RunRow) -> bool:
+    """Tell whether the caller controls the run or is asked as staff, and is not just any end user."""
+    is_staff = question.to != END_USER and access.may_answer(caller, question, run)
+    return is_staff or access.controls(caller, run)
+
+
 async def question_with_origin(
     store: Store, row: QuestionRow, run: RunRow, clearance: Clearance, caller: Caller | None
 ) -> Question:
     """Return a question with whom it is for and what they said, if the caller has the right to know."""
     question = question_view(row, run.tenant, clearance)
-    is_staff = question.to != END_USER and access.may_answer(caller, row, run)
-    if not (is_staff or access.controls(caller, run)):
+    if not is_party_to(caller, row, run):
         return question
     root = run
     while root.parent and (parent := await run_of_tenant(store, run.tenant, root.parent)):

@@ -84,7 +84,7 @@ async def answer(ctx: RequestContext, question_id: str, value: Any) -> None:
     """Answer a question, after the checks that a value from a remote caller needs."""
     refuse_addresses(ctx.who.caller, value)
     await refuse_forbidden_answer(ctx.rt, ctx.who.caller, question_id, value)
-    await ctx.rt.answer(question_id, value, by=ctx.who.caller or ctx.who.id)
+    await ctx.rt.answer(question_id, value, by=ctx.who.caller or ctx.who.id, by_name=ctx.who.name)
 
 
 async def settled_view(ctx: RequestContext, row: RunRow, wait: float) -> wire.Run:

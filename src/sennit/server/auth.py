@@ -110,6 +110,8 @@ class Principal:
     caller: Caller | None
     """This is None for whoever opened the printed link, who holds the store anyway and so is trusted."""
     token: str
+    name: str | None = None
+    """This is what to call the person, if their token says. Its `sub` is seldom made to be read."""
 
     @property
     def id(self) -> str:
@@ -177,7 +179,7 @@ class Authenticator:
             return Principal(caller, token)
         if self._jwt and token.count(".") == 2:
             async with self._verifying:  # one thread at most: sync steps need the rest
-                return Principal(await asyncio.to_thread(self._jwt.caller_of, token), token)
+                return Principal(await asyncio.to_thread(self._jwt.caller_of, token), token, _name_in(token))
         if not self.knows_store:
             raise not_loaded()
         if is_local:
@@ -197,6 +199,15 @@ class Authenticator:
         self._full_at.move_to_end(key)
         if len(self._full_at) > _REMEMBERED_CALLERS:
             self._full_at.popitem(last=False)
+
+
+def _name_in(verified: str) -> str | None:
+    """Return the name of a token's holder, from the standard claims of OpenID Connect."""
+    claims = jwt.decode(verified, options={"verify_signature": False})
+    names = (claims.get(claim) for claim in ("name", "preferred_username"))
+    return next(
+        (name[:256] for name in names if isinstance(name, str) and name.strip() and name.isprintable()), None
+    )
 
 
 def _claim(claims: Any, name: str) -> Any:

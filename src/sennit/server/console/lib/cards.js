@@ -1,21 +1,16 @@
 // The cards of questions. None moves or goes away, or a click meant for it could land on another.
 
 import { get, path, post, session } from "./api.js";
-import { fill, h } from "./dom.js";
-import { moment } from "./format.js";
+import { fill, h, onChange } from "./dom.js";
+import { draft } from "./drafts.js";
+import { same } from "./format.js";
 import { t } from "./i18n.js";
+import { answerView, outcomeOf, outcomeView } from "./outcome.js";
 import { controls, kindOf } from "./question.js";
-import { hint, runLink } from "./ui.js";
-import { valueView } from "./value.js";
+import { linkToRun, subjectView, titleOf } from "./subject.js";
 
 /** Longer than the time between the two clicks of a double click. */
 const DOUBLE_CLICK_MS = 600;
-const VERDICTS = {
-  approval: ["outcome.rejected", "outcome.approved"],
-  in_doubt: ["outcome.didNotHappen", "outcome.happened"],
-  for_real: ["outcome.refused", "outcome.fired"],
-  ask: ["outcome.no", "outcome.yes"],
-};
 let pause;
 
 /**
@@ -33,42 +28,12 @@ function takeOneClick(event) {
   pause = setTimeout(() => document.body.classList.remove("clicked"), DOUBLE_CLICK_MS);
 }
 
-function outcomeView(question, { state, by, value }, wasLate) {
-  const kind = kindOf(question);
-  const verdict = value?.approved ?? value?.happened ?? value;
-  let key = `outcome.${state}`;
-  if (kind === "for_real" && value?.happened) key = "outcome.pretended";
-  else if (typeof verdict === "boolean") key = VERDICTS[kind][Number(verdict)];
-  return h(
-    "p.outcome",
-    { role: "status", tabindex: -1 },
-    h(verdict === false ? "strong.refused" : "strong", null, t(key)),
-    state === "answered" && by && h("span", null, t("outcome.by", { who: by })),
-    wasLate && h("span.hint", null, t("outcome.late")),
-  );
-}
-
-function subjectView(question, isAlone) {
-  const kind = kindOf(question);
-  const about = question.about !== null && h("div.about", { tabindex: 0 }, valueView(question.about));
-  const link = runLink(question.run_id, { tenant: question.tenant });
-  return [
-    h(
-      "div.row.hint",
-      null,
-      h(`span.badge.${kind === "in_doubt" ? "failed" : "waiting"}`, null, t(`question.${kind}`)),
-      question.to && h("span", null, t("question.to", { role: question.to })),
-      question.expires_at && h("span", null, t("question.expires", { at: moment(question.expires_at) })),
-      isAlone && session.may("operator") && h("a.push.code", { href: link }, question.run_id),
-    ),
-    h("h2.text", null, question.prompt),
-    kind === "in_doubt" && hint(t("question.doubtHint")),
-    question.problem && h("p.problem", null, question.problem),
-    about &&
-      (isAlone
-        ? about
-        : h("details", { open: kind !== "ask" }, h("summary", null, t("question.about")), about)),
-  ];
+/** Turn a form into a record of what was filled in. */
+function frozen(form) {
+  for (const button of form.querySelectorAll("button")) button.closest(".row, .end").remove();
+  for (const problem of form.querySelectorAll(".problem")) problem.remove();
+  for (const field of form.elements) field.disabled = true;
+  return form;
 }
 
 class Card {
@@ -76,14 +41,22 @@ class Card {
   isOpen = true;
   #isSending = false;
   #answersSent = 0;
+  /** The first answer whose reply was lost, which the server may have taken. */
+  #unconfirmed;
+  /** The draft as it was when the card closed, in case the run turns the answer down. */
+  #lastDraft;
+  #wasTypedIn = false;
+  #drawOutcome;
   #updates = Promise.resolve();
   #queuedUpdates = 0;
 
-  constructor(question, onAnswer, isAlone) {
-    Object.assign(this, { onAnswer, isAlone });
+  constructor(question, onAnswer, look) {
+    Object.assign(this, { onAnswer, look, draft: draft("question", question.id) });
     this.element.addEventListener("click", takeOneClick, { capture: true });
-    this.#open(question);
-    if (question.outcome && question.outcome.state !== "open") this.#close(question.outcome, {});
+    this.element.addEventListener("input", () => (this.#wasTypedIn = true));
+    const isOpen = (question.outcome?.state ?? "open") === "open";
+    this.#open(question, isOpen);
+    if (!isOpen) this.#close(outcomeOf(question));
   }
 
   /** Whether the card is up to date, given the question as a list of open ones has it, or undefined. */
@@ -103,35 +76,53 @@ class Card {
       .finally(() => this.#queuedUpdates--);
   }
 
-  async #read(wasLate = false) {
+  /** Show more of a closed card's outcome. An answer's details are known once its run has read it. */
+  showOutcome(outcome) {
+    if (!this.isOpen) this.#drawOutcome(outcome);
+  }
+
+  /** `sent` is an answer that has just been refused or left with no reply. */
+  async #read(sent = this.#unconfirmed) {
     const answersSent = this.#answersSent;
     const question = await get(path`questions/${this.question.id}`).catch((error) => {
       if ([403, 404].includes(error.status)) return { outcome: { state: "gone" } };
       throw error;
     });
     if (answersSent !== this.#answersSent) return; // this reply may be from before the answer
-    if (question.outcome.state !== "open") this.#close(question.outcome, { wasLate });
-    else if (!this.agreesWith(question)) this.#open(question);
+    const outcome = outcomeOf(question);
+    if (outcome.state === "open") return void (this.agreesWith(question) || this.#open(question));
+    const verdict = (value) => value?.approved ?? value?.happened ?? value;
+    const mayBeTaken = sent !== undefined && same(sent, this.#unconfirmed) && outcome.by === session.me.id;
+    const isOwn = mayBeTaken && (outcome.value === null || verdict(outcome.value) === verdict(sent));
+    this.#close(outcome, { wasLate: sent !== undefined && !isOwn, wasSent: isOwn });
   }
 
-  #open(question) {
+  #open(question, isOpen = true) {
     Object.assign(this, { question, isOpen: true });
-    this.controls = h("div.stack", null, controls(question, (value) => this.#answer(value)));
-    this.element.ariaLabel = question.prompt;
+    this.#unconfirmed = undefined;
+    if (this.#lastDraft) this.draft.value ??= this.#lastDraft;
+    const answer = (value) => this.#answer(value);
+    this.controls = h("div.stack", null, isOpen && controls(question, answer, this.draft));
+    this.element.ariaLabel = titleOf(question);
     this.element.classList.remove("closed");
-    fill(this.element, subjectView(question, this.isAlone), this.controls);
+    this.element.style.height = "";
+    fill(this.element, subjectView(question, kindOf(question), { ...this.look, isOpen }), this.controls);
   }
 
   async #answer(value) {
     if (this.#isSending) return;
     this.#isSending = true;
     try {
-      await post(path`questions/${this.question.id}/answer`, { value });
+      const outcome = outcomeOf(await post(path`questions/${this.question.id}/answer`, { value }));
       this.#answersSent++;
-      this.#close({ state: "answered", by: session.me.id, value }, { isOwn: true });
+      // The run may have turned the answer down already. The next list then opens the card again.
+      const isAnswered = outcome.state === "answered";
+      this.#close(isAnswered ? outcome : { state: "answered", by: session.me.id, value }, { keepsForm: true });
     } catch (error) {
-      if (error.status === 409) await this.#read(true);
-      if (this.isOpen) throw error;
+      const isLost = !(error.status < 500);
+      if (isLost) this.#unconfirmed ??= value;
+      if (isLost || error.status === 409) await this.#read(value).catch(() => {});
+      if (this.isOpen) throw isLost ? new Error(t("question.unconfirmed")) : error;
     } finally {
       this.#isSending = false;
     }
@@ -139,43 +130,99 @@ class Card {
     await this.onAnswer();
   }
 
-  #close(outcome, { isOwn = false, wasLate = false }) {
-    if (!this.isOpen) return;
+  #close(outcome, { keepsForm = false, wasSent = keepsForm, wasLate = false } = {}) {
+    if (!this.isOpen) return this.#drawOutcome(outcome);
     this.isOpen = false;
-    const { controls } = this;
+    const { controls, element, question } = this;
     const hadFocus = controls.contains(document.activeElement);
-    const view = outcomeView(this.question, outcome, wasLate);
-    controls.style.minHeight = `${controls.getBoundingClientRect().height}px`;
-    // What the user filled in and sent stays in view.
-    const sent = isOwn && controls.querySelector("form");
-    if (sent) {
-      for (const button of sent.querySelectorAll("button")) button.closest(".row, .end").remove();
-      for (const field of sent.elements) field.disabled = true;
-    }
-    fill(controls, sent, view);
-    this.element.classList.add("closed");
-    if (hadFocus) view.focus({ preventScroll: true });
+    if (element.isConnected) element.style.height = `${element.getBoundingClientRect().height}px`;
+    // What the user sent stays in view, and what they did not get to send can still be copied.
+    const form = this.#wasTypedIn || this.draft.value || keepsForm ? controls.querySelector("form") : null;
+    const sent = keepsForm && form && frozen(form);
+    const unsent =
+      !wasSent && form && h("details", null, h("summary", null, t("outcome.unsent")), frozen(form));
+    [this.#lastDraft, this.draft.value] = [this.draft.value, undefined];
+    this.#drawOutcome = onChange((latest) =>
+      fill(controls, sent, outcomeView(question, latest, wasLate), !sent && answerView(question, latest), unsent),
+    );
+    this.#drawOutcome(outcome);
+    element.classList.add("closed");
+    if (hadFocus) controls.querySelector(".outcome").focus({ preventScroll: true });
   }
 }
 
 /**
  * The card of one question, which is open or has an `outcome`. It has an `element`, and `update()` asks the
- * server how the question stands. `isAlone` adds whom it is for, which a run's page or a chat shows already.
+ * server how the question stands. `isAlone` is for a card with no run or conversation around it.
  */
 export const questionCard = (question, onAnswer, { isAlone = false } = {}) =>
-  new Card(question, onAnswer, isAlone);
+  new Card(question, onAnswer, { isAlone, hasOrigin: isAlone });
 
-/** `show` takes the open questions. An open card is left alone, so nothing typed is lost. */
+function answeredView(question, isAlone) {
+  const subject = h("div.stack");
+  const drawSubject = () =>
+    fill(subject, subjectView(question, kindOf(question), { isAlone: true, hasOrigin: true }).slice(2));
+  return h(
+    "li",
+    null,
+    h(
+      "div.row",
+      null,
+      h("details", { ontoggle: drawSubject }, h("summary.text", null, titleOf(question)), subject),
+      isAlone && linkToRun(question),
+    ),
+    outcomeView(question, outcomeOf(question)),
+    answerView(question, outcomeOf(question)),
+  );
+}
+
+/**
+ * `show` takes the open questions. An open card is left alone, so nothing typed is lost.
+ * `showAnswered` takes those that have been answered, and lists the ones that have no card in `answered`.
+ */
 export function questionList(onAnswer, { isAlone = false } = {}) {
-  const element = h("div.stack");
-  const cards = new Map();
+  const [element, answered] = [h("div.stack"), h("div")];
+  const [cards, rows] = [new Map(), new Map()];
   const show = (questions) => {
     const listed = new Map(questions.map((question) => [question.id, question]));
     for (const [id, card] of cards) if (!card.agreesWith(listed.get(id))) card.update();
     for (const question of questions.filter(({ id }) => !cards.has(id))) {
-      cards.set(question.id, new Card(question, onAnswer, isAlone));
+      cards.set(question.id, new Card(question, onAnswer, { isAlone, hasOrigin: true }));
       element.append(cards.get(question.id).element);
     }
   };
-  return { element, show };
+  // A row is kept while its outcome stays the same, so one that the reader has unfolded stays so.
+  const rowOf = (question) => {
+    const outcome = outcomeOf(question);
+    if (!same(rows.get(question.id)?.outcome, outcome))
+      rows.set(question.id, { outcome, view: answeredView(question, isAlone) });
+    return rows.get(question.id).view;
+  };
+  const drawAnswered = onChange((questions) => {
+    const title = t(isAlone ? "inbox.answered" : "question.answered");
+    const list = h("ul.card.answered", null, questions.map(rowOf));
+    fill(answered, questions.length > 0 && h("section.part", { "aria-label": title }, h("h3", null, title), list));
+  });
+  const showAnswered = (questions) => {
+    for (const question of questions) cards.get(question.id)?.showOutcome(outcomeOf(question));
+    drawAnswered(questions.filter(({ id }) => !cards.has(id)));
+  };
+  return { element, answered, show, showAnswered };
+}
+
+/** The questions of one run. `show` takes the run, and reads its answered questions when they may differ. */
+export function runQuestions(onAnswer, signal) {
+  const list = questionList(onAnswer);
+  let last;
+  const show = (run) => {
+    list.show(run.questions);
+    const state = [run.status, run.questions.map(({ id }) => id), run.status !== "running" && run.updated_at];
+    if (same(last, state)) return;
+    last = state;
+    get(path`runs/${run.id}/answered`, { tenant: run.tenant }, signal).then(
+      (questions) => last === state && list.showAnswered(questions),
+      () => (last = undefined), // the page reports the connection, and its next update tries again
+    );
+  };
+  return { element: h("div.stack", null, list.element, list.answered), show };
 }

@@ -67,7 +67,8 @@ function textEditor(schema, value, attributes) {
       ? h("input", { type: schema.format === "date" ? "date" : "text", value, ...attributes })
       : h("textarea", { rows: 1, value, ...attributes });
   // Text that was there and has been cleared is a change, and not a blank.
-  return { element, read: () => element.value || (typeof value === "string" ? "" : undefined) };
+  const mayBeEmpty = typeof value === "string" && element.type === "textarea";
+  return { element, read: () => element.value || (mayBeEmpty ? "" : undefined) };
 }
 
 function objectEditor(schema, root, value, { required: isRequired, name: parent }, depth) {

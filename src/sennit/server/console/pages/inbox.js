@@ -24,10 +24,12 @@ export async function inboxPage({ signal }) {
   const load = async () => {
     const page = await get("questions", { limit }, signal);
     questions.show(page.items);
+    questions.showAnswered(await get("questions/answered", null, signal));
     drawFooter([!page.items.length, page.next !== null && limit < MOST]);
   };
   const questions = questionList(load, { isAlone: true });
   await load();
   poll(load, 3, signal);
-  return h("div.narrow", null, heading(t("page.inbox"), t("inbox.hint")), questions.element, footer, outlet);
+  const title = heading(t("page.inbox"), t("inbox.hint"));
+  return h("div.narrow", null, title, questions.element, footer, outlet, questions.answered);
 }

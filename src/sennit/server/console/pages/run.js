@@ -1,5 +1,5 @@
 import { get, hasEnded, path, post, queryOf, session } from "../lib/api.js";
-import { questionList } from "../lib/cards.js";
+import { runQuestions } from "../lib/cards.js";
 import { fill, h, onChange } from "../lib/dom.js";
 import { costOf, count, time, tokens } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
@@ -150,7 +150,7 @@ export async function runPage({ parts: [id], query, signal }) {
   const isOperator = session.may("operator");
   const body = isOperator ? inside(calls, query, signal) : outside(calls);
   const parts = isOperator ? [eventsPanel(calls, refresh), childrenPanel(calls, signal), body] : [body];
-  const [head, outlet, questions] = [h("div.stack"), h("div"), questionList(refresh)];
+  const [head, outlet, questions] = [h("div.stack"), h("div"), runQuestions(refresh, signal)];
   const drawHead = onChange((run) =>
     fill(
       head,
@@ -171,7 +171,7 @@ export async function runPage({ parts: [id], query, signal }) {
   );
   const draw = () => {
     drawHead(calls.run);
-    questions.show(calls.run.questions);
+    questions.show(calls.run);
     for (const part of parts) part.draw();
   };
   // The timeline measures itself, so it is drawn once it is on the page.

@@ -1,0 +1,112 @@
+// What a question says: its wording, why and for whom it is asked, and what it is about.
+
+import { session } from "./api.js";
+import { h } from "./dom.js";
+import { isRecord, time } from "./format.js";
+import { language, t } from "./i18n.js";
+import { facts, hint, runLink } from "./ui.js";
+import { valueView } from "./value.js";
+
+const MOST_ROWS = 40;
+
+/** A text of the question in the reader's language, if its code has given a translation. */
+export function translated(question, text) {
+  const tables = Object.entries(question.translations ?? {}).filter(([tag]) => tag.split("-")[0] === language);
+  return tables.find(([, table]) => Object.hasOwn(table, text))?.[1][text] ?? text;
+}
+
+export function titleOf(question) {
+  const effect = question.kind === "approval" && /^Approve (\w+)\?$/.exec(question.prompt)?.[1];
+  const title = translated(question, question.prompt);
+  return effect && title === question.prompt ? t("question.approveEffect", { effect }) : title;
+}
+
+/** The label of the field at a path such as ["claim", "amount"]. `fallback` is its schema, if one is known. */
+export function labelOf(question, path, fallback = {}) {
+  const { title = path.at(-1), description, required } = question.labels?.[path.join(".")] ?? fallback;
+  return {
+    title: translated(question, title),
+    description: description && translated(question, description),
+    required: required === true,
+  };
+}
+
+/** A part of what the question is about, with its fields under their labels. */
+export function fieldsView(question, value, path = []) {
+  const isLabelled = (record) =>
+    isRecord(record) && Object.keys(record).some((name) => question.labels?.[[...path, name].join(".")]);
+  const row = (title, description, content) =>
+    h("div", null, h("dt", null, title), h("dd", null, content, description && h("small", null, description)));
+  const list = (rows) => h("div", null, h("dl.value", null, rows));
+  if (Array.isArray(value) && value.length <= MOST_ROWS && isLabelled(value[0]))
+    return list(value.map((item, index) => row(index + 1, null, fieldsView(question, item, path))));
+  // A dict that only holds models has no labels of its own.
+  const holdsLabels = !path.length && isRecord(value) && Object.keys(question.labels ?? {}).length;
+  if (isLabelled(value) || holdsLabels)
+    return list(
+      Object.entries(value).map(([name, part]) => {
+        const { title, description } = labelOf(question, [...path, name]);
+        return row(title, description, fieldsView(question, part, [...path, name]));
+      }),
+    );
+  if (path.length && (value === "" || value === null)) return h("span.literal", null, "–");
+  if (path.length && typeof value === "boolean") return t(value ? "yes" : "no");
+  return valueView(typeof value === "string" ? translated(question, value) : value, Math.min(path.length, 1));
+}
+
+/** What to call a caller. The id of a key that has no user is all that there is to know of its holder. */
+export function personName(id) {
+  if (id === "local") return t("question.localUser");
+  return /^key_[0-9a-f]{12}$/.test(id) ? t("question.keyHolder", { id }) : id;
+}
+
+function whyView(question) {
+  const { reason, rule, effect } = question;
+  const why = reason ? translated(question, reason) : rule && t(`question.rule.${rule}`, { effect });
+  return why && h("p.text", null, h("span.hint", null, t("question.why")), why);
+}
+
+/** Whom it is for, and since and until when. A closed question has no deadline. */
+function originView(question, isOpen) {
+  const until = question.expires_at ? time(question.expires_at) : t("question.noDeadline");
+  return [
+    facts([
+      question.caller && [t("question.caller"), personName(question.caller)],
+      question.thread && [t("thread"), question.thread],
+      question.asked_at && [t("question.since"), time(question.asked_at)],
+      isOpen && [t("question.until"), until],
+    ]),
+    question.message &&
+      h("blockquote.text", { tabindex: 0, "aria-label": t("question.message") }, question.message),
+  ];
+}
+
+export const linkToRun = (question) =>
+  session.may("operator") &&
+  h("a.push.code", { href: runLink(question.run_id, { tenant: question.tenant }) }, question.run_id);
+
+/** All that a card shows above its buttons. Without `isAlone`, what it is about can be folded away. */
+export function subjectView(question, kind, { isAlone, hasOrigin, isOpen }) {
+  const about =
+    question.about !== null && h("div.about", { tabindex: 0 }, fieldsView(question, question.about));
+  const deadline = !hasOrigin && isOpen && question.expires_at;
+  return [
+    h(
+      "div.row.hint",
+      null,
+      h(`span.badge.${kind === "in_doubt" ? "failed" : "waiting"}`, null, t(`question.${kind}`)),
+      question.to && h("span", null, t("question.to", { role: question.to })),
+      deadline && h("span", null, t("question.until"), " ", time(deadline)),
+      isAlone && linkToRun(question),
+    ),
+    h("h2.text", null, titleOf(question)),
+    whyView(question),
+    hasOrigin && originView(question, isOpen),
+    kind === "in_doubt" && hint(t("question.doubtHint")),
+    question.problem && h("p.problem", null, question.problem),
+    about &&
+      (isAlone
+        ? about
+        : h("details", { open: kind !== "ask" }, h("summary", null, t("question.about")), about)),
+  ];
+}
