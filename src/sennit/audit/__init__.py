@@ -4,6 +4,8 @@ Each function takes an open Runtime, and is trusted unless it is given a `caller
 """
 
 from sennit.audit.backups import backup, mark_restored
+from sennit.audit.changes import Change
+from sennit.audit.differences import Difference
 from sennit.audit.diffs import Diff, Side, diff
 from sennit.audit.exporting import export, load
 from sennit.audit.files import exports
@@ -12,7 +14,9 @@ from sennit.audit.states import Scope, Visit, Write, state, visit, writes
 from sennit.audit.verifying import Verified, verify
 
 __all__ = [
+    "Change",
     "Diff",
+    "Difference",
     "Pruned",
     "Scope",
     "Side",

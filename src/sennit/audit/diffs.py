@@ -6,6 +6,8 @@ from dataclasses import dataclass
 from difflib import unified_diff
 from typing import Any
 
+from sennit.audit.changes import Change, changes_of
+from sennit.audit.differences import Difference, differences
 from sennit.core.caller import Caller
 from sennit.crew.kinds import TASK
 from sennit.graph.records import input_record, merge_order
@@ -34,6 +36,10 @@ class Side:
     cost: Usage
     """This is what it would have cost, had it reused nothing."""
     spent: Usage
+    output: Any
+    """It is plain data, and None unless the run is done."""
+    changes: list[Change]
+    """A fork or a replay was told to do these things differently from its source."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,8 @@ class Diff:
     """This lists the calls that only `a` made after "- ", and those that only `b` made after "+ "."""
     output: dict[str, tuple[Any, Any]]
     """This has both values of each field that differs. An output that has no fields is under ""."""
+    fields: list[Difference]
+    """If both runs are done, these are the innermost places at which their outputs differ."""
 
     @property
     def is_same(self) -> bool:
@@ -61,24 +69,33 @@ class Diff:
             f"{sign} {side.run_id}: {side.status}{f' with {side.error}' if side.error else ''}"
             for sign, side in sides.items()
         ]
+        if self.b.changes:
+            lines += ["Changed:", *(line for change in self.b.changes for line in _told(change))]
         lines += ["Route:", *(f"  {line}" for line in self.route)] if self.route else ["Route: the same"]
-        lines += [] if self.output else ["Output: the same"]
-        for name, values in self.output.items():
-            lines.append(f"Output, {name}:" if name else "Output:")
-            lines += [f"  {sign} {text}" for sign, text in zip(sides, _excerpts(*values), strict=True)]
+        lines += self._output_lines()
         lines.append("Cost:")
         for sign, side in sides.items():
             cost, spent = _bill(side.cost), _bill(side.spent)
             lines.append(f"  {sign} {cost}" + (f" (really spent: {spent})" if spent != cost else ""))
         return "\n".join(lines)
 
+    def _output_lines(self) -> list[str]:
+        fields = self.fields
+        if (self.a.status == "done") != (self.b.status == "done"):
+            fields = [Difference([], self.a.output, self.b.output, "a" if self.a.status == "done" else "b")]
+        lines = [] if fields else ["Output: the same"]
+        for each in fields:
+            lines += [f"Output, {each.place}:" if each.path else "Output:", *_values(each, "  ")]
+        return lines
+
 
 async def diff(
     rt: Runtime, a: str, b: str, caller: Caller | None = None, *, tenant: str | None = None
 ) -> Diff:
     """Compare two runs, given by their ids. Fields that the caller may not see count as equal."""
-    first, before = await _side(rt, a, caller, tenant)
-    second, after = await _side(rt, b, caller, tenant)
+    first, second = await _side(rt, a, caller, tenant), await _side(rt, b, caller, tenant)
+    before, after = first.output, second.output
+    fields = list(differences(before, after)) if first.status == second.status == "done" else []
     lines = list(unified_diff(first.route, second.route, n=0, lineterm=""))[2:]
     route = [f"{line[0]} {line[1:]}" for line in lines if line[0] != "@"]
     if not (isinstance(before, dict) and isinstance(after, dict)):
@@ -88,22 +105,24 @@ async def diff(
         for name in before | after
         if name not in before or name not in after or _differ(before[name], after[name])
     }
-    return Diff(first, second, route, output)
+    return Diff(first, second, route, output, fields)
 
 
 def _differ(a: Any, b: Any) -> bool:
-    return a != b and json.dumps(a) != json.dumps(b)  # NaN is not equal to itself
+    return next(differences(a, b), None) is not None
 
 
-async def _side(rt: Runtime, run_id: str, caller: Caller | None, tenant: str | None) -> tuple[Side, Any]:
+async def _side(rt: Runtime, run_id: str, caller: Caller | None, tenant: str | None) -> Side:
     queries = RunQueries(rt.store, caller, tenant)
     run = await queries.view(row := await queries.find(run_id))
     records = await rt.store.records(row.id, 0, row.last.seq)
-    route = list(_route(CallTree.of(records).root, "", run.status == "done"))
+    calls = CallTree.of(records)
+    route = list(_route(calls.root, "", run.status == "done"))
     cost = _cost(records)
     cost.add((await _cost_of_children(rt.store, row, records)).amounts())
-    side = Side(run_id, run.status, str(run.error) if run.error else None, route, cost, run.usage)
-    return side, run.output if run.status == "done" else None
+    error, output = str(run.error) if run.error else None, run.output if run.status == "done" else None
+    changes = await changes_of(rt, row, calls, caller)
+    return Side(run_id, run.status, error, route, cost, run.usage, output, changes)
 
 
 def _route(scope: CallEntry, trail: str, is_done: bool) -> Iterator[str]:
@@ -153,6 +172,21 @@ def _bill(usage: Usage) -> str:
     unpriced = f" and {usage.unpriced_calls:,} unpriced" if usage.unpriced_calls else ""
     cost = "no price" if unpriced and not usage.cost else f"${usage.cost:.6f}{unpriced}"
     return f"model calls {usage.model_calls:,}, tokens {usage.tokens:,}, {cost}"
+
+
+def _told(change: Change) -> list[str]:
+    """Return the lines of a report about one change."""
+    where = "(not reached)" if change.path is None else f"at {change.path}"
+    lines = [f"  {change.action} {change.name} {where}"]
+    for each in change.fields:
+        lines += [*([f"    {each.place}:"] if each.path else []), *_values(each, "    ")]
+    return lines
+
+
+def _values(difference: Difference, indent: str) -> list[str]:
+    """Return a line for each side that has a value."""
+    texts = zip("ab", "-+", _excerpts(difference.a, difference.b), strict=True)
+    return [f"{indent}{sign} {text}" for side, sign, text in texts if difference.only_in in (None, side)]
 
 
 def _excerpts(a: Any, b: Any) -> list[str]:

@@ -200,7 +200,7 @@ class CopyPolicy(ForkPolicy):
     async def replacement_model(self, call: Attempt) -> Any:
         for name in (name for name in (call.entry.path, call.name, ANY_MODEL) if name in self._model_specs):
             if name in self._models or (spec := self._model_specs[name]):
-                call.attach({"replaced": True})
+                call.attach({"rerun": True})
                 return self._models.get(name) or self._make_model(spec)
             await call.halt(Diverged("This replay's model is an object in another process. Resume it there."))
         return None

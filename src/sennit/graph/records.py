@@ -88,6 +88,8 @@ class GraphDetails(TypedDict, total=False):
     """The labels of each private field."""
     text_fields: list[str]
     """The fields with a reducer that are declared as `str`. A Decimal or a time is text only in JSON."""
+    outputs: dict[str, str]
+    """The field that each node with an `output=` name puts its result in."""
     kept: KeptChanges
 
     # A node that ran together with others has these, and so has a fork's edit in the middle of their round.

@@ -225,6 +225,9 @@ class Details(_Forked, total=False):
     """The path of the call whose state the fork edits."""
     reused: ReusedFrom
     replaced: bool
+    """A replay was given this call's result."""
+    rerun: bool
+    """A replay was told to make this call again, or to ask another model."""
 
 
 def labels_of_call(details: Details) -> list[str]:

@@ -1,20 +1,21 @@
 // A fork or a replay beside its original.
 
-import { get, isActive, path } from "../lib/api.js";
+import { get, path, poll } from "../lib/api.js";
 import { questionList } from "../lib/cards.js";
 import { fill, h, onChange } from "../lib/dom.js";
 import { costOf, count, duration, tokens } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
-import { badge, facts, go, heading, hint, later, runLink, section } from "../lib/ui.js";
-import { changesView } from "../lib/value.js";
+import { badge, facts, go, heading, runLink } from "../lib/ui.js";
+import { differencesCard } from "../run/differences.js";
 import { timeline } from "../run/timeline.js";
 import { watchRun, whyLine } from "../run/watch.js";
 
-const MOST_LINES = 200;
+const isChanged = (call) => ["replaced", "rerun", "edited"].includes(call.origin);
 
-async function side(id, title, onUpdate, signal) {
-  const { calls, refresh } = await watchRun(id, () => update(), signal);
-  let chosen = calls.root;
+async function side(id, title, signal) {
+  const { calls, refresh } = await watchRun(id, () => draw(), signal);
+  // The first call that the copy has changed is chosen, which opens the calls around it.
+  let chosen = [...calls.byPath.values()].find(isChanged) ?? calls.root;
   const tree = timeline(calls, (call) => tree.draw((chosen = call)));
   const open = () => go(runLink(id, { at: chosen.path }));
   tree.element.addEventListener("dblclick", open);
@@ -43,10 +44,6 @@ async function side(id, title, onUpdate, signal) {
     questions.show(calls.run.questions);
     tree.draw(chosen);
   };
-  const update = () => {
-    draw();
-    onUpdate();
-  };
   draw();
   return {
     calls,
@@ -54,47 +51,21 @@ async function side(id, title, onUpdate, signal) {
   };
 }
 
-async function differences(a, b, signal) {
-  const diff = await get(path`runs/${a}/diff`, { other: b }, signal);
-  const lines = diff.route
-    .slice(0, MOST_LINES)
-    .map((line) => h(line.startsWith("+") ? "ins" : "del", null, line.slice(2)));
-  const fields = Object.entries(diff.output).map(([name, values]) => [name, ...values]);
-  const output =
-    diff.a.status !== "done" || diff.b.status !== "done"
-      ? hint(t("compare.notDone"))
-      : fields.length > 0 && changesView(fields);
-  return h(
-    "div.pair",
-    null,
-    section(
-      t("compare.route"),
-      lines.length ? h("div.change.code", { tabindex: 0 }, lines) : hint(t("compare.same")),
-    ),
-    section(
-      t("output"),
-      output || hint(t("compare.same")),
-      hint(t("compare.cost", { a: costOf(diff.a.cost), b: costOf(diff.b.cost) })),
-    ),
-  );
-}
-
 export async function comparePage({ parts: [a, b], signal }) {
-  const summary = h("section.card.differences", { "aria-label": t("compare.differences") });
-  let sides = [];
-  const drawSummary = onChange((states) =>
-    fill(summary, states.includes(null) ? hint(t("compare.running")) : later(differences(a, b, signal))),
-  );
-  const update = () =>
-    sides.length && drawSummary(sides.map(({ calls: { run } }) => (isActive(run) ? null : run.updated_at)));
-  sides = await Promise.all([
-    side(a, t("compare.original"), update, signal),
-    side(b, t("compare.copy"), update, signal),
-  ]);
-  update();
+  const sides = await Promise.all([side(a, t("compare.original"), signal), side(b, t("compare.copy"), signal)]);
+  const summary = differencesCard();
+  let compared;
+  const update = async () => {
+    const progress = sides.map(({ calls }) => `${calls.run.status} ${calls.seq}`).join();
+    if (progress === compared) return;
+    summary.draw(await get(path`runs/${a}/diff`, { other: b }, signal));
+    compared = progress;
+  };
+  await update();
+  poll(update, 0.5, signal);
   return [
     heading(t("page.compare"), t("compare.hint")),
-    summary,
+    summary.element,
     h(
       "div.pair.sides",
       null,

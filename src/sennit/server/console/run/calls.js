@@ -43,11 +43,13 @@ class Call {
     return this.ended - this.began;
   }
 
-  /** Where its result came from, if it did not work that out itself. */
+  /** Where its result came from, if it did not simply work that out itself. */
   get origin() {
     const details = this.outcome?.details ?? {};
     const isReused = ["reused", "once", "same_as", "taken_from"].some((key) => key in details);
-    return ["pretended", "replaced", "settled"].find((key) => details[key]) ?? (isReused ? "reused" : null);
+    if (this.kind === "edit" && /\/fork#[\d.]+$/.test(this.path)) return "edited";
+    const origin = ["pretended", "replaced", "settled", "rerun"].find((key) => details[key]);
+    return origin ?? (isReused ? "reused" : null);
   }
 
   get isUndone() {

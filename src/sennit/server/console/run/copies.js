@@ -2,24 +2,23 @@
 
 import { get, path, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { editorFor, jsonEditor } from "../lib/form.js";
+import { editorFor, keepTyped } from "../lib/form.js";
 import { changedFields, isRecord } from "../lib/format.js";
-import { t, term } from "../lib/i18n.js";
-import { dialog, go, hint, labelled, later, linkInTenant, select } from "../lib/ui.js";
+import { t } from "../lib/i18n.js";
+import { dialog, hint, labelled, later, select } from "../lib/ui.js";
+import { checkbox, copyDialog, copyDraft, refuseStandIns, valueBox } from "./copy_form.js";
+import { replayForm } from "./replay_form.js";
 
 const LIMITS = ["steps", "model_calls", "tokens", "cost", "seconds"];
 
-function checkbox(label) {
-  const input = h("input", { type: "checkbox" });
-  return { element: h("label.check", null, input, label), read: () => input.checked };
-}
-
-async function copy(run, verb, body, live) {
-  const made = await post(`${path`runs/${run.id}`}/${verb}`, {
-    ...body,
-    effects: live.read() ? "live" : "reuse",
-  });
-  go(linkInTenant(path`#/compare/${run.id}/${made.id}`));
+/** The fields that differ in an edited state. A fork can give a field another value, but not remove it. */
+function editsOf(fields, edited) {
+  if (!isRecord(edited)) throw new Error(t("fork.notFields"));
+  const field = Object.keys(fields).find((name) => !Object.hasOwn(edited, name));
+  if (field !== undefined) throw new Error(t("fork.deleted", { field }));
+  const edits = changedFields(fields, edited);
+  refuseStandIns(edits);
+  return edits;
 }
 
 export function forkDialog({ run }, call) {
@@ -27,8 +26,11 @@ export function forkDialog({ run }, call) {
     call.parent && [String(Math.max(1, call.firstSeq - 1)), t("fork.before", { name: call.name })],
     [String(call.lastSeq), call.parent ? t("fork.after", { name: call.name }) : t("fork.end")],
   ];
-  const at = select(points.filter(Boolean), null, { onchange: () => load() });
-  const [state, live] = [h("div"), checkbox(t("fork.live"))];
+  const kept = copyDraft("fork", run);
+  const at = select(points.filter(Boolean), null, { name: `at ${call.path}`, onchange: () => load() });
+  // The last event of a run that has gone on is no longer the one in the draft.
+  if (!keepTyped(at, kept).value) at.selectedIndex = 0;
+  const state = h("div");
   let edits;
   const load = () => {
     // A fork of a run that has ended starts before the event that says so.
@@ -36,58 +38,21 @@ export function forkDialog({ run }, call) {
     const loaded = get(path`runs/${run.id}/state`, { at: seq }).then((scopes) => {
       const graphs = call.lineage.map((outer) => scopes.find((scope) => scope.path === outer.path)?.fields);
       const fields = graphs.find(Boolean);
-      const editor = fields && jsonEditor(fields);
-      const read = () => editor && changedFields(fields, editor.read() ?? {});
-      return { element: editor ? labelled(t("fork.state"), editor.element) : hint(t("fork.noState")), read };
+      const box = fields && valueBox(t("fork.state"), fields, `state ${seq}`, kept);
+      const read = () => box && editsOf(fields, box.read());
+      return { element: box ? box.element : hint(t("fork.noState")), read };
     });
     edits = async () => (await loaded).read();
     fill(state, later(loaded.then(({ element }) => element)));
   };
   load();
-  const content = [hint(t("fork.hint")), labelled(t("fork.from"), at), state, live.element];
-  dialog(t("fork.title"), content, t("fork"), async () =>
-    copy(run, "fork", { at: Number(at.value), state: await edits() }, live),
-  );
-}
-
-function replaceable(calls) {
-  const byName = new Map();
-  for (const call of calls.byPath.values()) {
-    const name = call.kind === "answer" ? call.find("asked")?.value?.prompt : call.name;
-    const rank = calls.kinds.get(call.kind)?.replace_rank ?? Infinity;
-    if (name && rank < (byName.get(name)?.rank ?? Infinity)) byName.set(name, { call, rank });
-  }
-  return byName;
-}
-
-function resultOf({ kind, outcome }) {
-  if (!outcome || outcome.kind === "error") return undefined;
-  const { changes } = outcome.value ?? {};
-  return kind === "node" && Array.isArray(changes)
-    ? Object.assign({}, ...changes.filter(isRecord))
-    : outcome.value;
+  const content = [hint(t("fork.hint")), labelled(t("fork.from"), at), state];
+  copyDialog("fork", run, content, async () => ({ at: Number(at.value), state: await edits() }));
 }
 
 export function replayDialog(calls, chosen) {
-  const known = replaceable(calls);
-  const options = [...known].map(([name, { call }]) => [name, `${name} (${term(`kind.${call.kind}`)})`]);
-  const name = select([["", t("replay.nothing")], ...options], chosen.name, { onchange: () => draw() });
-  const [place, live] = [h("div.stack"), checkbox(t("fork.live"))];
-  let change;
-  const draw = () => {
-    const { call } = known.get(name.value) ?? {};
-    const [editor, again] = [call && jsonEditor(resultOf(call)), checkbox(t("replay.rerun"))];
-    fill(place, call && labelled(t("replay.value"), editor.element), call?.kind === "step" && again.element);
-    change = () =>
-      !call
-        ? {}
-        : again.read()
-          ? { rerun: [name.value] }
-          : { replace: { [name.value]: editor.read() ?? null } };
-  };
-  draw();
-  const content = [hint(t("replay.hint")), labelled(t("replay.change"), name), place, live.element];
-  dialog(t("replay.title"), content, t("replay"), async () => copy(calls.run, "replay", change(), live));
+  const form = replayForm(calls, chosen, copyDraft("replay", calls.run));
+  copyDialog("replay", calls.run, [hint(t("replay.hint")), form.element], form.read);
 }
 
 export function resumeDialog(run, onResumed) {
@@ -101,10 +66,13 @@ export function resumeDialog(run, onResumed) {
       },
     ]),
   );
-  const [limits, accept] = [editorFor({ properties }, {}), checkbox(t("resume.accept"))];
+  const [limits, accept] = [editorFor({ properties }, {}), checkbox(t("resume.accept"), { name: "accept" })];
   limits.element.classList.add("across");
-  dialog(t("resume"), [hint(t("resume.hint")), limits.element, accept.element], t("resume"), async () => {
+  const kept = copyDraft("resume", run);
+  const fields = keepTyped(h("div.stack", null, limits.element, accept.element), kept);
+  dialog(t("resume"), [hint(t("resume.hint")), fields], t("resume"), async () => {
     await post(path`runs/${run.id}/resume`, { limits: limits.read(), accept_changes: accept.read() });
+    kept.value = undefined;
     onResumed();
   });
 }

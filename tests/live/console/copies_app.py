@@ -1,0 +1,87 @@
+"""What the tests of forks, replays and the comparison serve."""
+
+import asyncio
+import operator
+import os
+from collections import Counter
+from typing import Annotated
+
+from pydantic import BaseModel
+
+import sennit
+from sennit import END, LLM, START, Agent, Graph, Private, Runtime, Send, flow, step
+
+draws = Counter()
+
+
+@step
+async def draw() -> int:
+    """Give 2, 4, 6 and so on, counted for each tenant."""
+    draws[tenant := sennit.current().tenant] += 2
+    return draws[tenant]
+
+
+@flow
+async def thrice() -> list[int]:
+    return [await draw() for _ in range(3)]
+
+
+class Price(BaseModel):
+    amount: int
+    currency: str
+
+
+@step
+async def fetch() -> Price:
+    raise ConnectionError("The supplier is down.")
+
+
+@flow
+async def quote() -> dict[str, Price]:
+    price = await fetch()
+    if price.currency == "later":
+        price.currency = await sennit.wait_for("currency", str)
+    return {"price": price}
+
+
+class Account(BaseModel):
+    owner: str
+    card: Annotated[str, Private("finance")]
+
+
+@step
+async def account() -> Account:
+    return Account(owner="Li", card="4111")
+
+
+@flow
+async def billing() -> str:
+    return (await account()).owner
+
+
+class Letter(BaseModel):
+    price: Price = Price(amount=5, currency="EUR")
+    greeting: str = "An unchanged greeting"
+    lengths: Annotated[list[int], operator.add] = []
+    text: str = ""
+
+
+def write(letter: Letter) -> str:
+    filler = "Thank you for writing to us about your order. " * 12
+    return f"{filler}We will refund {letter.price.amount} in all. {filler}"
+
+
+letter = Graph(Letter, name="letter").add_node(write, output="text")
+letter.add_node("measure", lambda word: {"lengths": [len(word)]})
+letter.add_edge(START, "write").add_edge("measure", END)
+letter.add_conditional_edges("write", lambda _: [Send("measure", w) for w in ("a", "bb", "ccc")], ["measure"])
+
+writer = Agent("writer", model=LLM("openai-chat:mock", base_url=os.environ["MOCK_URL"]))
+
+
+@flow
+async def poems() -> list[str]:
+    return list(await asyncio.gather(writer("tea"), writer("rain")))
+
+
+app = Runtime("unused.db", [thrice, quote, billing, letter, poems])
