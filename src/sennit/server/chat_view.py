@@ -131,7 +131,7 @@ class ThreadState:
         place, fields, state, elements = Place.parse(item.id), vars(item), None, None
         if item.role == "question":
             row = await self.ctx.rt.store.question(item.data["id"])
-            state, fields = row.state if row else "withdrawn", fields | {"data": {"id": item.data["id"]}}
+            state, fields = row.state if row else "withdrawn", fields | {"data": None}
         elif item.role == "tool":
             fields = fields | {"data": {"ended": item.data["ended"]}}
         elif item.role == "assistant" and isinstance(item.data, str):

@@ -1,8 +1,11 @@
 """Parses a model's Markdown into a tree of elements, which a page can draw without ever reading markup."""
 
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
+from itertools import accumulate
 
 from markdown_it import MarkdownIt
+from markdown_it.token import Token
 from markdown_it.tree import SyntaxTreeNode
 from pydantic import BaseModel, Field
 
@@ -10,6 +13,7 @@ MAX_CHARACTERS = 50_000
 """A longer text stays as it is, since parsing it would hold up the server."""
 
 _PARSER = MarkdownIt("commonmark", {"html": False, "breaks": True}).enable(["table", "strikethrough"])
+_MAX_DEPTH = 24
 _SCHEMES = ("http", "https", "mailto")
 
 
@@ -24,12 +28,21 @@ class Element(BaseModel):
 
 @lru_cache(maxsize=512)  # a conversation is read again whenever it changes
 def _parsed(text: str) -> tuple[Element | str, ...]:
-    return tuple(_children_of(SyntaxTreeNode(_PARSER.parse(text))))
+    tokens = _PARSER.parse(text)
+    if any(depth > _MAX_DEPTH for depth in accumulate(token.nesting for token in _in_order(tokens))):
+        return (text,)
+    return tuple(_children_of(SyntaxTreeNode(tokens)))
 
 
 def elements_of(text: str) -> list[Element | str]:
     """Return the elements of a text. HTML in it stays text, and an image becomes a link."""
     return list(_parsed(text)) if len(text) <= MAX_CHARACTERS else [text]
+
+
+def _in_order(tokens: Iterable[Token]) -> Iterator[Token]:
+    for token in tokens:
+        yield token
+        yield from _in_order(token.children or ())
 
 
 def _children_of(node: SyntaxTreeNode) -> list[Element | str]:

@@ -55,6 +55,8 @@ class TranscriptItem:
     """This names whoever replied or called the tool. Operators also get who sent or answered."""
     data: Any = field(repr=False)
     """This is the JSON data behind the text, such as a whole input, or a question's `id` and `about`."""
+    question_id: str | None = field(default=None, repr=False)
+    """A question has this, and so has its answer."""
 
 
 class Place(NamedTuple):
@@ -82,6 +84,7 @@ class _Said(NamedTuple):
     data: Any
     sent_at: list[int] | None = None
     """A message from `rt.send` has its own place, which is a `Sent.place`."""
+    question_id: str | None = None
 
 
 class TranscriptReader:
@@ -143,7 +146,7 @@ def _placed(row: RunRow, said: list[tuple[Record, list[_Said]]]) -> Iterator[tup
     for record, parts in said:
         # The clocks of a run's workers may disagree, and its items must keep their order all the same.
         at = max(at, min(record.at, row.last.at))
-        for number, (role, text, name, data, sent_at) in enumerate(parts):
+        for number, (role, text, name, data, sent_at, question_id) in enumerate(parts):
             place = Place(at, record.seq, number, run_id)
             if sent_at:
                 # It may have been sent to the run that this one continues, or by a clock that is ahead.
@@ -151,7 +154,7 @@ def _placed(row: RunRow, said: list[tuple[Record, list[_Said]]]) -> Iterator[tup
                 sent_at = sent_at if record is said[-1][0] else min(sent_at, [at, record.seq])
                 place = Place(sent_at[0], sent_at[1], next(numbers_of_sent), run_id)
             moment = datetime.fromtimestamp(place.at / 1e6, UTC)
-            yield place, TranscriptItem(str(place), role, text, run_id, moment, name, data)
+            yield place, TranscriptItem(str(place), role, text, run_id, moment, name, data, question_id)
 
 
 class _Journal:
@@ -245,7 +248,7 @@ class _Journal:
                 "to": access.role_asked(question),
                 "about": shown["about"],
             }
-            yield _Said("question", shown["prompt"], None, data)
+            yield _Said("question", shown["prompt"], None, data, question_id=id)
 
     def _answer(self, record: Record) -> Iterator[_Said]:
         details = record.details()
@@ -259,9 +262,8 @@ class _Journal:
         if turn and turn.kind == _PERSON:
             yield _Said("user", message_text(value), by, value)
         else:
-            yield _Said(
-                "answer", ("no", "yes")[value] if isinstance(value, bool) else as_text(value), by, value
-            )
+            text = ("no", "yes")[value] if isinstance(value, bool) else as_text(value)
+            yield _Said("answer", text, by, value, question_id=details.get("question"))
 
     def _speech(self, record: Record) -> Iterator[_Said]:
         """Yield the tool calls and the answers of whoever speaks to the user."""

@@ -1,0 +1,137 @@
+// What each row of a conversation looks like.
+
+import { path, session } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { download, imagePreview, size } from "../lib/files.js";
+import { moment, time } from "../lib/format.js";
+import { t } from "../lib/i18n.js";
+import { markdown } from "../lib/markdown.js";
+import { attempt, button, problem, runLink } from "../lib/ui.js";
+import { valueView } from "../lib/value.js";
+import { filesIn, isFile } from "./input.js";
+
+const LARGEST_PREVIEW = 10_000_000;
+const words = (text) => text && h("span.text", null, text);
+
+function fileView(file, run, tenant) {
+  const [route, name, outlet] = [path`runs/${run}/files/${file.$file}`, file.name || file.media_type, h("div")];
+  const save = attempt(outlet, () => download(route, { tenant }, file.name));
+  return h(
+    "div.file",
+    null,
+    file.size <= LARGEST_PREVIEW && imagePreview(route, { tenant }, file.media_type, name),
+    h(
+      "button.chip",
+      { type: "button", onclick: save, "aria-label": t("chat.download", { name }) },
+      h("span.cut", null, name),
+      h("small", null, size(file.size)),
+    ),
+    outlet,
+  );
+}
+
+export const filesRow = (files, run, tenant) =>
+  h(
+    "div.message.theirs",
+    null,
+    files.map((file) => fileView(file, run, tenant)),
+  );
+
+/** The line under a message: who and when, what can be done with it, and for operators its run. */
+function footer(item, tenant, actions) {
+  const link = h("a", { href: runLink(item.run_id, { tenant }) }, t("chat.run"));
+  const name = item.name && item.name !== session.me.id && h("span", null, item.name);
+  return h("div.meta", null, name, time(item.at), actions, session.may("operator") && link);
+}
+
+export function messageRow(item, tenant, actions) {
+  const files = filesIn(item.data);
+  // The transcript's text names each file in brackets, and here they are shown as files.
+  const names = new Set(files.map((file) => `[${file.name || file.media_type}]`));
+  const text = item.text.split("\n\n").filter((part) => !names.has(part));
+  return h(
+    "div.message.mine",
+    null,
+    files.map((file) => fileView(file, item.run_id, tenant)),
+    text.join("") && h("div.bubble", null, words(text.join("\n\n"))),
+    footer(item, tenant, actions),
+  );
+}
+
+export function replyRow(item, tenant, actions) {
+  const isOnlyFiles = [item.data].flat().every(isFile) && filesIn(item.data).length > 0;
+  return h(
+    "div.message.theirs",
+    null,
+    !isOnlyFiles && h("div.bubble", null, item.elements ? markdown(item.elements) : valueView(item.data)),
+    filesIn(item.data).map((file) => fileView(file, item.run_id, tenant)),
+    footer(item, tenant, actions),
+  );
+}
+
+/** `state` is "running", "waiting", "done" or "cancelled". A user is not told whether a tool has failed. */
+export const toolRow = (item, state) =>
+  h(`div.tool.${state}`, null, t(`chat.tool.${state}`), h("code", null, item.text));
+
+/** A question that is closed, or has gone on to someone else. */
+export const closedQuestionRow = (item) =>
+  h(
+    "div.message.theirs.asked",
+    null,
+    h("div.bubble", null, words(item.text)),
+    h("div.meta", null, time(item.at), item.state !== "open" && h("span", null, t(`outcome.${item.state}`))),
+  );
+
+/** An answer quotes its question, if other messages have come between. */
+export function answerRow(item, tenant, prompt) {
+  const verdict = typeof item.data === "boolean" && t(item.data ? "yes" : "no");
+  const value = verdict ? words(verdict) : valueView(item.data);
+  return h(
+    "div.message.mine",
+    null,
+    h("div.bubble", null, prompt && h("q", null, prompt), value),
+    footer(item, tenant),
+  );
+}
+
+export function unsentRow(message, outbox, takeBack) {
+  const refusal = [
+    problem({ message: t("chat.refused", { why: message.problem }) }),
+    h(
+      "div.meta",
+      null,
+      button(t("chat.sendAgain"), () => outbox.sendAgain(message.id), "quiet"),
+      button(t("chat.takeBack"), () => takeBack(message), "quiet"),
+    ),
+  ];
+  const state = h("div.meta", null, t(message.problem ? "chat.retrying" : "chat.sending"));
+  return h(
+    "div.message.mine.unsent",
+    null,
+    message.files.map((file) => h("span.chip", null, h("span.cut", null, file.name))),
+    message.text && h("div.bubble", null, words(message.text)),
+    message.isRefused ? refusal : state,
+  );
+}
+
+/** The key of the words for how a run stands, or null if its messages and questions say it all. */
+export function standingOf(run) {
+  if (run.status === "failed" || run.status === "cancelled") return `chat.${run.status}`;
+  if (run.status === "done" || run.waits_for === "user") return null;
+  if (run.waits_for === "staff") return "chat.waitsForStaff";
+  if (run.at_work) return run.status === "queued" ? "chat.queued" : "chat.working";
+  return run.wakes_at ? "chat.waitsUntil" : "chat.waits";
+}
+
+export function standingRow(id, run, tenant, actions) {
+  const isStaffsTurn = run.waits_for === "staff" || run.status === "failed";
+  const link = h("a", { href: runLink(id, { tenant }) }, t("chat.openRun"));
+  return h(
+    `div.standing.${run.at_work ? "running" : run.status}`,
+    null,
+    h("span", null, t(standingOf(run), { at: run.wakes_at && moment(run.wakes_at) })),
+    run.error && h("span.hint.text", null, run.error),
+    actions,
+    isStaffsTurn && session.may("operator") && link,
+  );
+}

@@ -1,0 +1,44 @@
+// Conversations: the threads on one side, and one of them on the other. Each message is a run on its thread.
+
+import { inputOf } from "../chat/input.js";
+import { Pane } from "../chat/pane.js";
+import { threadLink, threadList } from "../chat/threads.js";
+import { get, session } from "../lib/api.js";
+import { h } from "../lib/dom.js";
+import { t } from "../lib/i18n.js";
+import { go } from "../lib/ui.js";
+
+const LIST = "#/conversations";
+
+/** Where the list stood, so that choosing a conversation far down does not lose the place. */
+let listTop = 0;
+
+export async function conversationsPage({ parts, query, signal }) {
+  let thread = parts.length ? parts.join("/") : null;
+  // The local link sees every tenant, and begins its own conversations in the default one.
+  const tenant = session.me.tenant === null ? (query.tenant ?? (thread ? null : "default")) : null;
+  const [runnables, list] = await Promise.all([
+    get("runnables", null, signal),
+    threadList(() => ({ id: thread, tenant }), signal),
+  ]);
+  const page = {
+    // A failure here is the connection's, which the list's own polling reports.
+    onChanged: () => list.refresh().catch(() => {}),
+    onDeleted: () => go(LIST),
+    onStarted(started) {
+      thread = started;
+      history.replaceState(null, "", threadLink(thread, tenant));
+    },
+  };
+  const pane = new Pane({ thread, tenant, runnables: runnables.filter(inputOf), preferred: query.runnable, page, signal });
+  const begin = h("a.button", { href: `${LIST}?new` }, t("chat.new"));
+  const side = h("aside", { "aria-label": t("page.conversations") }, begin, list.element);
+  const isChosen = thread !== null || "new" in query || "runnable" in query;
+  const element = h(isChosen ? "div.conversations.chosen" : "div.conversations", null, side, await pane.open());
+  list.element.addEventListener("scroll", () => (listTop = list.element.scrollTop));
+  requestAnimationFrame(() => {
+    list.element.scrollTop = listTop;
+    if (matchMedia("(pointer: fine)").matches) pane.focus();
+  });
+  return element;
+}

@@ -1,0 +1,367 @@
+"""The page of conversations in Chromium."""
+
+import base64
+import re
+
+import pytest
+from playwright.sync_api import expect
+
+from tests.live.browser import sign_in, tab
+from tests.live.console.kit import press, served, visit
+from tests.mock_provider import Paused, calls
+from tests.server.site import Site, start
+
+PIXEL = base64.b64decode(
+    "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
+)
+SCRIPT = []
+
+
+@pytest.fixture(scope="module")
+def site(browser, tmp_path_factory):
+    with served(tmp_path_factory.mktemp("chat"), "chat_app.py:app", replies=lambda _: SCRIPT.pop(0)) as site:
+        yield site
+
+
+@pytest.fixture(scope="module")
+def desk(browser, tmp_path_factory):
+    with Site(tmp_path_factory.mktemp("desk"), "demo", "--serve") as site:
+        yield site
+
+
+@pytest.fixture
+def model():
+    """The replies that the model has yet to give."""
+    yield SCRIPT
+    SCRIPT.clear()
+
+
+@pytest.fixture
+def ann(site, page, token_for):
+    """A user's client, and the page signed in as her, once with a key and once with a JWT."""
+    sign_in(page, site.address, token := token_for("ann", "user"), "conversations")
+    return site.holding(token)
+
+
+@pytest.fixture
+def bo(site, page, tenant):
+    """The same, with a key alone."""
+    sign_in(page, site.address, key := site.key("user", tenant=tenant, user="bo"), "conversations")
+    return site.holding(key)
+
+
+def box(page):
+    return page.get_by_role("textbox", name="Message", exact=True)
+
+
+def say(page, text):
+    box(page).fill(text)
+    box(page).press("Enter")
+
+
+def begin(page, runnable, text):
+    page.get_by_label("Talk to").select_option(runnable)
+    say(page, text)
+
+
+def expect_said(page, *texts):
+    expect(page.locator(".log .bubble")).to_have_text([re.compile(text) for text in texts])
+    expect(page.locator(".unsent")).to_have_count(0)
+
+
+def runs_of(client):
+    return client.get("/v1/runs").json()["items"]
+
+
+def test_a_reply_streams_as_markdown_and_stays(ann, page, model):
+    model.append(reply := Paused("Here is **tea**:\n\n- green\n- bl", "ack\n\n| a |\n|---|\n| `b` |"))
+    begin(page, "helper", "Tea?")
+    expect(page.locator(".growing strong")).to_have_text("tea")
+    expect(page.locator(".live")).to_have_text("- bl")
+    reply.go_on.set()
+    expect(page.locator(".growing")).to_have_count(0)
+    page.reload()
+    expect(page.locator(".log li")).to_have_text(["green", "black"])
+    expect(page.locator(".log td code")).to_have_text("b")
+    expect(page.locator(".thread[aria-current]")).to_contain_text("Tea?")
+
+
+def test_a_reload_during_a_reply_shows_it_once(bo, page, model):
+    model.append(reply := Paused("One two", " three"))
+    begin(page, "helper", "Count")
+    expect(page.locator(".live")).to_have_text("One two")
+    page.reload()
+    expect(page.locator(".live")).to_have_text("One two")
+    reply.go_on.set()
+    expect_said(page, "^Count$", "^One two three$")
+
+
+def test_markup_and_images_from_a_model_are_text_and_links(bo, page, model):
+    model.append(
+        "<img src=x onerror=alert(1)> [a](javascript:alert(1)) ![b](https://example.com/b.png) [c](#/settings)"
+    )
+    begin(page, "helper", "<b>bold</b> **not bold**")
+    expect_said(page, r"^<b>bold</b> \*\*not bold\*\*$", r"^<img src=x onerror=alert\(1\)> .* b c$")
+    expect(page.locator(".log img")).to_have_count(0)
+    expect(page.locator(".log .bubble a")).to_have_attribute("href", "https://example.com/b.png")
+
+
+def test_a_tool_shows_its_progress_and_nothing_of_its_values(site, ann, page, model, tenant):
+    model += [calls(("look_up", {"order": tenant})) | {"content": "Let me look."}, "It has shipped."]
+    begin(page, "helper", "Where is it?")
+    expect(page.locator(".tool")).to_have_text("Usinglook_up")
+    site.store.with_name(tenant).touch()
+    expect_said(page, "Where is it", "^Let me look.$", "^It has shipped.$")
+    expect(page.locator(".tool")).to_have_text("Usedlook_up")
+    assert "SECRET" not in page.content()
+
+
+def test_an_operator_gets_only_the_tokens_of_whoever_speaks_to_the_user(site, page, model, tenant):
+    model += ["SECRET review", reply := Paused("Hello", " there")]
+    sign_in(page, site.address, site.key("operator", tenant=tenant), "conversations")
+    begin(page, "reviewed", "Hi")
+    expect(page.locator(".live")).to_have_text(["Hello"])
+    reply.go_on.set()
+    expect_said(page, "^Hi$", "^Hello there$")
+
+
+def test_a_stopped_reply_keeps_its_text(ann, page, model):
+    model.append(reply := Paused("Once upon a", " time"))
+    begin(page, "helper", "A story")
+    expect(page.locator(".live")).to_have_text("Once upon a")
+    press(page, "Stop")
+    expect(page.locator(".standing")).to_contain_text("Stopped.")
+    reply.go_on.set()
+    page.reload()
+    expect_said(page, "^A story$", "^Once upon a$")
+
+
+def test_regenerating_gives_a_new_reply_and_repeats_no_effect(site, ann, page, model, tenant):
+    model += [
+        calls(("refund", {"order": tenant})),
+        "Paid.",
+        calls(("refund", {"order": tenant})),
+        "It is paid.",
+    ]
+    begin(page, "helper", "Refund it")
+    page.get_by_role("button", name="Regenerate").dblclick()
+    expect_said(page, "^Refund it$", "^It is paid.$")
+    assert site.store.with_name(f"refunds-{tenant}").read_text() == "paid\n"
+    assert len(runs_of(ann)) == 2
+
+
+def test_an_edit_replaces_its_message_and_what_followed_and_spares_the_draft(ann, page):
+    begin(page, "echo", "one")
+    for text in ("too", "three"):
+        say(page, text)
+    expect_said(page, "^one", "echo: one", "^too", "echo: too", "^three", "echo: three")
+    box(page).fill("a draft")
+    press(page.locator(".mine", has_text="too"), "Edit")
+    expect(box(page)).to_have_value("too")
+    box(page).fill("two")
+    page.reload()
+    press(page, "Send the edit")
+    expect_said(page, "^one", "echo: one", "^two", "echo: two")
+    expect(box(page)).to_have_value("a draft")
+
+
+def test_all_of_a_long_conversation_is_there_on_demand_with_what_came_from_elsewhere(ann, page):
+    for number in range(30):
+        start(ann, "echo", f"m{number}", thread="a/b ?#")
+    page.reload()
+    page.get_by_role("link", name="m0").click()
+    expect(page.locator(".log .bubble").last).to_be_in_viewport()
+    expect(page.locator(".log .bubble").first).to_have_text("m5")
+    press(page, "Show earlier messages")
+    expect(page.locator(".log .bubble").first).to_have_text("m0")
+    expect(page.get_by_text("m5", exact=True)).to_be_in_viewport()
+    start(ann, "echo", "m30", thread="a/b ?#")
+    expect_said(page, *(f"^{said}m{number}$" for number in range(31) for said in ("", "echo: ")))
+
+
+def test_an_edit_from_elsewhere_takes_the_page_to_the_new_branch(bo, page):
+    first = start(bo, "echo", "old", thread="t")
+    visit(page, "conversations/t")
+    expect_said(page, "^old", "echo: old")
+    start(bo, "echo", "new", thread="t", replacing=first["id"])
+    expect_said(page, "^new", "echo: new")
+    expect(page.locator(".thread")).to_contain_text("new")
+
+
+def test_the_desks_question_answer_and_result_stand_in_order(desk, page):
+    sign_in(page, desk.address, desk.key("user", tenant="default"), "conversations")
+    page.get_by_label("Customer Id").fill("900001")
+    say(page, "I want a refund for order 700101.")
+    expect(page.get_by_role("button", name="Yes")).to_be_visible()
+    say(page, "Where is my parcel?")
+    expect(page.locator(".log .bubble")).to_have_count(3)
+    press(page, "Yes")
+    expect(page.locator(".log .bubble").last).to_contain_text("has been refunded")
+    page.reload()
+    expect_said(page, "^I want a refund", "700101", "^Where is", ".", "700101.*Yes$", "has been refunded")
+    expect(page.get_by_role("button", name="Yes")).to_have_count(0)
+
+
+@pytest.mark.parametrize("roles", [("user",), ("user", "staff"), ("admin", "staff")])
+def test_a_wait_for_staff_has_words_and_nothing_of_theirs(site, page, token_for, roles):
+    sign_in(page, site.address, token_for("ann", *roles), "conversations")
+    begin(page, "confirming", "refund")
+    expect(page.locator(".question")).to_contain_text("5521")
+    assert "SECRET" not in page.content()
+    press(page, "Yes")
+    expect(page.locator(".standing")).to_contain_text("Waiting for a member of staff")
+    assert "SECRET" not in page.content()
+    staff = site.holding(token_for("sam", "staff"))
+    [question] = staff.get("/v1/questions").json()["items"]
+    staff.post(f"/v1/questions/{question['id']}/answer", json={"value": "It is paid."}).raise_for_status()
+    expect_said(page, "^refund$", "^Yes$", "^It is paid.$")
+    assert "SECRET" not in page.content()
+
+
+def test_a_childs_question_is_answered_in_its_parents_conversation(bo, page):
+    begin(page, "asking_child", "go")
+    press(page, "No")
+    expect_said(page, "^go$", "^Kept.$")
+
+
+def test_a_failure_is_told_to_a_user_without_its_reason(bo, page):
+    begin(page, "echo", "fail")
+    expect(page.locator(".standing")).to_contain_text("Something went wrong")
+    assert "SECRET" not in page.content()
+
+
+def test_files_go_in_and_come_out_and_are_sent_again_with_an_edit(ann, page):
+    page.get_by_label("Talk to").select_option("shout")
+    page.locator("input[type=file]").set_input_files(
+        [
+            {"name": "笔记.txt", "mimeType": "text/plain", "buffer": b"tea"},
+            {"name": "dot.png", "mimeType": "image/png", "buffer": PIXEL},
+        ]
+    )
+    expect(page.get_by_role("button", name="Remove dot.png")).to_be_visible()
+    page.reload()
+    say(page, "Louder")
+    expect(page.get_by_role("img", name="loud-dot.png")).to_have_js_property("naturalWidth", 1)
+    press(page, "Edit")
+    press(page, "Remove dot.png")
+    press(page, "Send the edit")
+    expect_said(page, "^Louder$", "^1 made$")
+    with page.expect_download() as saved:
+        press(page, "Download loud-笔记.txt")
+    assert (saved.value.suggested_filename, saved.value.path().read_bytes()) == ("loud-笔记.txt", b"TEA")
+
+
+def test_an_image_reaches_an_agents_model(site, bo, page, model):
+    model.append("A dot.")
+    page.locator("input[type=file]").set_input_files(
+        {"name": "dot.png", "mimeType": "image/png", "buffer": PIXEL}
+    )
+    expect(page.get_by_role("button", name="Remove dot.png")).to_be_visible()
+    say(page, "What is it?")
+    expect_said(page, r"^What is it\?$", "^A dot.$")
+    assert base64.b64encode(PIXEL).decode() in str(site.provider.requests[-1])
+
+
+def test_a_graph_that_takes_messages_is_sent_one(bo, page):
+    begin(page, "turns", "hello")
+    expect_said(page, "^hello$", "^heard hello$")
+
+
+def test_a_message_whose_reply_is_lost_arrives_once_and_typing_goes_on(ann, page):
+    lost = []
+
+    def lose_reply(route):
+        lost.append(route.fetch().json()["id"])
+        route.fulfill(status=408)
+
+    page.route("**/v1/threads/**", lambda route: route.fulfill(status=408))
+    page.route("**/v1/runs?*", lose_reply)
+    begin(page, "echo", "once")
+    expect(page.locator(".unsent")).to_contain_text("Not confirmed yet")
+    box(page).fill("the next")
+    page.unroute_all(behavior="wait")
+    page.reload()
+    expect_said(page, "^once$", "^echo: once$")
+    expect(box(page)).to_have_value("the next")
+    assert [run["id"] for run in runs_of(ann)] == lost[:1]
+
+
+def test_a_message_that_never_arrived_is_sent_after_a_reload(bo, page):
+    page.route("**/v1/runs?*", lambda route: route.fulfill(status=408))
+    begin(page, "echo", "late")
+    expect(page.locator(".unsent")).to_contain_text("Not confirmed yet")
+    page.unroute_all(behavior="wait")
+    page.reload()
+    expect_said(page, "^late$", "^echo: late$")
+
+
+def test_a_refused_message_can_be_changed(bo, page):
+    page.route(
+        "**/v1/runs?*", lambda route: route.fulfill(status=422, json={"error": {"message": "Too rude."}})
+    )
+    begin(page, "echo", "rude")
+    expect(page.get_by_role("alert")).to_have_text("Not sent. Too rude.")
+    page.unroute_all(behavior="wait")
+    press(page, "Change it")
+    expect(box(page)).to_have_value("rude")
+    say(page, "kind")
+    expect_said(page, "^kind$", "^echo: kind$")
+
+
+def test_each_conversation_keeps_its_draft_through_a_change_of_language(bo, page):
+    for thread in "ab":
+        start(bo, "echo", f"about {thread}", thread=thread)
+        visit(page, f"conversations/{thread}")
+        expect(page.locator("h1")).to_have_text(f"about {thread}")
+        box(page).fill(f"draft {thread}")
+    page.locator("[data-key=language]").click()
+    page.get_by_role("link", name="about a").click()
+    expect(page.get_by_role("textbox", name="消息")).to_have_value("draft a")
+
+
+def test_a_conversation_is_renamed_and_deleted(ann, page):
+    begin(page, "echo", "hello")
+    press(page, "Rename")
+    page.get_by_label("Title").fill("<i>Tea</i>")
+    press(page, "Save")
+    expect(page.locator(".thread")).to_contain_text("<i>Tea</i>")
+    address = page.url
+    press(page, "Delete")
+    press(page.get_by_role("dialog"), "Delete")
+    expect(page.locator(".threads")).to_have_text("No conversations yet.")
+    page.goto(address)
+    expect(page.get_by_text("There is no such conversation")).to_be_visible()
+
+
+def test_an_operator_reads_a_customers_conversation_and_cannot_replace_their_turns(site, page, tenant):
+    start(site.client("user", tenant=tenant, user="ann"), "echo", "mine", thread="t")
+    start(site.client("user", tenant=f"{tenant}-2", user="ann"), "echo", "SECRET", thread="t")
+    sign_in(page, site.address, site.key("operator", tenant=tenant), "conversations/t")
+    expect_said(page, "^mine$", "^echo: mine$")
+    expect(page.locator("footer")).to_contain_text("This conversation is ann")
+    expect(page.get_by_role("button", name=re.compile("Edit|Regenerate"))).to_have_count(0)
+    assert "SECRET" not in page.content()
+
+
+def test_the_local_link_tells_two_tenants_threads_of_one_name_apart(site, page):
+    for name in ("north", "south"):
+        start(site.client("user", tenant=name), "echo", f"from the {name}", thread="same")
+    page.goto(site.link)
+    page.get_by_role("link", name="Conversations").click()
+    page.get_by_role("link", name="from the north").click()
+    expect_said(page, "^from the north", "echo: from the north")
+    say(page, "hello")
+    expect_said(page, "^from the north", "echo: from the north", "^hello", "echo: hello")
+
+
+def test_a_phone_shows_the_list_or_one_conversation(browser, site, tenant):
+    key = site.key("user", tenant=tenant)
+    start(site.holding(key), "echo", "long" * 200, thread="t")
+    with tab(browser, viewport={"width": 390, "height": 700}) as page:
+        sign_in(page, site.address, key, "conversations")
+        page.locator(".thread").click()
+        expect(box(page)).to_be_in_viewport()
+        expect(page.locator(".threads")).to_be_hidden()
+        assert page.evaluate("[document.body.scrollWidth, document.body.scrollHeight]") == [390, 700]
+        page.get_by_role("link", name="All").click()
+        expect(page.locator(".thread")).to_be_visible()
