@@ -70,6 +70,8 @@ MATRIX = {
     "POST /v1/runs/{run_id}/replay": (INSIDE, {}),
     "GET /v1/threads": (ANYONE,),
     "GET /v1/threads/{thread}/transcript": (OWN_RUN,),
+    "GET /v1/threads/{thread}/chat": (OWN_RUN,),
+    "POST /v1/markdown": (ANYONE, {"text": "*a*"}),
     "PUT /v1/threads/{thread}/title": (OWN_RUN, {"title": "Tea"}),
     "GET /v1/questions": (ANYONE,),
     "GET /v1/questions/{question_id}": (ASKED,),

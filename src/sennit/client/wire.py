@@ -222,6 +222,7 @@ class TranscriptItem(BaseModel):
     at: datetime
     name: str | None
     data: Any
+    question_id: str | None = Field(default=None, description="A question has it, and so has its answer.")
 
 
 class ToolProgress(BaseModel):

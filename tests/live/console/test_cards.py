@@ -73,7 +73,7 @@ def test_two_clicks_on_a_runs_page_do_not_approve_its_next_refund(ann, page):
 
 def test_two_clicks_in_a_chat_that_scrolls_do_not_approve_its_next_refund(ann, page):
     run = start(ann, "three_refunds", "go", thread="t")
-    visit(page, "start?runnable=three_refunds&mode=chat&thread=t")
+    visit(page, "conversations/t")
     click_twice(page, page.get_by_role("button", name="Approve", exact=True), 250)
     expect(page.locator("article")).to_have_count(2)
     assert asked_amounts(ann, run) == [20]

@@ -190,15 +190,15 @@ def test_an_edit_from_elsewhere_takes_the_page_to_the_new_branch(bo, page):
 
 def test_the_desks_question_answer_and_result_stand_in_order(desk, page):
     sign_in(page, desk.address, desk.key("user", tenant="default"), "conversations")
-    page.get_by_label("Customer Id").fill("900001")
-    say(page, "I want a refund for order 700101.")
+    page.get_by_label("Customer Id").fill("900008")
+    say(page, "I want a refund for order 700110.")
     expect(page.get_by_role("button", name="Yes")).to_be_visible()
     say(page, "Where is my parcel?")
     expect(page.locator(".log .bubble")).to_have_count(3)
     press(page, "Yes")
     expect(page.locator(".log .bubble").last).to_contain_text("has been refunded")
     page.reload()
-    expect_said(page, "^I want a refund", "700101", "^Where is", ".", "700101.*Yes$", "has been refunded")
+    expect_said(page, "^I want a refund", "700110", "^Where is", ".", "700110.*Yes$", "has been refunded")
     expect(page.get_by_role("button", name="Yes")).to_have_count(0)
 
 

@@ -78,26 +78,26 @@ def test_a_ticket_is_started_watched_approved_and_forked(desk, page):
     [("700110", "Refund order {}", "yes", "has been refunded"), ("700111", "订单 {} 退款", "是", "已退款")],
 )
 def test_a_typed_yes_confirms_in_the_chat(desk, page, order, request_, word, receipt):
-    sign_in(page, desk.address, desk.key("user"), "start?mode=chat")
+    sign_in(page, desk.address, desk.key("user"), "conversations?new")
     page.get_by_label("Customer Id").fill("900008")
     page.get_by_label("Message").fill(request_.format(order))
     page.keyboard.press("Enter")
     expect(page.get_by_role("button", name="Yes", exact=True)).to_be_visible()
     page.get_by_label("Message").fill(word)
     page.keyboard.press("Enter")
-    expect(page.locator(".bubble .badge")).to_have_text(["Done", "Done"])
+    expect(page.locator(".question.closed")).to_be_visible()
     expect(page.locator(".bubble").last).to_contain_text(receipt)
     expect(page.get_by_role("button", name="Yes", exact=True)).to_have_count(0)
     assert [paid for paid, _, _ in settled(desk.store.with_name("store-shop.db"))].count(order) == 1
 
 
 def test_markup_in_a_message_is_text(desk, page):
-    sign_in(page, desk.address, desk.key("operator", "staff", tenant="markup"), "start?mode=chat")
+    sign_in(page, desk.address, desk.key("operator", "staff", tenant="markup"), "conversations?new")
     page.get_by_label("Customer Id").fill("900008")
     page.get_by_label("Message").fill(MARKUP)
     page.keyboard.press("Enter")
-    expect(page.locator(".bubble.mine")).to_have_text(MARKUP)
-    page.locator(".bubble a").click()
+    expect(page.locator(".mine .bubble")).to_have_text(MARKUP)
+    page.locator(".mine").get_by_role("link", name="Run").click()
     expect(page.locator(".detail")).to_contain_text(MARKUP)
     press(page, "Conversation")
     expect(page.locator(".conversation")).to_contain_text(MARKUP)
@@ -118,14 +118,15 @@ def test_tokens_arrive_live_and_a_prompt_shows_its_sources(admin, page):
 
 
 def test_a_user_chats_and_is_offered_nothing_of_an_operators(site, page):
-    sign_in(page, site.address, site.key("user"), "start?runnable=writer&mode=chat")
-    expect(page.locator("nav a")).to_have_text(["Runs", "Inbox", "Start"])
+    sign_in(page, site.address, site.key("user"), "conversations?runnable=writer")
+    expect(page.locator("nav a")).to_have_text(["Runs", "Conversations", "Inbox", "Start"])
     page.get_by_label("Message").fill("Hello")
     press(page, "Send")
     page.wait_for_selector(".live:has-text('Tea is')")
-    expect(page.locator(".bubble .badge")).to_have_text("Done")
-    page.reload()
-    page.locator(".bubble a").click()
+    expect(page.get_by_role("button", name="Regenerate")).to_be_visible()
+    expect(page.locator(".log a")).to_have_count(0)
+    visit(page, "runs")
+    page.locator("tbody a").first.click()
     expect(page.locator("main")).to_contain_text("dried")
     expect(page.locator("main button")).to_have_count(0)
     visit(page, "settings")
@@ -249,7 +250,7 @@ def test_every_page_opens_with_no_error_and_fits_the_window(browser, desk, local
     with tab(browser, locale=locale, color_scheme=scheme, viewport={"width": width, "height": 800}) as page:
         sign_in(page, desk.address, desk.key("admin", "staff", tenant="default"))
         expect(page.locator("nav a").first).to_have_text("Runs" if locale == "en-GB" else "运行")
-        for place in ("runs", *runs, "inbox", "start", "start?mode=chat", "charts?by=node", "settings"):
+        for place in ("runs", *runs, "inbox", "start", "conversations?new", "charts?by=node", "settings"):
             visit(page, place)
             page.reload()
             expect(page.locator("h1")).to_be_visible()

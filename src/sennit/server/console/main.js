@@ -1,5 +1,6 @@
 // The frame around the pages, and the choice of a page by the address.
 
+import { sendUnsent } from "./chat/outbox.js";
 import { get, persist, poll, session } from "./lib/api.js";
 import { trouble } from "./lib/connection.js";
 import { fill, h } from "./lib/dom.js";
@@ -10,6 +11,7 @@ import { storage } from "./lib/storage.js";
 import { button, empty, loading } from "./lib/ui.js";
 import { chartsPage } from "./pages/charts.js";
 import { comparePage } from "./pages/compare.js";
+import { conversationsPage } from "./pages/conversations.js";
 import { inboxPage } from "./pages/inbox.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
@@ -20,6 +22,7 @@ import { startPage } from "./pages/start.js";
 /** A page takes { parts, query, signal }, and gives its content. The signal is aborted when it is left. */
 const PAGES = {
   runs: { role: "user", open: (place) => (place.parts.length ? runPage : runsPage)(place) },
+  conversations: { role: "user", open: conversationsPage },
   inbox: { open: inboxPage },
   start: { role: "user", open: startPage },
   charts: { role: "operator", open: chartsPage },
@@ -191,6 +194,7 @@ addEventListener("session", onSessionChange);
 addEventListener("incomplete", () => poll(() => trouble() || refresh(), 2, visit.signal));
 addEventListener("answered", () => countQuestions().catch(() => {}));
 poll(countQuestions, 5, new AbortController().signal);
+poll(sendUnsent, 1, new AbortController().signal);
 watchServer(refresh);
 takeLink();
 drawBar();

@@ -65,10 +65,10 @@ function fieldsInput(schema, root) {
 export function inputOf({ kind, input_schema: root }) {
   const schema = resolve(root, root);
   const choices = choicesOf(schema, root);
-  if (!schema.type && choices.length === 1) return wholeInput(PROMPTED_KINDS.includes(kind) ? Infinity : 0);
-  if (choices.some((each) => each.type === "string")) {
+  if (choices.some((each) => each.type === "string" || !each.type)) {
     const parts = choices.flatMap((each) => (each.items ? choicesOf(each.items, root) : []));
-    return wholeInput(parts.some((each) => each.properties?.$file) ? Infinity : 0);
+    const takesFiles = PROMPTED_KINDS.includes(kind) || parts.some((each) => each.properties?.$file);
+    return wholeInput(takesFiles ? Infinity : 0);
   }
   return schema.properties ? fieldsInput(schema, root) : null;
 }

@@ -6,69 +6,48 @@ import { draft } from "../lib/drafts.js";
 
 export const randomId = (prefix) => prefix + crypto.getRandomValues(new BigUint64Array(1))[0].toString(16);
 
-/** Sending the same request again would get the same reply. */
-const isRefusal = ({ status }) => status >= 400 && status < 500 && ![401, 408].includes(status);
+/** It has the event "change", whose `detail` is the message if the server has just taken it. */
+export const outbox = new EventTarget();
+let isSending = false;
 
-export class Outbox {
-  #isSending = false;
+/** Each is { id, tenant, thread, runnable, input, replacing, text, files }, and may have a `problem`. */
+export const unsent = () => draft("outbox").value ?? [];
 
-  /** `feed` is the conversation, in which a message that has arrived shows up. */
-  constructor(feed) {
-    this.feed = feed;
-    this.draft = draft("outbox", feed.tenant, feed.thread);
-  }
+function store(messages, accepted = null) {
+  draft("outbox").value = messages.length ? messages : undefined;
+  outbox.dispatchEvent(new CustomEvent("change", { detail: accepted }));
+}
 
-  /** Each is { id, runnable, input, replacing, text, files }, and after a failure has a `problem`. */
-  get messages() {
-    return (this.draft.value ?? []).filter(({ id }) => !this.feed.runs.has(id));
-  }
+const without = (id) => unsent().filter((message) => message.id !== id);
+const update = (id, changes) => store(unsent().map((each) => (each.id === id ? { ...each, ...changes } : each)));
 
-  add(message) {
-    this.#change((messages) => [...messages, { id: randomId("r_"), ...message }]);
-    this.send();
-  }
+export function sendMessage(message) {
+  store([...unsent(), { id: randomId("r_"), ...message }]);
+  sendUnsent();
+}
 
-  /** Send what is waiting, in order. After an outage, the next call goes on. */
-  async send() {
-    if (this.#isSending) return;
-    this.#isSending = true;
-    for (let next; (next = this.draft.value?.find((message) => !message.isRefused)); ) {
-      if (!(await this.#sendOne(next))) break;
-    }
-    this.#isSending = false;
-  }
+export function sendAgain(id) {
+  update(id, { problem: null, isRefused: false });
+  sendUnsent();
+}
 
-  async #sendOne({ id, runnable, input, replacing }) {
-    const { feed } = this;
+/** Drop a message that the server has refused. Any other may have arrived. */
+export const withdraw = (id) => store(without(id));
+
+/** Send what is waiting, in order. It stops at an outage, and the next call goes on from there. */
+export async function sendUnsent() {
+  if (isSending) return;
+  isSending = true;
+  for (let message; (message = unsent().find(({ isRefused }) => !isRefused)); ) {
+    const { id, runnable, input, replacing, thread, tenant } = message;
     try {
-      if (!feed.runs.has(id)) {
-        await post("runs", { id, runnable, input, replacing, thread: feed.thread }, { tenant: feed.tenant });
-        await feed.refresh();
-      }
-      this.remove(id);
-      return true;
+      await post("runs", { id, runnable, input, replacing, thread }, { tenant });
+      store(without(id), message);
     } catch (error) {
-      if (!feed.signal.aborted) this.#update(id, { problem: error.message, isRefused: isRefusal(error) });
-      return isRefusal(error) && !feed.signal.aborted;
+      const isRefused = !error.isOutage && ![401, 408].includes(error.status);
+      update(id, { problem: error.message, isRefused });
+      if (!isRefused) break;
     }
   }
-
-  sendAgain(id) {
-    this.#update(id, { problem: null, isRefused: false });
-    this.send();
-  }
-
-  #update(id, changes) {
-    this.#change((messages) => messages.map((each) => (each.id === id ? { ...each, ...changes } : each)));
-  }
-
-  remove(id) {
-    this.#change((messages) => messages.filter((each) => each.id !== id));
-  }
-
-  #change(change) {
-    const messages = change(this.draft.value ?? []);
-    this.draft.value = messages.length ? messages : undefined;
-    this.feed.onChange();
-  }
+  isSending = false;
 }

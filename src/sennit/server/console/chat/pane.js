@@ -10,7 +10,7 @@ import { attempt, button, dialog, empty, hint, labelled, select } from "../lib/u
 import { composer } from "./composer.js";
 import { Feed } from "./feed.js";
 import { filesIn, hasHiddenParts, inputOf } from "./input.js";
-import { Outbox, randomId } from "./outbox.js";
+import { outbox, randomId, sendMessage, unsent, withdraw } from "./outbox.js";
 import { nameOf } from "./threads.js";
 import { isMine, Transcript } from "./transcript.js";
 
@@ -31,6 +31,8 @@ export class Pane {
   #stop = h("span");
   #box = null;
   #hasStarted;
+  /** The server has taken these messages, and the feed has yet to show them. */
+  #accepted = [];
 
   /** With no `thread`, it is a new conversation, which gets one with its first message. */
   constructor({ thread, tenant, runnables, preferred, page, signal }) {
@@ -39,7 +41,7 @@ export class Pane {
     this.chosen = draft("chosen runnable");
     if (preferred) this.chosen.value = preferred;
     this.feed = new Feed(thread ?? randomId("chat-"), tenant, () => signal.aborted || this.#draw(), signal);
-    this.outbox = new Outbox(this.feed);
+    outbox.addEventListener("change", ({ detail }) => this.#onOutboxChange(detail), { signal });
     this.editing = draft("editing", tenant, this.feed.thread);
     const actions = {
       canReplace: (run) => isMine(run.owner) && Boolean(this.#runnable(run.runnable)) && !this.#isReplacing(),
@@ -64,16 +66,41 @@ export class Pane {
 
   async #update() {
     if (!this.#hasStarted) return;
-    this.outbox.send();
+    const [accepted, wasPending] = [this.#accepted, this.#pending().length > 0];
     try {
       await this.feed.refresh();
+      this.#accepted = this.#accepted.filter((message) => !accepted.includes(message));
       this.isGone = false;
     } catch (error) {
       if (error.status !== 404) throw error;
-      // A thread exists only once its first message has arrived.
-      this.isGone = !this.outbox.messages.length && !this.#box?.isFirst;
+      // A thread exists only once its first message has arrived, which may first have to be changed.
+      if (wasPending) this.isGone = false;
+      else this.isGone = this.feed.view !== null || this.isGone !== false;
     }
     if (!this.signal.aborted) this.#draw();
+  }
+
+  #isHere({ thread, tenant }) {
+    return thread === this.feed.thread && tenant === this.tenant;
+  }
+
+  #pending() {
+    const messages = [...this.#accepted, ...unsent().filter((message) => this.#isHere(message))];
+    return messages.filter(({ id }) => !this.feed.runs.has(id));
+  }
+
+  #onOutboxChange(accepted) {
+    if (accepted && this.#isHere(accepted)) {
+      this.#accepted = [...this.#accepted, accepted];
+      // A failure here is the connection's, which the polling reports.
+      this.#update().catch(() => {});
+    }
+    this.#draw();
+  }
+
+  #send(message) {
+    sendMessage({ ...message, tenant: this.tenant, thread: this.feed.thread });
+    this.transcript.scrollToEnd();
   }
 
   #runnable(name) {
@@ -81,14 +108,14 @@ export class Pane {
   }
 
   #isReplacing() {
-    return this.outbox.messages.some((message) => message.replacing);
+    return this.#pending().some((message) => message.replacing);
   }
 
   #draw() {
     const { feed } = this;
     this.#drawHead([feed.view?.thread, this.#hasStarted]);
     this.transcript.element.hidden = this.isGone;
-    this.transcript.draw(feed, this.outbox, this.editing.value?.run);
+    this.transcript.draw(feed, this.#pending(), this.editing.value?.run);
     this.#drawStop(Object.keys(feed.view?.runs ?? {}).filter((id) => feed.runs.get(id).at_work));
     this.#drawFoot([this.isGone, this.editing.value, this.#speaker()?.name]);
   }
@@ -129,7 +156,7 @@ export class Pane {
     if (!this.#hasStarted) return this.#runnable(this.chosen.value) ?? this.runnables[0];
     const { items, runs } = this.feed;
     const last = items.findLast((item) => item.is_input) ?? items.at(-1);
-    const name = runs.get(last?.run_id)?.runnable ?? this.outbox.messages.at(-1)?.runnable;
+    const name = runs.get(last?.run_id)?.runnable ?? this.#pending().at(-1)?.runnable;
     return this.#runnable(name ?? this.#box?.runnable);
   }
 
@@ -154,12 +181,10 @@ export class Pane {
       const isFirst = !this.#hasStarted;
       if (isFirst) drafts().fields.value = undefined;
       this.#hasStarted = true;
-      this.#box.isFirst ||= isFirst;
-      this.outbox.add(message);
-      this.transcript.scrollToEnd();
       if (isFirst) this.page.onStarted(this.feed.thread);
+      this.#send(message);
     };
-    const input = this.feed.items.findLast((item) => item.is_input)?.data ?? this.outbox.messages.at(-1)?.input;
+    const input = this.feed.items.findLast((item) => item.is_input)?.data ?? this.#pending().at(-1)?.input;
     const box = composer({ runnable, tenant: this.tenant, input, drafts, onSend, label: t("chat.send"), actions: this.#stop });
     return Object.assign(box, { runnable: runnable.name });
   }
@@ -171,9 +196,8 @@ export class Pane {
 
   #editor(runnable, { run, input }) {
     const onSend = (message) => {
-      this.outbox.add({ ...message, replacing: run });
+      this.#send({ ...message, replacing: run });
       this.#endEdit();
-      this.transcript.scrollToEnd();
     };
     const actions = button(t("chat.cancelEdit"), () => this.#endEdit());
     const drafts = () => this.#editDrafts();
@@ -206,8 +230,7 @@ export class Pane {
     await uploadAgain(item, this.tenant);
     const { runnable } = this.feed.runs.get(item.run_id);
     const text = inputOf(this.#runnable(runnable)).wordsOf(item.data);
-    this.outbox.add({ runnable, input: item.data, replacing: item.run_id, text, files: filesIn(item.data) });
-    return this.transcript.scrollToEnd();
+    return this.#send({ runnable, input: item.data, replacing: item.run_id, text, files: filesIn(item.data) });
   }
 
   /** Put a message that the server has refused back into the box. */
@@ -215,7 +238,7 @@ export class Pane {
     const { id, replacing: run, runnable, input } = message;
     if (run) this.#beginEdit({ run, runnable, input });
     this.#box?.put(message);
-    this.outbox.remove(id);
+    withdraw(id);
     this.focus();
   }
 

@@ -9,6 +9,7 @@ import { markdown } from "../lib/markdown.js";
 import { attempt, button, problem, runLink } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
 import { filesIn, isFile } from "./input.js";
+import { sendAgain } from "./outbox.js";
 
 const LARGEST_PREVIEW = 10_000_000;
 const words = (text) => text && h("span.text", null, text);
@@ -94,13 +95,13 @@ export function answerRow(item, tenant, prompt) {
   );
 }
 
-export function unsentRow(message, outbox, takeBack) {
+export function unsentRow(message, takeBack) {
   const refusal = [
     problem({ message: t("chat.refused", { why: message.problem }) }),
     h(
       "div.meta",
       null,
-      button(t("chat.sendAgain"), () => outbox.sendAgain(message.id), "quiet"),
+      button(t("chat.sendAgain"), () => sendAgain(message.id), "quiet"),
       button(t("chat.takeBack"), () => takeBack(message), "quiet"),
     ),
   ];

@@ -5,6 +5,7 @@ import { h, keyedList } from "../lib/dom.js";
 import { time } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { attempt, badge, button, hint, linkInTenant } from "../lib/ui.js";
+import { unsent } from "./outbox.js";
 
 const PAGE = 30;
 const POLL_SECONDS = 3;
@@ -32,6 +33,15 @@ function row(thread, isCurrent) {
   );
 }
 
+/** A conversation whose first message has not arrived is known only here. */
+const unsentRow = ({ thread, tenant, text }) =>
+  h(
+    "a.thread",
+    { href: threadLink(thread, tenant) },
+    h("span.cut", null, text || thread),
+    h("span.meta", null, t("chat.unsent")),
+  );
+
 /** `current()` gives the { id, tenant } of the conversation that is open. */
 export async function threadList(current, signal) {
   const [element, outlet] = [h("div.threads"), h("div")];
@@ -43,8 +53,11 @@ export async function threadList(current, signal) {
       const isCurrent = thread.id === id && (tenant ?? thread.tenant) === thread.tenant;
       return [keyOf(thread), [thread, isCurrent], () => row(thread, isCurrent)];
     });
+    const isListed = (message) => threads.some((each) => each.id === message.thread);
+    const begun = new Map(unsent().filter((each) => !isListed(each)).map((each) => [each.thread, each]));
+    rows.unshift(...[...begun].map(([key, message]) => [`unsent ${key}`, null, () => unsentRow(message)]));
     const more = ["more", null, () => h("div.earlier", null, button(t("showMore"), showMore), outlet)];
-    show(threads.length ? [...rows, ...(next ? [more] : [])] : [["none", null, () => hint(t("chat.none"))]]);
+    show(rows.length ? [...rows, ...(next ? [more] : [])] : [["none", null, () => hint(t("chat.none"))]]);
   };
   const showMore = attempt(outlet, async () => {
     const page = await get("threads", { limit: PAGE, after: next }, signal);
@@ -61,5 +74,5 @@ export async function threadList(current, signal) {
   };
   await refresh();
   poll(refresh, POLL_SECONDS, signal);
-  return { element, draw, refresh };
+  return { element, refresh };
 }

@@ -49,13 +49,13 @@ export class Transcript {
     this.element.scrollTop = this.element.scrollHeight;
   }
 
-  /** `editing` is the id of the run whose message is being edited, if any is. */
-  draw(feed, outbox, editing) {
+  /** The `pending` messages are not in the feed yet, and the message of the run `editing` is being edited. */
+  draw(feed, pending, editing) {
     Object.assign(this, { feed, editing });
-    const unsent = outbox.messages.map((message) => [
+    const unsent = pending.map((message) => [
       `unsent ${message.id}`,
       message,
-      () => rows.unsentRow(message, outbox, this.actions.takeBack),
+      () => rows.unsentRow(message, this.actions.takeBack),
     ]);
     const earlier = feed.earlier ? [["earlier", null, () => this.#earlierButton()]] : [];
     this.#show([...earlier, ...(feed.view ? this.#rows() : []), ...unsent]);

@@ -1,18 +1,9 @@
-import { get } from "../lib/api.js";
+import { inputOf } from "../chat/input.js";
+import { get, queryOf } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { resolve } from "../lib/form.js";
 import { t } from "../lib/i18n.js";
-import {
-  empty,
-  heading,
-  hint,
-  labelled,
-  later,
-  remember,
-  select,
-  switcher,
-} from "../lib/ui.js";
-import { chatPanel, messageSlot } from "./chat.js";
+import { empty, heading, hint, labelled, remember, select } from "../lib/ui.js";
 import { startForm } from "./start-form.js";
 
 /** An agent, a chat or a crew takes anything, and is nearly always given text. */
@@ -27,7 +18,7 @@ export async function startPage({ query, signal }) {
   if (!runnables.length)
     return h("div.narrow", null, title, h("div.card", null, empty(t("start.none"), t("start.noneHint"))));
 
-  const [modes, body] = [h("div.push"), h("div.card")];
+  const [talk, body] = [h("div.push"), h("div.card")];
   let shown = new AbortController();
   const draw = (changes) => {
     remember(Object.assign(query, changes));
@@ -36,28 +27,12 @@ export async function startPage({ query, signal }) {
     const until = AbortSignal.any([signal, shown.signal]);
     const runnable = runnables.find(({ name }) => name === query.runnable) ?? runnables[0];
     const schema = inputSchema(runnable);
-    const canChat = messageSlot(schema) !== null;
-    const mode = canChat && query.mode === "chat" ? "chat" : "form";
-    fill(
-      modes,
-      canChat &&
-        switcher(
-          [
-            ["form", t("start.form")],
-            ["chat", t("start.chat")],
-          ],
-          mode,
-          (mode) => draw({ mode }),
-        ),
-    );
-    if (mode === "form")
-      return fill(body, runnable.description && hint(runnable.description), startForm(runnable, schema, until));
-    query.thread ||= `chat-${Date.now().toString(36)}`;
-    remember(query);
-    return fill(body, later(chatPanel(runnable, schema, query.thread, (thread) => draw({ thread }), until)));
+    const chat = `#/conversations?${queryOf({ runnable: runnable.name })}`;
+    fill(talk, inputOf(runnable) && h("a.button", { href: chat }, t("chat.open")));
+    fill(body, runnable.description && hint(runnable.description), startForm(runnable, schema, until));
   };
   draw({});
-  const onchange = (event) => draw({ runnable: event.target.value, thread: null });
+  const onchange = (event) => draw({ runnable: event.target.value });
   const picker = select(
     runnables.map(({ name }) => [name, name]),
     query.runnable,
@@ -67,7 +42,7 @@ export async function startPage({ query, signal }) {
     "div.narrow",
     null,
     title,
-    h("div.row.bottom", null, labelled(t("runnable"), picker), modes),
+    h("div.row.bottom", null, labelled(t("runnable"), picker), talk),
     body,
   );
 }

@@ -45,6 +45,7 @@ export default {
     "A file is still being uploaded. Send the message once that is done.",
     "附件仍在上传，请稍后再发送。",
   ],
+  "chat.unsent": ["Not sent yet", "尚未发送"],
   "chat.sending": ["Sending…", "正在发送…"],
   "chat.retrying": ["Not confirmed yet. Trying again…", "尚未确认送达，正在重试…"],
   "chat.refused": ["Not sent. {why}", "未发送。{why}"],

@@ -3,8 +3,6 @@
 export default {
   "start.title": ["Start a run", "发起运行"],
   "start.hint": ["Fill in its input, or talk to it on a thread.", "填写输入，或在会话中与它对话。"],
-  "start.form": ["Form", "表单"],
-  "start.chat": ["Chat", "对话"],
   "start.submit": ["Start", "发起"],
   "start.threadHint": [
     "optional; runs on one thread share a conversation",
