@@ -69,7 +69,8 @@ def test_a_token_expires_and_its_file_is_cleared_away(state):
 def test_with_no_folder_to_write_in_a_token_holds_for_the_process(state):
     state.parent.write_text("not a folder")
     tokens = LocalTokens(["a store"])
-    assert (token := tokens.new()) in tokens
+    token = tokens.new()
+    assert token in tokens
     tokens.remove(token)
     assert token not in tokens
 
