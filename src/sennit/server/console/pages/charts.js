@@ -2,7 +2,7 @@ import { get } from "../lib/api.js";
 import { fill, h, svg } from "../lib/dom.js";
 import { costOf, count, duration, moment, money, percent } from "../lib/format.js";
 import { language, t } from "../lib/i18n.js";
-import { empty, heading, hint, later, remember, switcher, table } from "../lib/ui.js";
+import { empty, heading, hint, refreshed, remember, switcher, table } from "../lib/ui.js";
 
 const BUCKETS = { 1: 30, 24: 24, 168: 28, 720: 30 };
 const GROUPS = ["runnable", "node", "agent", "model", "variant"];
@@ -155,14 +155,19 @@ export function chartsPage({ query, signal }) {
     by: GROUPS.includes(query.by) ? query.by : GROUPS[0],
   };
   const [figures, breakdown] = [h("div"), h("div.card.flush")];
-  let counting = new AbortController();
+  const showing = new Map();
+  // What is no longer wanted stops, and gives its connection back.
+  const show = (place, load, seconds) => {
+    showing.get(place)?.abort();
+    showing.set(place, new AbortController());
+    const until = AbortSignal.any([signal, showing.get(place).signal]);
+    fill(place, refreshed(() => load(until), seconds, until));
+  };
   const draw = (changes) => {
     remember(Object.assign(chosen, changes));
-    if (changes.hours) fill(figures, later(charts(chosen.hours, signal)));
-    // A table reads every journal of its period, so one that is no longer wanted gives its connection back.
-    counting.abort();
-    counting = new AbortController();
-    fill(breakdown, later(statsTable(chosen.by, chosen.hours, AbortSignal.any([signal, counting.signal]))));
+    if (changes.hours) show(figures, (until) => charts(chosen.hours, until), 10);
+    // A table may read every journal of its period, so it is counted less often.
+    show(breakdown, (until) => statsTable(chosen.by, chosen.hours, until), 60);
   };
   draw(chosen);
   const periods = Object.keys(BUCKETS).map((hours) => [hours, t(`hours.${hours}`)]);

@@ -1,98 +1,31 @@
-import { get, path, poll, post, put, session } from "../lib/api.js";
+import { get, path, poll, post, session } from "../lib/api.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { editorFor } from "../lib/form.js";
-import { clip, moment, time } from "../lib/format.js";
+import { moment } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
-import { toJson } from "../lib/json.js";
-import { attempt, button, empty, form, heading, hint, labelled, table } from "../lib/ui.js";
+import { attempt, button, empty, heading, hint, table } from "../lib/ui.js";
+import { SettingCard } from "./setting-card.js";
 
-const asText = (value) => (value && typeof value === "string" ? value : toJson(value));
-const brief = (value) => clip(asText(value), 40);
-
-function variantRow({ schema, chosen_labels }, variant, remove) {
-  const editor = editorFor(schema, schema, variant.value, { required: true });
-  const label = h("input", {
-    // The server makes a label from the value, so one that nobody chose is left for it to make again.
-    value: chosen_labels.includes(variant.label) ? variant.label : "",
-    placeholder: t("form.optional"),
-  });
-  const weight = h("input", { type: "number", min: 0, step: "any", required: true, value: variant.weight });
-  const read = () => {
-    const value = editor.read() ?? null;
-    return { label: label.value.trim() || null, value, weight: weight.valueAsNumber };
+async function settingCards(signal) {
+  const [element, cards] = [h("div.narrow"), new Map()];
+  const none = h("div.card", null, empty(t("settings.none"), t("settings.noneHint")));
+  let [asked, shown] = [0, 0];
+  const load = async () => {
+    const request = ++asked;
+    const settings = await get("settings");
+    // An answer from before a save must not undo it on the page.
+    if (request < shown) return;
+    shown = request;
+    for (const setting of settings) {
+      const card = cards.get(setting.name) ?? new SettingCard(setting, load);
+      if (!cards.has(setting.name)) element.append(card.element);
+      cards.set(setting.name, card);
+      card.update(setting);
+    }
+    none.hidden = cards.size > 0;
   };
-  const row = { read };
-  row.element = h(
-    "div.variant",
-    null,
-    editor.isGroup ? editor.element : labelled(t("settings.value"), editor.element),
-    labelled(t("settings.label"), label),
-    labelled(t("settings.weight"), weight),
-    button(t("settings.remove"), () => remove(row), "quiet"),
-  );
-  return row;
-}
-
-function historyView(changes) {
-  const told = ({ variants }) =>
-    variants.map(({ value, weight }) =>
-      h("p.text.row-name", null, asText(value), variants.length > 1 && ` ×${weight}`),
-    );
-  return h(
-    "details",
-    null,
-    h("summary", null, t("settings.history", { count: changes.length })),
-    table(
-      [
-        [t("settings.value"), (change) => (change.variants.length ? told(change) : t("settings.default")), "wide"],
-        [t("by"), (change) => change.by],
-        [t("when"), (change) => time(change.at), "number"],
-      ],
-      changes.toReversed(),
-    ),
-  );
-}
-
-function drawSetting(card, setting, isSaved = false) {
-  const [list, outlet] = [h("div.stack"), h("div")];
-  const rows = new Set();
-  const remove = (row) => rows.delete(row) && row.element.remove();
-  const add = (variant) => {
-    const row = variantRow(setting, variant, remove);
-    rows.add(row);
-    list.append(row.element);
-  };
-  const save = async (variants) => {
-    await put(path`settings/${setting.name}`, { variants });
-    drawSetting(
-      card,
-      (await get("settings")).find(({ name }) => name === setting.name),
-      true,
-    );
-    card.querySelector("[type=submit]").focus();
-  };
-  setting.variants.forEach(add);
-  return fill(
-    card,
-    h(
-      "div.row",
-      null,
-      h("h2", null, setting.name),
-      isSaved && h("span.badge.done", { role: "status" }, t("settings.saved")),
-      h("span.hint.push", null, `${t("settings.default")}: ${brief(setting.default)}`),
-    ),
-    form(
-      [list, outlet],
-      t("settings.save"),
-      () => save([...rows].map((row) => row.read())),
-      button(t("settings.add"), () => add({ label: "", value: setting.default, weight: 1 })),
-      button(
-        t("settings.reset"),
-        attempt(outlet, () => save([])),
-      ),
-    ),
-    setting.history.length > 0 && historyView(setting.history),
-  );
+  await load();
+  poll(load, 5, signal);
+  return [element, none];
 }
 
 async function breakersCard(signal) {
@@ -136,13 +69,12 @@ async function breakersCard(signal) {
 }
 
 export async function settingsPage({ signal }) {
-  const [settings, breakers] = await Promise.all([get("settings", null, signal), breakersCard(signal)]);
+  const [settings, breakers] = await Promise.all([settingCards(signal), breakersCard(signal)]);
   return h(
     "div.narrow",
     null,
     heading(t("page.settings"), t("settings.hint")),
-    settings.map((setting) => drawSetting(h("section.card", { "aria-label": setting.name }), setting)),
-    !settings.length && h("div.card", null, empty(t("settings.none"), t("settings.noneHint"))),
+    settings,
     h("div", null, h("h2", null, t("breakers")), hint(t("breakers.hint"))),
     breakers,
   );
