@@ -59,7 +59,7 @@ def lose_reply(page, *, arrives):
 
     page.route(is_start, lose, times=1)
     press(page, "Start")
-    expect(page.get_by_role("alert")).to_contain_text("may have started")
+    expect(page.get_by_text(re.compile("may have started|has arrived"))).to_be_visible()
 
 
 def test_a_draft_outlasts_a_language_a_view_a_page_a_reload_and_a_tab(ann, page):
@@ -196,6 +196,13 @@ def test_the_same_input_after_a_lost_reply_and_a_reload_is_the_same_run(ann, pag
     press(page, "Start")
     expect_status(page, "Done")
     assert len(inputs(ann)) == 1
+
+
+def test_the_form_finds_out_by_itself_that_a_lost_send_arrived(ann, page):
+    item(page).fill("tea")
+    lose_reply(page, arrives=True)
+    expect(page.locator(".arrival")).to_contain_text("This input has arrived")
+    expect(page.get_by_role("alert")).to_have_count(0)
 
 
 def test_an_edit_after_a_lost_reply_is_told_apart_and_can_be_started_too(ann, page):

@@ -103,8 +103,8 @@ function reporter(signal) {
 export async function poll(work, seconds, signal) {
   const tell = reporter(signal);
   let failure = null;
-  // An outage is tried every second, so that the banner goes as soon as it is over.
-  const pause = () => rest(failure?.isOutage ? 1 : seconds);
+  // An outage is tried every second, so that the banner goes as soon as it is over. A rate limit is not.
+  const pause = () => rest(failure?.isOutage && failure.status !== 429 ? 1 : seconds);
   for (await pause(); !signal.aborted; await pause()) {
     try {
       await work();

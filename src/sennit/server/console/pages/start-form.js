@@ -53,10 +53,11 @@ class Tries {
       return { run, isThis: true };
     } catch (error) {
       // Only a refusal shows that this try has started nothing.
-      if (error.status < 500) this.#kept.value = before;
+      const isRefusal = error.status < 500 || error.type === "CodeNotLoaded";
+      if (isRefusal) this.#kept.value = before;
       const overtaken = isEdit && error.status === 409 && (await this.arrived());
       if (overtaken) return { run: overtaken, isThis: false };
-      throw error.isOutage ? new Error(t("start.unsure", { why: error.message })) : error;
+      throw isRefusal ? error : new Error(t("start.unsure", { why: error.message }));
     }
   }
 }
@@ -123,7 +124,10 @@ export function startForm(runnable, schema, signal) {
   };
   const check = async () => {
     const run = !arrived && !isSending && (await tries.arrived(signal));
-    if (run && !isSending) showArrival(run);
+    if (!run || isSending) return;
+    // The error of the lost reply says that the outcome is not known, which is no longer so.
+    element.querySelector(":scope > div > .problem")?.remove();
+    showArrival(run);
   };
   const threadField = labelled([t("thread"), h("small", null, t("start.threadHint"))], thread);
   const element = form([h("h3", null, t("input")), editor.element, threadField, notice], t("start.submit"), submit);
