@@ -1,5 +1,6 @@
 """What a transcript holds, for whom, and in which order."""
 
+import asyncio
 import operator
 from typing import Annotated
 
@@ -11,7 +12,7 @@ from sennit import END, START, Agent, Caller, Chat, Graph, Keep, Private, Runtim
 from sennit.agents import Guard
 from sennit.chat import MaxTurns, Person
 from sennit.errors import UsageError
-from sennit.models import File, Message, ToolCall
+from sennit.models import File, Message, Model, ToolCall
 from sennit.testing import FakeClock, Script
 from tests.kit import Counting
 
@@ -276,3 +277,80 @@ async def test_a_successors_input_is_no_message(store):
         await rt.run(count, 1, "t", caller=ANN)
         await rt.wait((await rt.runs(thread="t"))[0].id)
         assert await said(rt) == [("user", "1"), ("question", "Done?")]
+
+
+async def test_the_latest_page_reads_only_its_own_journals_and_those_of_runs_that_waited():
+    async with Runtime(store := Counting(":memory:"), [talk]) as rt:
+        asking = await rt.run(talk, "refund", "t", caller=ANN)
+        for number in range(30):
+            await rt.run(talk, f"m{number}", "t", caller=ANN)
+        await rt.answer(asking.questions[0].id, True)
+        await rt.wait(asking.id)
+        store.reads.clear()
+        latest = await said(rt, newest_first=True, limit=3)
+        assert latest == [("assistant", "Refunded."), ("answer", "yes"), ("assistant", "M29")]
+        assert len(store.reads["records"]) == 3
+
+
+async def test_an_answer_names_its_question():
+    async with Runtime(":memory:", [talk]) as rt:
+        [asked] = (await rt.run(talk, "refund", "t")).questions
+        await rt.answer(asked.id, True)
+        await rt.wait(asked.run_id)
+        assert [item.question_id for item in await rt.transcript("t")] == [None, asked.id, asked.id, None]
+
+
+class Stalling(Model):
+    name = "stalling"
+
+    def __init__(self):
+        self.has_begun = asyncio.Event()
+
+    async def complete(self, request, emit):
+        emit("Once upon a")
+        self.has_begun.set()
+        await asyncio.Event().wait()
+
+
+@pytest.mark.parametrize("is_voice", [True, False])
+async def test_a_cancelled_reply_keeps_the_text_that_the_user_was_shown(store, is_voice):
+    teller = Agent("teller", model=(model := Stalling()))
+
+    @flow(voice=["teller"] if is_voice else None)
+    async def story(message: str) -> str:
+        return await teller(message)
+
+    async with Runtime(store, [story]) as rt:
+        run = await rt.start(story, "Tell", "t", caller=ANN)
+        await model.has_begun.wait()
+        await rt.cancel(run.id)
+    assert await read_without_code(store) == [("user", "Tell"), *[("assistant", "Once upon a")] * is_voice]
+
+
+@pytest.mark.parametrize("is_guarded", [False, True])
+async def test_the_words_before_a_tool_call_are_kept_unless_a_guard_held_them_back(is_guarded):
+    def look_up() -> str:
+        return "shipped"
+
+    guards = [Guard(lambda text: None, on="output", name="check")] if is_guarded else []
+    model = Script([Message("assistant", "Let me look.", calls=(ToolCall("look_up", "{}"),)), "Shipped."])
+    agent = Agent("desk", model=model, tools=[look_up], guards=guards)
+    async with Runtime(":memory:", [agent]) as rt:
+        await rt.run(agent, "Where?", "t", caller=ANN)
+        assert (("assistant", "Let me look.") in await said(rt)) != is_guarded
+
+
+async def test_a_threads_preview_is_its_first_message_with_nothing_private(store):
+    class Note(BaseModel):
+        message: Annotated[str, Private("staff")]
+
+    @flow
+    async def noting(note: Note) -> None:
+        pass
+
+    async with Runtime(store, [talk, noting]) as rt:
+        await rt.run(noting, Note(message="SECRET"), "private")
+        first = await rt.run(talk, "helo", "t")
+        await rt.run(talk, "hello\n  there", "t", replacing=first.id)
+        await rt.run(talk, "later", "t")
+        assert [thread.preview for thread in await rt.threads()] == ["hello there", "[private]"]

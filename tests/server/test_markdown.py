@@ -1,12 +1,14 @@
 """A model's Markdown becomes elements, and nothing in it can load or run anything."""
 
+import re
+
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from sennit.server.markdown import MAX_CHARACTERS, Element, elements_of
 
-TAGS = {*"p br hr a em strong s code pre blockquote ul ol li table thead tbody tr th td".split()}
+TAGS = "p|br|hr|a|em|strong|s|code|pre|blockquote|ul|ol|li|table|thead|tbody|tr|th|td|h[1-6]"
 PIECES = [*"*_`[]()<>!#|-~:\n 1.", "javascript:", "https://x", "<script>", "&lt;", "    ", "```"]
 
 
@@ -46,5 +48,5 @@ def test_a_very_long_text_is_not_parsed():
 def test_any_text_gives_only_harmless_elements(text):
     for part in flat(elements_of(text)):
         if isinstance(part, Element):
-            assert part.tag in TAGS | {f"h{level}" for level in range(1, 7)}
+            assert re.fullmatch(TAGS, part.tag)
             assert part.href is None or part.href.startswith(("http:", "https:", "mailto:"))

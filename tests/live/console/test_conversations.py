@@ -98,12 +98,12 @@ def test_a_reload_during_a_reply_shows_it_once(bo, page, model):
 
 def test_markup_and_images_from_a_model_are_text_and_links(bo, page, model):
     model.append(
-        "<img src=x onerror=alert(1)> [a](javascript:alert(1)) ![b](https://example.com/b.png) [c](#/settings)"
+        "<img src=x onerror=alert(1)> [a](javascript:alert(1)) ![b](https://example.com/b) [c](#/settings)"
     )
     begin(page, "helper", "<b>bold</b> **not bold**")
     expect_said(page, r"^<b>bold</b> \*\*not bold\*\*$", r"^<img src=x onerror=alert\(1\)> .* b c$")
     expect(page.locator(".log img")).to_have_count(0)
-    expect(page.locator(".log .bubble a")).to_have_attribute("href", "https://example.com/b.png")
+    expect(page.locator(".log .bubble a")).to_have_attribute("href", "https://example.com/b")
 
 
 def test_a_tool_shows_its_progress_and_nothing_of_its_values(site, ann, page, model, tenant):
