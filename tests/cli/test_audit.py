@@ -121,3 +121,12 @@ def test_prune_archives_and_removes_old_runs(sennit, run):
 def test_a_thread_is_erased_in_its_own_tenant(sennit, run):
     assert "--tenant" in sennit("erase", "c17").err
     assert sennit("erase", "c17", "--tenant", "shop", "--json").data["runs"] == [run]
+
+
+def test_a_replay_changes_one_call_by_the_path_that_is_shown(sennit):
+    run = sennit("run", "shop.py:count", "3", "--json").data["id"]
+    events = sennit("show", run, "--json").data["events"]
+    last = [event["path"] for event in events if event["kind"] == "step"][-1]
+    report = sennit("replay", run, "shop.py:count", "--replace", f"{last}=100").out
+    assert report.count("replaced double at /") == 1 and "    - 4\n    + 100" in report
+    assert sennit("replay", run, "shop.py:count", "--replace", f"{last}=many").code == 2

@@ -107,4 +107,5 @@ async def _edit(rt: Runtime, row: RunRow, calls: CallTree, forked: Record, calle
     name, before = await edited_fields(_ended_at(made) - 1 if made else forked.seq)
     # The state's type may have added defaults to what was given, or converted it.
     after = (await edited_fields(_ended_at(made)))[1] if made else given
-    return Change("edited", name, made and reader.path(made.path), list(differences(before, after)))
+    path = reader.path(made.path) if made else None
+    return Change("edited", name, path, list(differences(before, after)))

@@ -52,7 +52,10 @@ async function side(id, title, signal) {
 }
 
 export async function comparePage({ parts: [a, b], signal }) {
-  const sides = await Promise.all([side(a, t("compare.original"), signal), side(b, t("compare.copy"), signal)]);
+  const sides = await Promise.all([
+    side(a, t("compare.original"), signal),
+    side(b, t("compare.copy"), signal),
+  ]);
   const summary = differencesCard();
   let compared;
   const update = async () => {

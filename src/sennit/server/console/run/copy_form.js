@@ -28,7 +28,12 @@ export function valueBox(label, recorded, name, kept) {
     box.dispatchEvent(new Event("input"));
     box.focus();
   };
-  const edited = h("div.row", null, h("small", null, t("copy.edited")), button(t("copy.restore"), restore, "quiet"));
+  const edited = h(
+    "div.row",
+    null,
+    h("small", null, t("copy.edited")),
+    button(t("copy.restore"), restore, "quiet"),
+  );
   const update = () => (edited.hidden = recorded === undefined || box.value === pretty(recorded));
   box.addEventListener("input", update);
   update();
@@ -45,7 +50,9 @@ export function refuseStandIns(value, keys = []) {
 }
 
 const randomId = () =>
-  Array.from(crypto.getRandomValues(new Uint8Array(6)), (byte) => byte.toString(16).padStart(2, "0")).join("");
+  Array.from(crypto.getRandomValues(new Uint8Array(6)), (byte) => byte.toString(16).padStart(2, "0")).join(
+    "",
+  );
 
 /** Open the dialog of `verb`, which is "fork" or "replay". `changes` gives the body of the request. */
 export function copyDialog(verb, run, content, changes) {

@@ -3,7 +3,7 @@
 import { hasEnded } from "../lib/api.js";
 import { fill, h, onChange } from "../lib/dom.js";
 import { costOf, count } from "../lib/format.js";
-import { t } from "../lib/i18n.js";
+import { language, t } from "../lib/i18n.js";
 import { badge, button, hint, runLink, section } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
 
@@ -31,16 +31,23 @@ function firstRows(items, view) {
   ];
 }
 
+/** Unchanged text, folded but for some words next to the changes that come before and after it. */
+function sameText(text, isFirst, isLast) {
+  if (text.length < 3 * CONTEXT) return text;
+  const wordAt = (index) =>
+    new Intl.Segmenter(language, { granularity: "word" }).segment(text).containing(index);
+  const start = isFirst ? 0 : wordAt(CONTEXT).index;
+  const end = isLast ? text.length : wordAt(text.length - CONTEXT).index;
+  if (end <= start) return text;
+  const label = t("compare.sameText", { count: count(end - start) });
+  return [text.slice(0, start), onDemand("span", label, () => text.slice(start, end)), text.slice(end)];
+}
+
 function wordsView(words) {
-  const piece = ([kind, text], index) => {
-    if (kind !== "same") return h(kind === "added" ? "ins" : "del", null, text);
-    const characters = [...text];
-    const [start, end] = [index ? CONTEXT : 0, characters.length - (index < words.length - 1 ? CONTEXT : 0)];
-    if (end - start < CONTEXT) return text;
-    const part = (from, to) => characters.slice(from, to).join("");
-    const label = t("compare.sameText", { count: count(end - start) });
-    return [part(0, start), onDemand("span", label, () => part(start, end)), part(end)];
-  };
+  const piece = ([kind, text], index) =>
+    kind === "same"
+      ? sameText(text, index === 0, index === words.length - 1)
+      : h(kind === "added" ? "ins" : "del", null, text);
   return h("p.words.text", null, words.map(piece));
 }
 
@@ -48,9 +55,16 @@ function fieldView({ path, a, b, only_in: onlyIn, words }) {
   const name = path.length > 0 && h("code", null, placeOf(path));
   if (words) return h("div.reworded", null, name, wordsView(words));
   // Text is drawn without quotes, so "5" beside 5 would look like no change.
-  const looksSame = typeof a !== typeof b && [a, b].every((value) => typeof value !== "object") && `${a}` === `${b}`;
+  const looksSame =
+    typeof a !== typeof b && [a, b].every((value) => typeof value !== "object") && `${a}` === `${b}`;
   const view = (value) => valueView(looksSame && typeof value === "string" ? `"${value}"` : value, 1);
-  return h("div.change", null, name, onlyIn !== "b" && h("del", null, view(a)), onlyIn !== "a" && h("ins", null, view(b)));
+  return h(
+    "div.change",
+    null,
+    name,
+    onlyIn !== "b" && h("del", null, view(a)),
+    onlyIn !== "a" && h("ins", null, view(b)),
+  );
 }
 
 function changesView({ id, changes, isOver }) {
@@ -72,16 +86,25 @@ function changesView({ id, changes, isOver }) {
 
 function endingView(title, { status, output, error }) {
   const ending =
-    status === "done" ? valueView(output) : error ? h("p.why.failed.text", null, error) : hint(t("compare.noOutput"));
+    status === "done"
+      ? valueView(output)
+      : error
+        ? h("p.why.failed.text", null, error)
+        : hint(t("compare.noOutput"));
   return h("div.part.ending", null, h("div.row", null, h("strong", null, title), badge(status)), ending);
 }
 
 function outputView({ fields, sides: [a, b] }) {
-  const both = () => h("div.pair", null, endingView(t("compare.original"), a), endingView(t("compare.copy"), b));
+  const both = () =>
+    h("div.pair", null, endingView(t("compare.original"), a), endingView(t("compare.copy"), b));
   if (a.status !== "done" || b.status !== "done") return section(t("output"), both());
   const whole = h("details", null, h("summary", null, t("compare.whole")));
   whole.addEventListener("toggle", () => whole.append(both()), { once: true });
-  const changed = h("div.stack", null, fields.length ? firstRows(fields, fieldView) : hint(t("compare.same")));
+  const changed = h(
+    "div.stack",
+    null,
+    fields.length ? firstRows(fields, fieldView) : hint(t("compare.same")),
+  );
   return section(t("output"), changed, whole);
 }
 
@@ -110,5 +133,12 @@ export function differencesCard() {
     cost.draw(t("compare.cost", { a: costOf(a.cost), b: costOf(b.cost) }));
   };
   const attributes = { "aria-label": t("compare.differences") };
-  return { element: h("section.card.comparison", attributes, parts.map(({ element }) => element)), draw };
+  return {
+    element: h(
+      "section.card.comparison",
+      attributes,
+      parts.map(({ element }) => element),
+    ),
+    draw,
+  };
 }

@@ -16,7 +16,10 @@ const rankOf = (calls, call) => calls.kind(call.kind).replace_rank ?? Infinity;
 function replaceable(calls) {
   const found = [...calls.byPath.values()].filter(
     (call) =>
-      call.parent && call.kind && call.events.length && (call.kind === "model" || rankOf(calls, call) < Infinity),
+      call.parent &&
+      call.kind &&
+      call.events.length &&
+      (call.kind === "model" || rankOf(calls, call) < Infinity),
   );
   const targets = new Map();
   for (const [name, named] of Map.groupBy(found, nameOf)) {
@@ -43,7 +46,8 @@ function callSelect(targets, onchange) {
 
 /** The field that a node's `output=` names, whose value then stands for the node's changes. */
 function outputOf(node) {
-  const outputs = node.parent.children.find(({ path }) => path.endsWith(`/${START}`))?.outcome?.details.outputs;
+  const outputs = node.parent.children.find(({ path }) => path.endsWith(`/${START}`))?.outcome?.details
+    .outputs;
   return outputs && Object.hasOwn(outputs, node.name) ? outputs[node.name] : null;
 }
 
@@ -83,7 +87,9 @@ function changeForm({ call, name, number, total, ownsName }, kept) {
   const value = h("div.part", null, box.element, note && hint(t(note)));
   const update = () => {
     [value.hidden, which.hidden] = [again.read(), !canMeanAll()];
-    const says = again.read() ? ["replay.rerunsOne", "replay.rerunsAll"] : ["replay.setsOne", "replay.setsAll"];
+    const says = again.read()
+      ? ["replay.rerunsOne", "replay.rerunsAll"]
+      : ["replay.setsOne", "replay.setsAll"];
     fill(effect, t(says[Number(meansAll())], { name }));
   };
   const options = h("div.stack", { onchange: update }, canRerun && again.element, which);
