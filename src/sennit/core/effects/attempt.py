@@ -263,9 +263,8 @@ class EffectAttempt:
             return None
         prompt = f"This run is a copy, and its source has no result for {effect.name}. Call it for real?"
         answer = codec(bool | Happened[effect.output_codec.annotation])  # type: ignore[name-defined]
-        verdict = await QuestionSpec("approval", prompt, answer, self._shown(), is_reusable=False).ask_at(
-            "for-real"
-        )
+        question = QuestionSpec("approval", prompt, answer, self._shown(), is_reusable=False)
+        verdict: bool | Happened[Any] = await question.ask_at("for-real")
         if verdict is False:
             raise Rejected(f"{effect.name!r} was not to be called from a copy of a run")
         if verdict is True:

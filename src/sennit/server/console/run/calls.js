@@ -43,6 +43,15 @@ class Call {
     return this.ended - this.began;
   }
 
+  /** A question or a timer does no work, so its time is that of its wait. */
+  get isWait() {
+    return ["answer", "sleep", "event", "child"].includes(this.kind);
+  }
+
+  get seconds() {
+    return this.isWait ? this.elapsed : this.end - this.start;
+  }
+
   /** Where its result came from, if it did not simply work that out itself. */
   get origin() {
     const details = this.outcome?.details ?? {};

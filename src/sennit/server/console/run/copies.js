@@ -1,12 +1,13 @@
 // The dialogs that fork, replay and resume a run.
 
-import { get, path, post } from "../lib/api.js";
+import { path, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { editorFor, keepTyped } from "../lib/form.js";
 import { changedFields, isRecord } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { dialog, hint, labelled, later, select } from "../lib/ui.js";
 import { checkbox, copyDialog, copyDraft, refuseStandIns, valueBox } from "./copy_form.js";
+import { forkPoint } from "./fork_points.js";
 import { replayForm } from "./replay_form.js";
 
 const LIMITS = ["steps", "model_calls", "tokens", "cost", "seconds"];
@@ -23,31 +24,25 @@ function editsOf(fields, edited) {
 
 export function forkDialog({ run }, call) {
   const points = [
-    call.parent && [String(Math.max(1, call.firstSeq - 1)), t("fork.before", { name: call.name })],
-    [String(call.lastSeq), call.parent ? t("fork.after", { name: call.name }) : t("fork.end")],
+    call.parent && ["before", t("fork.before", { name: call.name })],
+    ["after", call.parent ? t("fork.after", { name: call.name }) : t("fork.end")],
   ];
   const kept = copyDraft("fork", run);
-  const at = select(points.filter(Boolean), null, { name: `at ${call.path}`, onchange: () => load() });
-  // The last event of a run that has gone on is no longer the one in the draft.
-  if (!keepTyped(at, kept).value) at.selectedIndex = 0;
+  const when = select(points.filter(Boolean), null, { name: `at ${call.path}`, onchange: () => load() });
+  keepTyped(when, kept);
   const state = h("div");
-  let edits;
+  let loaded;
   const load = () => {
-    // A fork of a run that has ended starts before the event that says so.
-    const seq = Number(at.value) - (!call.parent && ["done", "cancelled"].includes(run.status));
-    const loaded = get(path`runs/${run.id}/state`, { at: seq }).then((scopes) => {
-      const graphs = call.lineage.map((outer) => scopes.find((scope) => scope.path === outer.path)?.fields);
-      const fields = graphs.find(Boolean);
-      const box = fields && valueBox(t("fork.state"), fields, `state ${seq}`, kept);
-      const read = () => box && editsOf(fields, box.read());
-      return { element: box ? box.element : hint(t("fork.noState")), read };
+    loaded = forkPoint(run, call, when.value).then(({ at, fields, isShared }) => {
+      const box = fields && valueBox(t("fork.state"), fields, `state ${at}`, kept);
+      const view = [isShared && hint(t("fork.wholeRound")), box ? box.element : hint(t("fork.noState"))];
+      return { view, read: () => ({ at, state: box && editsOf(fields, box.read()) }) };
     });
-    edits = async () => (await loaded).read();
-    fill(state, later(loaded.then(({ element }) => element)));
+    fill(state, later(loaded.then(({ view }) => view)));
   };
   load();
-  const content = [hint(t("fork.hint")), labelled(t("fork.from"), at), state];
-  copyDialog("fork", run, content, async () => ({ at: Number(at.value), state: await edits() }));
+  const content = [hint(t("fork.hint")), labelled(t("fork.from"), when), state];
+  copyDialog("fork", run, content, async () => (await loaded).read());
 }
 
 export function replayDialog(calls, chosen) {

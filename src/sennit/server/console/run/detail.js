@@ -69,13 +69,13 @@ function factsOf(calls, call, status) {
   // A fork has not paid for the calls that it inherited, and a parent pays for its children.
   const usage = call.parent ? call.usage : calls.run.usage;
   const hasEnded = ["done", "failed", "cancelled"].includes(status);
-  const [worked, held] = [call.end - call.start, call.usage.reserved_tokens > 0 && call.parent];
+  const held = call.usage.reserved_tokens > 0 && call.parent;
   const isUnbilled = held && !tokens(usage);
   const most = held && hasEnded && call.usage.reserved_cost > 0 && money(call.usage.reserved_cost);
   return facts([
     call.kind && [t("call.kind"), term(`kind.${call.kind}`)],
-    (hasEnded || worked > 0) && [t(hasEnded ? "time" : "call.timeSoFar"), duration(worked)],
-    hasEnded && call.elapsed - worked > 0.5 && [t("call.elapsed"), duration(call.elapsed)],
+    hasEnded && [t("time"), duration(call.seconds)],
+    hasEnded && call.elapsed - call.seconds > 0.5 && [t("call.elapsed"), duration(call.elapsed)],
     !isUnbilled && [t("tokens"), `${details.estimated ? "≈ " : ""}${count(tokens(usage))}`],
     [t("cost"), isUnbilled ? t("call.unbilled") : costOf(usage)],
     most && [t("call.mostUnbilled"), most],

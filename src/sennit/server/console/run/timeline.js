@@ -16,10 +16,6 @@ export function titleOf(call) {
   return (call.kind === "model" && modelOf(call)) || call.name;
 }
 
-/** A question or a timer does no work, so its time is that of its wait. */
-const timeOf = (call) =>
-  ["answer", "sleep", "event", "child"].includes(call.kind) ? call.elapsed : call.end - call.start;
-
 /** The mark of a result that is not what it seems. */
 function markOf(call) {
   const mark = call.isUndone ? "undone" : call.origin;
@@ -77,7 +73,7 @@ export function timeline(calls, choose) {
         null,
         h("span", { style: { left: share(call.start), width: share(call.end - call.start) } }),
       ),
-      h("span.took", null, status === "done" ? duration(timeOf(call)) : t(`status.${status}`)),
+      h("span.took", null, status === "done" ? duration(call.seconds) : t(`status.${status}`)),
     );
   };
 

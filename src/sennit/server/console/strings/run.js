@@ -54,7 +54,6 @@ export default {
   "call.lastPrompt": ["Its latest prompt", "最近一次提示词"],
   "call.cutOff": ["The reply was cut off here.", "回复在此处中断。"],
   "call.noReply": ["No reply is recorded.", "没有回复记录。"],
-  "call.timeSoFar": ["Time so far", "目前耗时"],
   "call.elapsed": ["With waits", "含等待"],
   "call.unbilled": ["Not known", "未知"],
   "call.mostUnbilled": ["Unreported, at most", "未回报费用上限"],
@@ -82,6 +81,10 @@ export default {
   "call.inherited": [
     "The original run made this call, before the point of the fork.",
     "此调用由原运行在分叉点之前完成。",
+  ],
+  "fork.wholeRound": [
+    "The nodes that ran beside it run again too, from this state.",
+    "与它同时运行的节点也会从这一状态重新执行。",
   ],
   "mark.pretended": ["pretended", "模拟"],
   "mark.replaced": ["replaced", "已替换"],
