@@ -49,7 +49,7 @@ async def serve(
         stop()
 
     if until:
-        until.add_done_callback(lambda _: loop.is_closed() or stop())
+        until.add_done_callback(lambda _: None if loop.is_closed() else stop())
     before = {number: signal.signal(number, on_signal) for number in (signal.SIGINT, signal.SIGTERM)}
     try:
         async with service.rt:
