@@ -122,7 +122,6 @@ async def reading(server: Server) -> None:
     run = await main.call("runs?wait=60", {"runnable": "steps", "input": {"count": 0, "until": EVENTS}})
     for what, path, count in [
         (f"The run list of {STORED:,} runs", "runs", 100),
-        ("A search that finds the oldest of them", "runs?search=%22ticket%200%22", 1),
         (f"{EVENTS:,} events of one run", f"runs/{run['id']}/records?limit={EVENTS}", EVENTS),
     ]:
         began = time.perf_counter()

@@ -80,6 +80,12 @@ def test_a_setting_is_split_and_reset_and_its_history_says_by_whom(sennit):
     assert [change["by"] for change in history] == ["li", getpass.getuser()]
 
 
+def test_runs_are_searched_by_words(sennit):
+    for value in ("0.125", "0.375"):
+        sennit("run", "app.py:short", value)
+    assert [run["input"] for run in sennit("runs", "--search", " 375 0. ", "--json").lines] == [0.375]
+
+
 def test_a_settings_value_is_read_by_its_type(sennit):
     sennit("run", "app.py:short", "1")
     assert sennit("settings", "set", "bar", "-1", "--json").data["variants"][0]["value"] == -1

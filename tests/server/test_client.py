@@ -17,6 +17,7 @@ async def test_a_run_is_started_answered_and_copied(site):
         run = await client.run("ticket", {"text": "a\u2028b", "amount": 900}, thread="t", id="client.1")
         [question] = await client.questions(to="finance")
         assert (run.status, run.questions) == ("waiting", [question])
+        assert [len(await client.runs(search=words)) for words in (" 900 CLIENT.1", "amount")] == [1, 0]
         with pytest.raises(InvalidValue):
             await client.answer(question.id, "perhaps")
         await client.send(run.id, "hurry")

@@ -16,7 +16,8 @@ from sennit.cli.output import ExitCode, counted, dollars, duration, one_line
 from sennit.cli.user_code import is_source, load, lookup
 from sennit.core.limits import Limits
 from sennit.core.runnable import Runnable
-from sennit.core.settings import DEFAULT, in_this_process
+from sennit.core.setting_labels import DEFAULT
+from sennit.core.settings import in_this_process
 from sennit.errors import UsageError
 from sennit.journal.usage import Usage
 from sennit.models.llm import LLM
