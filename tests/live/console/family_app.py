@@ -4,9 +4,10 @@ import asyncio
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
 import sennit
-from sennit import LLM, Agent, Runtime, flow, spawn, step, wait_for
+from sennit import LLM, Agent, Private, Runtime, flow, spawn, step, wait_for
 from sennit.agents import Workspace
 
 files = Workspace()
@@ -72,6 +73,12 @@ async def approved(line: str) -> None:
     await guarded.shell(line)
 
 
+@flow
+async def copy_secret(secret: Annotated[str, Private("billing")]) -> None:
+    await files.write("secret.txt", secret)
+    await files.shell("cat secret.txt | tee copy.txt")
+
+
 coder = Agent("coder", model=model, workspace=files, plan=True)
 
-app = Runtime(":memory:", [job, batch, countdown, till, race, commands, approved, coder])
+app = Runtime(":memory:", [job, batch, countdown, till, race, commands, approved, copy_secret, coder])

@@ -151,3 +151,11 @@ def test_an_approved_command_is_shown_as_it_was_edited(page, operator):
     operator.post(f"/v1/questions/{run['questions'][0]['id']}/answer", json={"value": edit})
     visit(page, f"runs/{run['id']}?side=workspace")
     expect(page.locator(".moves summary")).to_have_text("$ echo editedExit code 0")
+
+
+def test_private_files_and_output_are_left_out_and_the_page_does_not_deny_the_change(page, operator):
+    visit(page, f"runs/{start(operator, 'copy_secret', 'four-one-one')['id']}?side=workspace")
+    choose(page, "shell")
+    expect(page.locator(".moves pre")).to_have_text("[private]")
+    expect(page.locator(".moves")).to_contain_text("Private files that your roles do not open")
+    expect(page.locator(".tree")).to_contain_text("There are no files.")

@@ -54,7 +54,7 @@ function outputView(event) {
 /** `span` is the query that says which changes are meant. */
 async function changesView({ workspace, run, signal }, span, opened = new Set()) {
   const changes = Object.entries(await get(`${workspace}/changes`, span, signal));
-  if (!changes.length) return hint(t("changes.none"));
+  if (!changes.length) return hint(t("changes.noneShown"));
   if (span.by && changes.length <= FEW_CHANGES) for (const [path] of changes) opened.add(path);
   const changeView = ([path, how]) => {
     const label = [h("code.path", null, visibleName(path)), h(`small.${how}`, null, t(`changes.${how}`))];

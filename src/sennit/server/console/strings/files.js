@@ -24,6 +24,10 @@ export default {
   "command.silent": ["It printed nothing.", "没有输出。"],
   "command.unknown": ["(not recorded)", "（未记录）"],
   "changes.none": ["No file changed.", "没有文件改动。"],
+  "changes.noneShown": [
+    "There is no change to show. Private files that your roles do not open, .git and empty folders are left out.",
+    "没有可显示的改动。你的角色无权查看的私密文件、.git 和空文件夹不在其列。",
+  ],
   "changes.added": ["added", "新增"],
   "changes.changed": ["changed", "修改"],
   "changes.removed": ["removed", "删除"],
