@@ -32,23 +32,26 @@ def labels_in(schema: Schema, data: Any, prefix: str = "") -> Labels:
             if isinstance(data, dict) and name in data and isinstance(field, dict):
                 words = {key: str(field[key]) for key in ("title", "description") if key in field}
                 is_required = name in option.keywords.get("required", ())
-                labels[prefix + name] = {
-                    "title": name.replace("_", " ").title(),
-                    **words,
-                    "required": is_required,
-                }
+                labels[prefix + name] = {"title": _title(name), **words, "required": is_required}
                 labels |= labels_in(option.part(field), data[name], f"{prefix}{name}.")
     return labels
 
 
-def labels_of(value: Any, data: Any, prefix: str = "") -> Labels:
+def labels_of(value: Any, data: Any) -> Labels:
     """Return the labels of a model or a dataclass, or of those in a dict. `data` is the value as JSON."""
     if fields_of(value) is not None:
-        return labels_in(Schema(schema_if_any(type(value))), data, prefix)
-    if prefix or not (isinstance(value, dict) and isinstance(data, dict)):
-        return {}
-    parts = (labels_of(part, data.get(name), f"{name}.") for name, part in value.items())
-    return {path: label for part in parts for path, label in part.items()}
+        return labels_in(Schema(schema_if_any(type(value))), data)
+    labels: Labels = {}
+    for name, part in value.items() if isinstance(value, dict) and isinstance(data, dict) else ():
+        if isinstance(name, str) and fields_of(part) is not None:
+            labels[name] = {"title": _title(name), "required": True}
+            labels |= labels_in(Schema(schema_if_any(type(part))), data.get(name), f"{name}.")
+    return labels
+
+
+def _title(name: str) -> str:
+    """Make a title from a name, as pydantic does for a field that has none."""
+    return name.replace("_", " ").title()
 
 
 def labels_for(visible: Any, labels: Labels) -> Labels:

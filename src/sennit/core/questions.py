@@ -103,7 +103,7 @@ def read_question(row: QuestionRow, clearance: Collection[str] | None) -> Questi
         problem=asked.get("problem"),
         effect=asked.get("effect"),
         rule=asked.get("rule"),
-        translations=translations_for(visible, asked.get("translations", {})),
+        translations=translations_for([visible, row.to], asked.get("translations", {})),
         asked_at=_moment(asked.get("at")),
         **visible,
     )

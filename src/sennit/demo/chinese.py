@@ -25,6 +25,7 @@ _WORDS = {
     "delivery": "查询物流",
     "human": "转人工",
     "other": "其他",
+    "staff": "工作人员",
     "rules": "规则",
 }
 # Each {} is a figure or a name, which has no spaces, and each {text} is any words.

@@ -7,9 +7,10 @@ from typing import Annotated
 from pydantic import BaseModel, Field
 
 from sennit import LLM, Agent, Runtime, ask, effect, flow
-from sennit.demo import build_desk
+from sennit.demo import build_desk, triage
 from sennit.demo.shop import Order, Shop
 
+triage.local = lambda: triage.KEYWORDS  # so that no model is downloaded
 # An order is paid out once, so each test takes a customer of its own.
 shop = Shop(Path("shop.db"))
 shop.stock(

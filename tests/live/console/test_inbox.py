@@ -114,7 +114,7 @@ def test_a_wrong_amount_is_an_error_in_the_form_and_the_question_stays_open(site
     ):
         approve_with(page, "Edit and approve", text)
         expect(page.get_by_role("alert")).to_contain_text(error)
-    assert settled(customer, run)["questions"] == run["questions"]
+    assert settled(customer, run)["updated_at"] == run["updated_at"]
     approve_with(page, "Edit and approve", '{"claim": {"amount": "99.50"}}')
     expect(page.locator(".outcome")).to_have_text("Approved by li")
     assert settled(customer, run)["output"]["reply"].endswith("has been refunded: 99.50.")

@@ -40,9 +40,7 @@ export function fieldsView(question, value, path = []) {
   const list = (rows) => h("div", null, h("dl.value", null, rows));
   if (Array.isArray(value) && value.length <= MOST_ROWS && isLabelled(value[0]))
     return list(value.map((item, index) => row(index + 1, null, fieldsView(question, item, path))));
-  // A dict that only holds models has no labels of its own.
-  const holdsLabels = !path.length && isRecord(value) && Object.keys(question.labels ?? {}).length;
-  if (isLabelled(value) || holdsLabels)
+  if (isLabelled(value))
     return list(
       Object.entries(value).map(([name, part]) => {
         const { title, description } = labelOf(question, [...path, name]);
@@ -95,7 +93,7 @@ export function subjectView(question, kind, { isAlone, hasOrigin, isOpen }) {
       "div.row.hint",
       null,
       h(`span.badge.${kind === "in_doubt" ? "failed" : "waiting"}`, null, t(`question.${kind}`)),
-      question.to && h("span", null, t("question.to", { role: question.to })),
+      question.to && h("span", null, t("question.to", { role: translated(question, question.to) })),
       deadline && h("span", null, t("question.until"), " ", time(deadline)),
       isAlone && linkToRun(question),
     ),
