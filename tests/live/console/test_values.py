@@ -148,7 +148,7 @@ def test_a_pretended_effect_is_marked_even_when_it_is_reused(each_client, page):
     visit(page, f"runs/{copy['id']}")
     expect(page.locator(".timeline .mark")).to_have_text(["replaced", "pretended"])
     row(page, "pay").click()
-    expect(page.locator(".origin")).to_have_text(re.compile("This never happened.*ann gave the result"))
+    expect(page.locator(".caveat")).to_have_text(re.compile("This never happened.*ann gave the result"))
     expect(part(page, "Input")).to_contain_text("7")
     visit(page, f"runs/{(again := replay(copy))['id']}")
     expect(page.locator(".heading")).to_contain_text(again["id"])

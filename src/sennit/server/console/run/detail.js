@@ -74,7 +74,7 @@ function factsOf(calls, call, status) {
   const most = held && hasEnded && call.usage.reserved_cost > 0 && money(call.usage.reserved_cost);
   return facts([
     call.kind && [t("call.kind"), term(`kind.${call.kind}`)],
-    hasEnded && [t("time"), duration(call.seconds)],
+    hasEnded && [t(call.isWait ? "call.waited" : "time"), duration(call.seconds)],
     hasEnded && call.elapsed - call.seconds > 0.5 && [t("call.elapsed"), duration(call.elapsed)],
     !isUnbilled && [t("tokens"), `${details.estimated ? "≈ " : ""}${count(tokens(usage))}`],
     [t("cost"), isUnbilled ? t("call.unbilled") : costOf(usage)],
@@ -89,9 +89,9 @@ function notesOn(calls, call) {
   const verdict = call.children.findLast((inner) => inner.kind === "answer")?.outcome?.details;
   const by = ["pretended", "settled"].includes(origin) && verdict?.by;
   return [
-    origin && h(`p.why.origin.${origin}`, null, t(`call.${origin}`), by && t("call.givenBy", { by })),
-    call.isUndone && h("p.why.origin", null, t("call.undone")),
-    outcome?.details.state === "expired" && h("p.why.origin", null, t("call.expired")),
+    origin && h(`p.why.caveat.${origin}`, null, t(`call.${origin}`), by && t("call.givenBy", { by })),
+    call.isUndone && h("p.why.caveat", null, t("call.undone")),
+    outcome?.details.state === "expired" && h("p.why.caveat", null, t("call.expired")),
     outcome?.seq < calls.forkedAt && hint(t("call.inherited")),
   ];
 }

@@ -73,7 +73,11 @@ export function timeline(calls, choose) {
         null,
         h("span", { style: { left: share(call.start), width: share(call.end - call.start) } }),
       ),
-      h("span.took", null, status === "done" ? duration(call.seconds) : t(`status.${status}`)),
+      h(
+        "span.took",
+        call.isWait ? { class: "waited", title: t("call.waited") } : null,
+        status === "done" ? duration(call.seconds) : t(`status.${status}`),
+      ),
     );
   };
 

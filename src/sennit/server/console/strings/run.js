@@ -54,6 +54,7 @@ export default {
   "call.lastPrompt": ["Its latest prompt", "最近一次提示词"],
   "call.cutOff": ["The reply was cut off here.", "回复在此处中断。"],
   "call.noReply": ["No reply is recorded.", "没有回复记录。"],
+  "call.waited": ["Waited", "等待时长"],
   "call.elapsed": ["With waits", "含等待"],
   "call.unbilled": ["Not known", "未知"],
   "call.mostUnbilled": ["Unreported, at most", "未回报费用上限"],
