@@ -51,5 +51,7 @@ async def greet(message: str) -> str:
     return await ask("What shall we say?", timeout=3600)
 
 
-helper = Agent("helper", model=LLM("openai-chat:mock", base_url=os.environ["MOCK_URL"]), tools=[wipe])
+model = LLM("openai-chat:mock", base_url=os.environ["MOCK_URL"])
+helper = Agent("helper", model=model, tools=[wipe])
 app = Runtime("unused.db", [build_desk(), send, greet, helper], deps=shop)
+desk_with_model = Runtime("unused.db", [build_desk(model)], deps=shop)

@@ -1,6 +1,8 @@
 """The inbox in Chromium: what an approval says, the edits that it takes, and the note of its answer."""
 
 import itertools
+import json
+import re
 
 import jwt
 import pytest
@@ -223,3 +225,23 @@ def test_an_answer_whose_reply_is_lost_is_shown_as_it_ended(site, customer, page
         press(page, "Send the answer")
     expect(page.locator(".outcome")).to_have_text("Answered by li")
     assert settled(customer, run)["output"] == "Good day"
+
+
+def test_markup_that_a_model_wrote_never_reaches_the_desks_customer(page, tmp_path):
+    drafts = ["<think>They are cross.</think>So sorry.", "**So** <b>sorry</b>, see [this](there)."]
+
+    def writer(request):
+        if "Sort a message" not in str(request["messages"][0]):
+            return drafts.pop(0)
+        sorted_as = {"intent": "other", "sure": True}
+        tools = request.get("tools")
+        return calls((tools[0]["function"]["name"], sorted_as)) if tools else json.dumps(sorted_as)
+
+    with served(tmp_path, "inbox_app.py:desk_with_model", replies=writer) as site:
+        customer = site.holding(key := site.key("user", user="ann"))
+        for message in ("Hello", "Hello again"):
+            start(customer, "desk", {"customer_id": "c1", "message": message}, thread="c1")
+        sign_in(page, site.address, key, "conversations/c1")
+        said = ["Hello", "^So sorry. This desk helps", "Hello again", "^This desk helps"]
+        expect(page.locator(".log .bubble")).to_have_text([re.compile(text) for text in said])
+        page.goto("about:blank")

@@ -19,7 +19,7 @@ from sennit.journal.codec import TypeCodec
 from sennit.journal.digest import digest
 from sennit.journal.labels import marks_on
 from sennit.journal.paths import approval_key
-from sennit.journal.private import Mark
+from sennit.journal.private import Mark, beneath
 from sennit.journal.stored import unpacked
 
 
@@ -43,7 +43,7 @@ class _RequestSpec(QuestionSpec):
         asked["request"] = words | {"schema": self._answer_type(is_bounded=True).public_schema}
         # The wording and the bounds may be made from any argument, so a reader must be cleared for them all.
         needed = {tuple(labels) for _, labels in (*marks, *self.all_marks, *marks_on(words))}
-        return asked, [*marks, *((["request"], list(labels)) for labels in sorted(needed))]
+        return asked, marks + beneath((([], list(labels)) for labels in sorted(needed)), "request")
 
     def read_answer(self, text: str, place: str) -> Any:
         given = unpacked(self._answer_type(is_bounded=True), text, place)

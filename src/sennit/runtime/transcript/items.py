@@ -248,7 +248,9 @@ class _Journal:
                 "to": access.role_asked(question),
                 "about": shown["about"],
             }
-            yield _Said("question", shown["prompt"], None, data, question_id=id)
+            request = shown.get("request")  # an effect's own wording, unless it is hidden from this reader
+            words = shown | request if isinstance(request, dict) else shown
+            yield _Said("question", words["prompt"], None, data, question_id=id)
 
     def _answer(self, record: Record) -> Iterator[_Said]:
         details = record.details()

@@ -106,7 +106,8 @@ class Card {
     this.element.ariaLabel = titleOf(question);
     this.element.classList.remove("closed");
     this.element.style.height = "";
-    fill(this.element, subjectView(question, kindOf(question), { ...this.look, isOpen }), this.controls);
+    const { head, body } = subjectView(question, kindOf(question), { ...this.look, isOpen });
+    fill(this.element, head, body, this.controls);
   }
 
   async #answer(value) {
@@ -116,8 +117,8 @@ class Card {
       const outcome = outcomeOf(await post(path`questions/${this.question.id}/answer`, { value }));
       this.#answersSent++;
       // The run may have turned the answer down already. The next list then opens the card again.
-      const isAnswered = outcome.state === "answered";
-      this.#close(isAnswered ? outcome : { state: "answered", by: session.me.id, value }, { keepsForm: true });
+      const own = { state: "answered", by: session.me.id, value };
+      this.#close(outcome.state === "answered" ? outcome : own, { keepsForm: true });
     } catch (error) {
       const isLost = !(error.status < 500);
       if (isLost) this.#unconfirmed ??= value;
@@ -142,9 +143,10 @@ class Card {
     const unsent =
       !wasSent && form && h("details", null, h("summary", null, t("outcome.unsent")), frozen(form));
     [this.#lastDraft, this.draft.value] = [this.draft.value, undefined];
-    this.#drawOutcome = onChange((latest) =>
-      fill(controls, sent, outcomeView(question, latest, wasLate), !sent && answerView(question, latest), unsent),
-    );
+    this.#drawOutcome = onChange((latest) => {
+      const how = !sent && answerView(question, latest);
+      fill(controls, sent, outcomeView(question, latest, wasLate), how, unsent);
+    });
     this.#drawOutcome(outcome);
     element.classList.add("closed");
     if (hadFocus) controls.querySelector(".outcome").focus({ preventScroll: true });
@@ -161,7 +163,7 @@ export const questionCard = (question, onAnswer, { isAlone = false } = {}) =>
 function answeredView(question, isAlone) {
   const subject = h("div.stack");
   const drawSubject = () =>
-    fill(subject, subjectView(question, kindOf(question), { isAlone: true, hasOrigin: true }).slice(2));
+    fill(subject, subjectView(question, kindOf(question), { isAlone: true, hasOrigin: true }).body);
   return h(
     "li",
     null,
@@ -201,7 +203,8 @@ export function questionList(onAnswer, { isAlone = false } = {}) {
   const drawAnswered = onChange((questions) => {
     const title = t(isAlone ? "inbox.answered" : "question.answered");
     const list = h("ul.card.answered", null, questions.map(rowOf));
-    fill(answered, questions.length > 0 && h("section.part", { "aria-label": title }, h("h3", null, title), list));
+    const section = h("section.part", { "aria-label": title }, h("h3", null, title), list);
+    fill(answered, questions.length > 0 && section);
   });
   const showAnswered = (questions) => {
     for (const question of questions) cards.get(question.id)?.showOutcome(outcomeOf(question));

@@ -14,7 +14,7 @@ const BOUNDS = {
 };
 const DECIMAL = /^\s*[-+]?(\d+\.?\d*|\.\d+)(e[-+]?\d+)?\s*$/i;
 
-/** The schema of an object with the question's labels, in which a field that must keep a value is required. */
+/** An object's schema with the question's labels, in which a field that must keep a value is required. */
 function labelled(question, schema, value, path) {
   const [properties, required] = [{}, new Set(schema.required)];
   for (const [name, property] of Object.entries(schema.properties)) {
@@ -60,7 +60,7 @@ function check(schema, root, before, after) {
   }
 }
 
-/** An editor of `question.about` by the schema of an object, which gives only the fields that were changed. */
+/** An editor of `question.about` by an object's schema, which gives only the fields that were changed. */
 export function changesEditor(question, given, draft) {
   const { schema: root, about } = question;
   const schema = given.properties ? labelled(question, given, about, []) : given;

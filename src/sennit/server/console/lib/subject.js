@@ -11,8 +11,8 @@ const MOST_ROWS = 40;
 
 /** A text of the question in the reader's language, if its code has given a translation. */
 export function translated(question, text) {
-  const tables = Object.entries(question.translations ?? {}).filter(([tag]) => tag.split("-")[0] === language);
-  return tables.find(([, table]) => Object.hasOwn(table, text))?.[1][text] ?? text;
+  const hasIt = ([tag, table]) => tag.split("-")[0] === language && Object.hasOwn(table, text);
+  return Object.entries(question.translations ?? {}).find(hasIt)?.[1][text] ?? text;
 }
 
 export function titleOf(question) {
@@ -21,7 +21,7 @@ export function titleOf(question) {
   return effect && title === question.prompt ? t("question.approveEffect", { effect }) : title;
 }
 
-/** The label of the field at a path such as ["claim", "amount"]. `fallback` is its schema, if one is known. */
+/** The label of the field at a path such as ["claim", "amount"]. `fallback` is the field's schema. */
 export function labelOf(question, path, fallback = {}) {
   const { title = path.at(-1), description, required } = question.labels?.[path.join(".")] ?? fallback;
   return {
@@ -35,8 +35,8 @@ export function labelOf(question, path, fallback = {}) {
 export function fieldsView(question, value, path = []) {
   const isLabelled = (record) =>
     isRecord(record) && Object.keys(record).some((name) => question.labels?.[[...path, name].join(".")]);
-  const row = (title, description, content) =>
-    h("div", null, h("dt", null, title), h("dd", null, content, description && h("small", null, description)));
+  const row = (title, note, content) =>
+    h("div", null, h("dt", null, title), h("dd", null, content, note && h("small", null, note)));
   const list = (rows) => h("div", null, h("dl.value", null, rows));
   if (Array.isArray(value) && value.length <= MOST_ROWS && isLabelled(value[0]))
     return list(value.map((item, index) => row(index + 1, null, fieldsView(question, item, path))));
@@ -83,12 +83,12 @@ export const linkToRun = (question) =>
   session.may("operator") &&
   h("a.push.code", { href: runLink(question.run_id, { tenant: question.tenant }) }, question.run_id);
 
-/** All that a card shows above its buttons. Without `isAlone`, what it is about can be folded away. */
+/** The `head` and `body` of a card, above its buttons. Without `isAlone`, what it is about can be folded. */
 export function subjectView(question, kind, { isAlone, hasOrigin, isOpen }) {
   const about =
     question.about !== null && h("div.about", { tabindex: 0 }, fieldsView(question, question.about));
   const deadline = !hasOrigin && isOpen && question.expires_at;
-  return [
+  const head = [
     h(
       "div.row.hint",
       null,
@@ -98,6 +98,8 @@ export function subjectView(question, kind, { isAlone, hasOrigin, isOpen }) {
       isAlone && linkToRun(question),
     ),
     h("h2.text", null, titleOf(question)),
+  ];
+  const body = [
     whyView(question),
     hasOrigin && originView(question, isOpen),
     kind === "in_doubt" && hint(t("question.doubtHint")),
@@ -107,4 +109,5 @@ export function subjectView(question, kind, { isAlone, hasOrigin, isOpen }) {
         ? about
         : h("details", { open: kind !== "ask" }, h("summary", null, t("question.about")), about)),
   ];
+  return { head, body };
 }
