@@ -23,7 +23,7 @@ async def review(to: str) -> None:
     await ask("How was it?", Verdict, to=to)
 
 
-async def answered(http, route="questions/answered"):
+async def answered(http, route="outcomes"):
     return [(each["id"], each["answer"]["value"]) for each in (await http.get(route)).json()]
 
 
@@ -37,7 +37,7 @@ async def test_the_latest_answer_comes_first_for_its_role_and_its_tenant_alone(s
             await rt.wait(question.run_id)
         assert await answered(staff) == [(first.id, True), (second.id, False)]
         owner = await server.client("user", tenant="shop", user="ann")
-        assert await answered(owner) == await answered(owner, f"runs/{first.run_id}/answered") == []
+        assert await answered(owner) == await answered(owner, f"runs/{first.run_id}/outcomes") == []
         assert await answered(await server.client("staff", tenant="other")) == []
 
 

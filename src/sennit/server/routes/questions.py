@@ -26,13 +26,13 @@ async def list_questions(
     return page([question(asked) for asked in found], limit, found[-1].id if found else None)
 
 
-@router.get("/questions/answered")
+@router.get("/outcomes")
 async def list_answered(ctx: Authenticated, limit: Limit = 20) -> list[wire.QuestionWithOutcome]:
     """List the questions that were answered last. A caller who is no operator gets only those put to them."""
     return [await _with_outcome(ctx, *found) for found in await ctx.queries.answered(limit=limit)]
 
 
-@router.get("/runs/{run_id}/answered")
+@router.get("/runs/{run_id}/outcomes")
 async def list_answered_of_run(
     ctx: Authenticated, run_id: str, limit: Limit = 100
 ) -> list[wire.QuestionWithOutcome]:

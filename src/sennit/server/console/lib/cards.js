@@ -222,7 +222,7 @@ export function runQuestions(onAnswer, signal) {
     const state = [run.status, run.questions.map(({ id }) => id), run.status !== "running" && run.updated_at];
     if (same(last, state)) return;
     last = state;
-    get(path`runs/${run.id}/answered`, { tenant: run.tenant }, signal).then(
+    get(path`runs/${run.id}/outcomes`, { tenant: run.tenant }, signal).then(
       (questions) => last === state && list.showAnswered(questions),
       () => (last = undefined), // the page reports the connection, and its next update tries again
     );

@@ -24,7 +24,7 @@ export async function inboxPage({ signal }) {
   const load = async () => {
     const page = await get("questions", { limit }, signal);
     questions.show(page.items);
-    questions.showAnswered(await get("questions/answered", null, signal));
+    questions.showAnswered(await get("outcomes", null, signal));
     drawFooter([!page.items.length, page.next !== null && limit < MOST]);
   };
   const questions = questionList(load, { isAlone: true });
