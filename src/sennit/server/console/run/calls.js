@@ -5,7 +5,14 @@ export const END = "__end__";
 
 /** A kind that the server has not been told of is that of a plain runnable. */
 const UNKNOWN_KIND = "runnable";
-const AMOUNTS = ["cost", "unpriced_calls", "input_tokens", "output_tokens", "reserved_tokens", "reserved_cost"];
+const AMOUNTS = [
+  "cost",
+  "unpriced_calls",
+  "input_tokens",
+  "output_tokens",
+  "reserved_tokens",
+  "reserved_cost",
+];
 
 class Call {
   children = [];
@@ -139,8 +146,8 @@ export class Calls {
     if (hasResult(call) && !kind.ends_call && event.kind !== "put_back") return;
     call.outcome = kind.ends_call ? event : null;
     if (call.outcome) call.name = event.name;
-    call.kind =
-      (event.details.call ?? (call.outcome ? event.kind !== "error" && event.kind : kind.of_call)) || call.kind;
+    const told = call.outcome ? event.kind !== "error" && event.kind : kind.of_call;
+    call.kind = event.details.call || told || call.kind;
     if (["reserved", "awaiting"].includes(event.kind)) call.name = event.name;
     if (["model", "person", "cut-in", "answer"].includes(call.kind)) this.speech.add(call);
     if (!call.outcome) return;
@@ -154,7 +161,8 @@ export class Calls {
     if (!this.last) return;
     const gap = Math.max(0, secondsOf(event) - secondsOf(this.last));
     if (this.kind(event.kind).idle_before) this.#wake = null;
-    else if (this.kind(this.last.kind).idle_after) this.#wake = { latest: secondsOf(event), gap, seq: event.seq };
+    else if (this.kind(this.last.kind).idle_after)
+      this.#wake = { latest: secondsOf(event), gap, seq: event.seq };
     else this.now += gap;
     if (!this.#wake) return;
     // A call that began before then shows that the worker had the run earlier.
@@ -253,12 +261,15 @@ function route(call, event) {
 }
 
 const targetsOf = (graph, source, kind) =>
-  graph.shape.edges.filter((edge) => edge[0] === source && (!kind || edge[2] === kind)).map((edge) => edge[1]);
+  graph.shape.edges
+    .filter(([from, , its]) => from === source && (!kind || its === kind))
+    .map(([, target]) => target);
 
 /** Nodes that ran together name their round, and the first of them has its size. */
 function joinRound(graph, call, { round, size }) {
   const id = round ?? call.path;
-  if (graph.round?.id !== id) graph.round = { id, size: round ? Infinity : 1, ended: new Set(), chosen: new Map() };
+  if (graph.round?.id !== id)
+    graph.round = { id, size: round ? Infinity : 1, ended: new Set(), chosen: new Map() };
   graph.round.size = size ?? graph.round.size;
   graph.round.ended.add(call);
 }

@@ -126,7 +126,9 @@ export function detailPanel(calls, pageSignal) {
   const draw = (call) => {
     chosen = call;
     const status = calls.statusOf(call);
-    const progress = call.parent ? [call.outcome?.seq, call.isUndone, call.usage.output_tokens] : calls.run.updated_at;
+    const progress = call.parent
+      ? [call.outcome?.seq, call.isUndone, call.usage.output_tokens]
+      : calls.run.updated_at;
     const version = [call.path, look, status, call.events.length, progress].join();
     if (version === drawn) {
       if (call.text) element.querySelector(".live")?.replaceChildren(call.text);
@@ -137,9 +139,10 @@ export function detailPanel(calls, pageSignal) {
     reading = new AbortController();
     const looks = ["readable", "raw"].map((name) => [name, t(`raw.${name}`)]);
     const fork = button(t("fork.here"), () => forkDialog(calls, call));
+    const title = h("h2", { title: call.path }, titleOf(call));
     fill(
       element,
-      h("header", null, h("h2", { title: call.path }, titleOf(call)), badge(status), h("span.push", null, fork)),
+      h("header", null, title, badge(status), h("span.push", null, fork)),
       h(
         "div.body.stack",
         { tabindex: 0 },

@@ -73,7 +73,9 @@ export function inputView(calls, call, visit, signal) {
     inner && section(t("call.lastPrompt"), later(promptView(run, inner, signal))),
   ];
   // A call that has not told its kind yet has arguments if its path has their digest.
-  const hasArguments = call.kind ? ["step", "flow", "effect"].includes(call.kind) : /:\w{16}#\d+$/.test(call.path);
+  const hasArguments = call.kind
+    ? ["step", "flow", "effect"].includes(call.kind)
+    : /:\w{16}#\d+$/.test(call.path);
   if (tool || inner || !hasArguments) return known;
   return section(t("input"), hint(t(whyNoInput(call, calls.statusOf(call)))));
 }

@@ -59,7 +59,8 @@ function rawInput(run, call, signal) {
   if (event) return shown(t("input"), partOf(event, "value"));
   if (call.kind === "node") {
     const given = get(path`runs/${run.id}/visit/raw`, { path: call.path }, signal);
-    const view = ({ item, state }) => section(t(item ? "call.item" : "call.stateRead"), rawView(item ?? state));
+    const view = ({ item, state }) =>
+      section(t(item ? "call.item" : "call.stateRead"), rawView(item ?? state));
     return later(given.then(view));
   }
   const prompted = call.events.findLast((each) => each.details.prompt);
