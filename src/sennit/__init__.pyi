@@ -9,7 +9,7 @@ from sennit.core.clock import Clock, Duration
 from sennit.core.deltas import Delta, ReasoningDelta, ToolCallStarted
 from sennit.core.deps import deps
 from sennit.core.effects.decorator import Effect, effect
-from sennit.core.effects.requests import ApprovalRequest as ApprovalRequest
+from sennit.core.effects.requests import ApprovalRequest
 from sennit.core.effects.sagas import saga
 from sennit.core.events import wait_for
 from sennit.core.functions import Function, flow, step
@@ -45,13 +45,14 @@ from sennit.runtime.views import Event, Run
 
 # fmt: off
 __all__ = [
-    "END", "LLM", "START", "Agent", "AlreadyAnswered", "Approval", "BlockingRuntime", "Breaker", "Caller",
-    "Chat", "Child", "Clock", "Command", "Crew", "Delta", "DidNotHappen", "Diverged", "Duration", "Effect",
-    "Escalation", "Event", "Failure", "Function", "Graph", "Happened", "Keep", "LimitReached", "Limits",
-    "NotDone", "Price", "Private", "Question", "ReasoningDelta", "Run", "RunInfo", "Runnable", "Runtime",
-    "Send", "SennitError", "Setting", "StepFailed", "Task", "Temporal", "ThreadSummary", "ToolCallStarted",
-    "ToolProgress", "TranscriptItem", "Turn", "Usage", "Was", "answer", "ask", "continue_as_new", "current",
-    "declassify", "deps", "effect", "flow", "history", "near_step_limit", "now", "pending", "random",
-    "receive", "record", "saga", "sleep", "spawn", "step", "timeout", "uuid", "wait_for", "withdraw",
+    "END", "LLM", "START", "Agent", "AlreadyAnswered", "Approval", "ApprovalRequest", "BlockingRuntime",
+    "Breaker", "Caller", "Chat", "Child", "Clock", "Command", "Crew", "Delta", "DidNotHappen", "Diverged",
+    "Duration", "Effect", "Escalation", "Event", "Failure", "Function", "Graph", "Happened", "Keep",
+    "LimitReached", "Limits", "NotDone", "Price", "Private", "Question", "ReasoningDelta", "Run", "RunInfo",
+    "Runnable", "Runtime", "Send", "SennitError", "Setting", "StepFailed", "Task", "Temporal",
+    "ThreadSummary", "ToolCallStarted", "ToolProgress", "TranscriptItem", "Turn", "Usage", "Was", "answer",
+    "ask", "continue_as_new", "current", "declassify", "deps", "effect", "flow", "history", "near_step_limit",
+    "now", "pending", "random", "receive", "record", "saga", "sleep", "spawn", "step", "timeout", "uuid",
+    "wait_for", "withdraw",
 ]
 # fmt: on

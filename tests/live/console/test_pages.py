@@ -277,7 +277,8 @@ def test_both_languages_have_every_string(site, page):
     strings = page.evaluate("import('./lib/strings.js').then((module) => module.STRINGS)")
     for key, (english, chinese) in strings.items():
         assert set(re.findall(r"{\w+}", english)) == set(re.findall(r"{\w+}", chinese)), key
-        assert english and (re.search("[\u4e00-\u9fff]", chinese) or key == "otherLanguage"), key
+        is_chinese = re.search("[\u4e00-\u9fff\uff00-\uffef]", chinese)  # by its words or its punctuation
+        assert english and (is_chinese or key == "otherLanguage"), key
     code = "".join(file.read_text("utf-8") for file in SOURCES.rglob("*.js"))
     groups = "|".join({key.partition(".")[0] for key in strings if "." in key})
     used = {*re.findall(r'\bt\("([^"]+)"', code), *re.findall(rf'(?<!h\()"((?:{groups})\.\w+)"', code)}
