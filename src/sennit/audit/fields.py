@@ -6,7 +6,8 @@ from contextlib import suppress
 from typing import Any
 
 from sennit.errors import UsageError
-from sennit.graph.records import EDIT, INPUT, NODE, GraphDetails, Reducer, merge_order
+from sennit.graph.rebuilding import RebuiltState, changes_in, fields_in
+from sennit.graph.records import GraphDetails, Reducer, merge_order
 from sennit.graph.schema import StateSchema, in_this_process
 from sennit.graph.state import State
 from sennit.journal.call_tree import CallEntry
@@ -57,8 +58,14 @@ class Fields:
         schema = in_this_process.get((start.name, *self.reducers))
         self._schema = schema if schema and schema.reducers == self.reducers else None
         defaults = marked(start).part("defaults")
-        self.parts = {name: [self._part(defaults, name)] for name in defaults.data}
+        self.parts = {name: [self._labelled(name, defaults.part(name))] for name in defaults.data}
         """Each field has the value that it was last set to, and what has gone to its reducer since."""
+        self._derived = _derived_in(graph)
+        self._rebuilt: RebuiltState | None = None
+        """It has the values that validators work out, as long as this process's class can read the run."""
+        if self._schema and self._schema.validates_merges:
+            with suppress(UsageError):
+                self._rebuilt = RebuiltState(self._schema, defaults)
 
     def changes(
         self, calls: Iterable[CallEntry] | None = None
@@ -68,38 +75,35 @@ class Fields:
         With `calls`, the changes of the graph's other calls are left out.
         """
         for kept in self._kept:
-            for key, value in self._keys(Marked(json.loads(kept.value), json.loads(kept.marks))):
+            for key, value in fields_in(Marked(json.loads(kept.value), json.loads(kept.marks))):
                 key = self._schema.present_key(key) if self._schema else key
                 if key.removeprefix(REPLACE) in (self._schema.kept if self._schema else self.reducers):
-                    yield None, key, value
-        edited_at: dict[str, int] = {}
-        for entry in merge_order(self._graph) if calls is None else calls:
-            if (record := entry.outcome) is None:
-                continue
-            for key, value in self.changes_of(record):
-                name = key.removeprefix(REPLACE)
-                if record.kind == EDIT:
-                    edited_at[name] = record.seq
-                # A fork's edit in the middle of a round overrules the nodes that had ended before it.
-                if record.seq >= edited_at.get(name, 0):
-                    yield entry, key, value
+                    yield None, key, self._labelled(key, value)
+        yield from self.changes_of(merge_order(self._graph) if calls is None else calls)
 
-    def changes_of(self, record: Record) -> Iterator[tuple[str, Marked]]:
-        """Yield the key and the value of each change that one record holds."""
-        if record.kind in (INPUT, NODE, EDIT):
-            yield from self._keys(marked(record).part("changes"))
+    def changes_of(self, calls: Iterable[CallEntry]) -> Iterator[tuple[CallEntry, str, Marked]]:
+        """Yield only the changes that these calls hold."""
+        for call, key, value in changes_in(calls, _result_of):
+            yield call, key, self._labelled(key, value)
 
     def values(self) -> dict[str, Any]:
         """Return the present value of each field that has one."""
-        return {name: self.value(name) for name in {**self.reducers, **self.parts} if name in self.parts}
+        derived = self._derived_values()
+        known = self.parts.keys() | self._derived | derived.keys()
+        return {name: self._value(name, derived) for name in {**self.reducers, **self.parts} if name in known}
 
     def reducer(self, key: str) -> Reducer | None:
         """Return the reducer that the value under a change's key goes to, or None if it sets the field."""
         # A field that the code gained in the middle of the run may have any reducer.
         return None if key.startswith(REPLACE) else self.reducers.get(key, "own")
 
-    def apply(self, key: str, value: Marked) -> None:
+    def apply(self, call: CallEntry | None, key: str, value: Marked) -> None:
         """Merge one of the `changes`."""
+        try:
+            if self._rebuilt:
+                self._rebuilt.add(call, key, value)
+        except Exception:  # the types have changed since, or a validator works only inside a run
+            self._rebuilt = None
         if self.reducer(key):
             self.parts.setdefault(key, []).append(value)
         else:
@@ -110,20 +114,35 @@ class Fields:
         return redact(value.data, value.marks, self._clearance)
 
     def value(self, name: str) -> Any:
-        """Return a field's present value, by the graph's own reducer if this process has that."""
-        parts = self.parts[name]
+        """Return a field's present value, by the graph's own code if this process has that."""
+        return self._value(name, self._derived_values())
+
+    def _derived_values(self) -> dict[str, Marked]:
+        """Return the fields that validators have a part in, as far as this process can work them out."""
+        if self._rebuilt:
+            with suppress(Exception):  # as in `apply`
+                state = self._rebuilt.state()
+                names = (state.derived | self._derived) & state.values.keys()
+                return {name: self._labelled(name, _field_of(state, name)) for name in names}
+        return {}
+
+    def _value(self, name: str, derived: dict[str, Marked]) -> Any:
+        parts = self.parts.get(name, [])
         shown = [self.shown(part) for part in parts]
-        if len(parts) == 1:
+        is_derived = name in derived or name in self._derived
+        if len(parts) == 1 and not is_derived:
             return shown[0]
         if any(redact(None, [mark for mark in p.marks if not mark[0]], self._clearance) for p in parts):
             return HIDDEN
-        if self._schema and name in self.reducers:
+        whole = derived.get(name)
+        if self._schema and name in self.reducers and not is_derived:
             with suppress(UsageError):  # its types have changed since
                 whole = _reduced(self._schema, name, parts)
-                hides = any(seen is not part.data for seen, part in zip(shown, parts, strict=True))
-                if not hides or self.shown(whole) is not whole.data:
-                    return self.shown(whole)
-        return self._without_the_code(name, shown)
+        # The user's code may have moved a private part to where nothing marks it.
+        hides = any(seen is not part.data for seen, part in zip(shown, parts, strict=True))
+        if whole and (not hides or self.shown(whole) is not whole.data):
+            return self.shown(whole)
+        return NEEDS_CODE if is_derived else self._without_the_code(name, shown)
 
     def _without_the_code(self, name: str, values: list[Any]) -> Any:
         json_type = _json_type(values)
@@ -134,14 +153,21 @@ class Fields:
         fold = _FOLDS.get((self.reducer(name), json_type))
         return folded(fold, values) if fold else NEEDS_CODE
 
-    def _keys(self, changes: Marked) -> Iterator[tuple[str, Marked]]:
-        for change in map(changes.part, range(len(changes.data))):
-            yield from ((key, self._part(change, key)) for key in change.data)
+    def _labelled(self, key: str, value: Marked) -> Marked:
+        """Add the labels of a value's field. What was kept before its field became private is private too."""
+        labels = self._labels.get(key.removeprefix(REPLACE))
+        return Marked(value.data, [*value.marks, ([], labels)]) if labels else value
 
-    def _part(self, change: Marked, key: str) -> Marked:
-        """Return one value of a change. What was kept before its field became private is private too."""
-        part, labels = change.part(key), self._labels.get(key.removeprefix(REPLACE))
-        return Marked(part.data, [*part.marks, ([], labels)]) if labels else part
+
+def _result_of(call: CallEntry) -> Marked:
+    assert call.outcome is not None
+    return marked(call.outcome)
+
+
+def _derived_in(graph: CallEntry) -> set[str]:
+    """Return the fields that the class's validators are known to have worked out at some point."""
+    records = (call.outcome for call in (graph.children or {}).values() if call.outcome)
+    return {name for record in records for name in record.details_as(GraphDetails).get("derived_fields", ())}
 
 
 def _reduced(schema: StateSchema, name: str, parts: list[Marked]) -> Marked:
@@ -149,7 +175,11 @@ def _reduced(schema: StateSchema, name: str, parts: list[Marked]) -> Marked:
     first, *rest = parts
     changes = [{REPLACE + name: first.data}, *({name: part.data} for part in rest)]
     state = State(schema).merged([schema.decode(change, "the journal") for change in changes], is_whole=False)
-    text, marks, _ = schema.encode({name: state.plain(name)}, "the state", whole=True)
+    return _field_of(state, name)
+
+
+def _field_of(state: State, name: str) -> Marked:
+    text, marks, _ = state.schema.encode({name: state.plain(name)}, "the state", whole=True)
     return Marked(json.loads(text), marks).part(name)
 
 

@@ -120,12 +120,12 @@ async def visit(
     if start is None or not (route or (is_recorded and (node or call.kind in (INPUT, EDIT)))):
         raise NotFound(f"Run {run_id} has no node at {path!r:.200}. Give the `path` of a `node` event.")
     fields, earlier = await _fields(rt.store, row, records, graph, start, clearance), read_by(graph, call)
-    for _, key, value in fields.changes(earlier):
-        fields.apply(key, value)
+    for change in fields.changes(earlier):
+        fields.apply(*change)
     before, after, item = fields.values(), None, None
     if call.outcome and call.outcome.kind != kinds.ERROR:
-        for key, value in fields.changes_of(call.outcome):
-            fields.apply(key, value)
+        for change in fields.changes_of([call]):
+            fields.apply(*change)
         after = fields.values()
     if route and route.send is not None:
         item = fields.shown(marked(route.source).part("next").part(route.send).part("item"))
@@ -149,13 +149,12 @@ async def writes(
         fields = await _fields(rt.store, row, records, graph, start, clearance)
         known.update(fields.reducers)
         for entry, key, value in fields.changes():
-            if key.removeprefix(REPLACE) != field:
-                continue
-            reducer = fields.reducer(key)
-            replaces = field in fields.parts and reducer not in ("add", "or")
-            change = fields.shown(value), reducer, fields.value(field) if replaces else None
-            found.append(_write(graph, entry, (entry and entry.outcome) or start, change, records, clearance))
-            fields.apply(key, value)
+            if key.removeprefix(REPLACE) == field:
+                reducer, record = fields.reducer(key), (entry and entry.outcome) or start
+                replaces = field in fields.parts and reducer not in ("add", "or")
+                change = fields.shown(value), reducer, fields.value(field) if replaces else None
+                found.append(_write(graph, entry, record, change, records, clearance))
+            fields.apply(entry, key, value)
     if not found and field not in known:
         raise NotFound(f"No graph in run {run_id} has a field {field!r}. {suggest(field, sorted(known))}")
     return found
@@ -177,11 +176,12 @@ async def _fields(
 
 
 def _graph_scope(path: str, name: str, fields: Fields) -> Scope:
-    for _, key, value in fields.changes():
-        fields.apply(key, value)
+    for change in fields.changes():
+        fields.apply(*change)
     values = fields.values()
     unknown = (field for field, value in values.items() if value is NEEDS_CODE)
-    return Scope(path, name, values, {f: list(map(fields.shown, fields.parts[f])) for f in unknown}, [])
+    parts = {field: list(map(fields.shown, fields.parts.get(field, ()))) for field in unknown}
+    return Scope(path, name, values, parts, [])
 
 
 def _write(

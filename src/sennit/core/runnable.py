@@ -13,6 +13,7 @@ from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.signature import Signature
 from sennit.errors import InvalidValue
 from sennit.journal import kinds
+from sennit.journal.call_tree import CallEntry
 from sennit.journal.codec import Codec, Encoded, Marked, codec
 from sennit.journal.digest import digest
 from sennit.journal.kinds import kind_of_runnable
@@ -122,8 +123,8 @@ class Runnable(ABC, Generic[In, Out]):
         """Return a codec for each type that the part which is passed on may have."""
         return [self.output_codec]
 
-    def check_state_edit(self, values: Mapping[str, Any]) -> None:
-        """Raise InvalidValue if a fork's `state=`, as JSON data, does not fit the state that it declares."""
+    def check_state_edit(self, values: Mapping[str, Any], call: CallEntry) -> None:
+        """Raise InvalidValue if a fork's `state=`, as JSON data, does not fit the state of this call."""
 
     def check_replacement(self, name: str, value: Any) -> None:
         """Raise InvalidValue if a replay's JSON data does not fit its "by_style" call of this name."""

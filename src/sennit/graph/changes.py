@@ -4,7 +4,8 @@ from collections.abc import Mapping
 from inspect import isawaitable
 from typing import Any
 
-from sennit.errors import GraphError, InvalidValue
+from sennit.errors import GraphError
+from sennit.extend import RunContext
 from sennit.extend.checks import suggest
 from sennit.extend.labels import MarkHolder, labelled, marks_on, quotable
 from sennit.extend.values import Exact
@@ -12,7 +13,7 @@ from sennit.graph.derived import differs
 from sennit.graph.inputs import refuse_lost_attributes
 from sennit.graph.nodes import Command, Node
 from sennit.graph.outcome import NodeOutcome
-from sennit.graph.records import REPLACE
+from sennit.graph.records import REPLACE, GraphDetails
 from sennit.graph.schema import Change, StateSchema
 from sennit.graph.state import State
 
@@ -31,12 +32,19 @@ def take_result(outcome: NodeOutcome, node: Node, result: Any, state: State) -> 
                 f"{node.name!r} jumps to {goto!r:.80}. List that in its `destinations=`, or annotate the "
                 "node with `-> Command[Literal[...]]`."
             )
-        outcome.choose(result.goto, node.destinations, f"the Command of {node.name!r}")
+        take_jumps(outcome, node, result.goto)
         result = result.update
     if type(result) is dict and node.writes is None and not state.schema.has_validators:
         outcome.change(result, node.place)  # the usual result, with nothing more to check
     elif result is not None:
         take_change(outcome, node, _as_change(node, result, state), state)
+
+
+def take_jumps(outcome: NodeOutcome, node: Node, goto: Any) -> None:
+    """Add the routes of a Command, before any other."""
+    outcome.choose(goto, node.destinations, f"the Command of {node.name!r}")
+    if outcome.next and outcome.graph.exits[node.name].branches:
+        RunContext.current().attach(GraphDetails(jumps=len(outcome.next)))
 
 
 def take_change(outcome: NodeOutcome, node: Node, change: Mapping[str, Any], state: State) -> None:
@@ -53,24 +61,6 @@ def take_change(outcome: NodeOutcome, node: Node, change: Mapping[str, Any], sta
                 )
 
 
-def take_replacement(outcome: NodeOutcome, node: Node, replacement: Any) -> None:
-    """Add the JSON data that a replay's `replace=` has in place of a node's work."""
-    for change in replacing_changes(outcome.graph.schema, node, replacement):
-        outcome.change(change, node.place)
-
-
-def replacing_changes(schema: StateSchema, node: Node, replacement: Any) -> list[Change]:
-    """Decode a node's replacement. A nested graph makes several changes, so it may be a list of them."""
-    if isinstance(node.output, str):
-        replacement = {node.output: replacement}
-    changes = replacement if isinstance(replacement, list) else [replacement]
-    if not all(isinstance(change, Mapping) for change in changes):
-        raise InvalidValue(
-            f"The replacement for the node {node.name!r} is not a dict. Give its changes by field."
-        )
-    return [schema.decode(change, f"the replacement for {node.name!r}") for change in changes]
-
-
 def take_edit(outcome: NodeOutcome, values: Mapping[str, Any], state: State, place: str) -> None:
     """Add a person's edit, which replaces fields whatever their reducers."""
     _add_checked(outcome, state.schema.replacing(values), state, place)
@@ -81,7 +71,7 @@ def _add_checked(outcome: NodeOutcome, change: Mapping[str, Any], state: State, 
     if not state.schema.has_validators:
         outcome.change(change, place)
         return
-    outcome.change(_validated(change, state, place), place)
+    outcome.change(validated_change(change, state, place), place)
     if state.schema.validates_merges:
         settle(outcome, state, place)
 
@@ -95,9 +85,16 @@ def settle(outcome: NodeOutcome, state: State, place: str) -> None:
         outcome.change(state.schema.replacing(after.varying), place)
         after = state.merged(outcome.changes)
     outcome.after = after
+    note_derived(after)
 
 
-def _validated(change: Mapping[str, Any], state: State, place: str) -> Change:
+def note_derived(state: State) -> None:
+    """Tell readers without the code which fields the records no longer add up to."""
+    if state.derived:
+        RunContext.current().attach(GraphDetails(derived_fields=sorted(state.derived)))
+
+
+def validated_change(change: Mapping[str, Any], state: State, place: str) -> Change:
     """Return a change as the state class's own validators leave it."""
     fields = state.schema.fields
     replaced = {

@@ -6,15 +6,15 @@ from typing import Any, Self, TypeVar, cast
 
 from sennit import Duration, Runnable
 from sennit.errors import GraphError, InvalidValue
-from sennit.extend import Codec, Encoded, NeedsWholeJournal, RetryPolicy, codec
+from sennit.extend import CallEntry, Codec, Encoded, NeedsWholeJournal, RetryPolicy, codec
 from sennit.extend.checks import Option, Signature, Voice, suggest, voice_names
 from sennit.extend.labels import label_set
-from sennit.graph.changes import replacing_changes
 from sennit.graph.checkpoint import Checkpoint
 from sennit.graph.inputs import FieldsCodec, InputCodec, StateCodec, UserFields
 from sennit.graph.kept import KeptFields
 from sennit.graph.nodes import Branch, CompiledGraph, Exits, Node, declared_jumps, declared_routes
 from sennit.graph.records import GRAPH
+from sennit.graph.replacements import check_edit, read_replacement
 from sennit.graph.runner import GraphRunner
 from sennit.graph.schema import StateSchema
 from sennit.graph.shape import END, START, Edge, Shape
@@ -172,13 +172,13 @@ class Graph(Runnable[S | Mapping[str, Any], S]):
         history = await GraphRunner(self._compile(), kept).run(input)
         return history.encode_as_output()
 
-    def check_state_edit(self, values: Mapping[str, Any]) -> None:
-        self._schema.decode(values, "the edited state", whole=True)
+    def check_state_edit(self, values: Mapping[str, Any], call: CallEntry) -> None:
+        check_edit(self._schema, values, call)
 
     def check_replacement(self, name: str, value: Any) -> None:
         for node in self._nodes.values():
             if name in (node.name, node.was):
-                replacing_changes(self._schema, node, value)
+                read_replacement(self._schema, node, value)
 
     def from_checkpoint(self, data: Any) -> Callable[[], Awaitable[Encoded]] | None:
         try:

@@ -100,6 +100,11 @@ class GraphDetails(TypedDict, total=False):
     size: int
     """The first node has the number of nodes in the round."""
 
+    derived_fields: list[str]
+    """By this call or before it, the class's validators gave these fields a value that no record holds."""
+    jumps: int
+    """A node that has a router too says how many of the first nodes in its `next` its Command chose."""
+
 
 def input_record(call: CallEntry) -> Record | None:
     """Return the `input` record of a call that is a graph, or None for any other call."""

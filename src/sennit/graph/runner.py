@@ -9,9 +9,9 @@ from sennit.extend import CallKey, RunContext
 from sennit.graph.changes import (
     follow_edges,
     handed_back,
+    note_derived,
     shared_input,
     take_change,
-    take_replacement,
     take_result,
 )
 from sennit.graph.checkpoint import Checkpoint
@@ -23,6 +23,7 @@ from sennit.graph.kept import KeptFields
 from sennit.graph.nodes import CompiledGraph, Node
 from sennit.graph.outcome import NO_ITEM, NodeOutcome, OutcomeCodec, PendingNode, Visit
 from sennit.graph.records import NODE, GraphDetails
+from sennit.graph.replacements import take_replacement
 from sennit.graph.schema import Change, StateSchema
 from sennit.graph.shape import END, START
 from sennit.graph.start import GraphStart
@@ -165,11 +166,14 @@ class GraphRunner:
         outcome = NodeOutcome(graph)
         if order:
             RunContext.current().attach(order)
+        if state.derived:
+            note_derived(state)
         given = state.view() if pending.item is NO_ITEM else own_copy(pending.item)
         if node.input:
             given = node.input(given)
         if self._is_copy and (replaced := RunContext.current().fork.replacement()):
-            take_replacement(outcome, node, replaced.value)
+            position = RunContext.current().entry.path.rpartition("/")[2]
+            take_replacement(outcome, node, replaced.value, state, self._context.fork.outcome(position))
         elif node.is_plain:
             take_result(outcome, node, await node.action(given), state)
         elif node.inner:

@@ -71,6 +71,16 @@ def read_by(graph: CallEntry, call: CallEntry) -> list[CallEntry]:
     return merged
 
 
+def in_finished_rounds(graph: CallEntry) -> list[CallEntry]:
+    """Return the calls whose changes the graph has merged, which leaves out a round that is under way."""
+    start = input_record(graph)
+    assert start is not None
+    *earlier, last = _rounds(graph, Shape(**start.details_as(GraphDetails)["shape"]))
+    if not (all(call.outcome for call in last) and _is_complete(last)):
+        last = [call for call in last if call.outcome and call.kind == EDIT]
+    return [call for calls in (*earlier, last) for call in calls]
+
+
 def _ended(call: CallEntry) -> float:
     return call.outcome.seq if call.outcome else float("inf")
 

@@ -31,7 +31,7 @@ class CopyChecks:
 
     def check_edit(self, owner: CallEntry, values: Mapping[str, Any]) -> None:
         """Raise InvalidValue unless the values fit the state that this call has."""
-        _pass_any(partial(each.check_state_edit, values) for each in self._with_state_of(owner))
+        _pass_any(partial(each.check_state_edit, values, owner) for each in self._with_state_of(owner))
 
     def check_replacement(self, calls: CallTree, target: Target, data: Any) -> None:
         """Raise InvalidValue unless the JSON data can stand for the result of the target's calls."""
