@@ -61,6 +61,7 @@ class TimeLimit:
         self._timeout, self._name = timeout, name
         self._limit: asyncio.Timeout | None = None
         self._pauses = 0
+        self._slack_until = 0.0
 
     async def bound(self, work: Awaitable[T]) -> T:
         try:
@@ -77,9 +78,12 @@ class TimeLimit:
 
     def start_again(self) -> None:
         """Give the work its whole time again, because it has shown that it is alive."""
-        limit, due = self._limit, asyncio.get_running_loop().time() + self._timeout
-        if limit and not limit.expired() and due > (limit.when() or due):
-            limit.reschedule(due + self._timeout / 20)  # the slack saves setting a timer for every token
+        if (now := time.monotonic()) < self._slack_until:
+            return
+        if (limit := self._limit) and not limit.expired() and not self._pauses:
+            slack = self._timeout / 20  # it saves setting a timer for every token
+            limit.reschedule(asyncio.get_running_loop().time() + self._timeout + slack)
+            self._slack_until = now + slack
 
     def is_what_cancels(self) -> bool:
         """Tell whether this limit has passed, and nothing else has cancelled the current task."""
@@ -100,6 +104,7 @@ class TimeLimit:
 
     def _shift(self, pauses: int) -> None:
         self._pauses += pauses
+        self._slack_until = 0.0
         if self._limit and not self._limit.expired():
             self._limit.reschedule(
                 None if self._pauses else asyncio.get_running_loop().time() + self._timeout

@@ -11,7 +11,6 @@ from collections import deque
 from collections.abc import Callable, Container, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from contextvars import Context
-from dataclasses import asdict
 from typing import NamedTuple, Self
 
 from sennit.core.activity import wake
@@ -25,6 +24,8 @@ from sennit.models.messages import Message
 POLL = 0.05
 MAX_DELTAS = 10_000
 """A slow listener loses its oldest deltas, and never holds up the run."""
+MAX_RECORDS = 1000
+"""A listener that is further behind than this reads the older records from the store."""
 
 
 Observer = Callable[[RunRow, Sequence[Record]], None]
@@ -76,7 +77,8 @@ class LiveDelta(NamedTuple):
     """This is the number of the last record that came before it."""
 
     def encode(self) -> str:
-        return dumps([asdict(self.delta), sorted(self.labels), self.after])
+        fields = {name: getattr(self.delta, name) for name in self.delta.__slots__}
+        return dumps([fields, sorted(self.labels), self.after])
 
     @classmethod
     def decode(cls, text: str) -> Self:
@@ -85,23 +87,51 @@ class LiveDelta(NamedTuple):
 
 
 class Listener:
-    """A listener waits for the next change to a run. One that is `streaming` also collects its deltas."""
+    """A listener waits for the next change to a run.
+
+    One that is `streaming` is also handed the deltas and the commits of this process, so that it reads the
+    store only when it has been told to.
+    """
 
     def __init__(self, *, streaming: bool) -> None:
         self.streaming = streaming
         self.deltas: deque[LiveDelta] = deque(maxlen=MAX_DELTAS)
+        self.must_read = True
+        """Something may have changed that the listener has not been handed. Whoever reads resets this."""
         self.descendants: Sequence[str] = ()
         """The run waits for these, so a worker that only advances awaited runs takes them too."""
         self._error: Exception | None = None
-        self._notified = asyncio.get_running_loop().create_future()
+        self._records: deque[Record] = deque(maxlen=MAX_RECORDS)
+        self._loop = asyncio.get_running_loop()
+        self._notified = self._loop.create_future()
 
     def notify(self, error: Exception | None = None) -> None:
         """End the current or next `wait`, which raises `error` if there is one."""
         self._error = self._error or error
+        self.must_read = True
         wake(self._notified)
 
+    def add_delta(self, delta: LiveDelta) -> None:
+        self.deltas.append(delta)
+        wake(self._notified)
+
+    def add_records(self, records: Sequence[Record]) -> None:
+        self._records += records
+        wake(self._notified)
+
+    def take_records(self, after: int) -> list[Record]:
+        """Return the records that it has been handed and that follow `after`. If some are missing, none."""
+        if not self._records:
+            return []
+        records = [record for record in self._records if record.seq > after]
+        self._records.clear()
+        if records and (records[0].seq, records[-1].seq) != (after + 1, after + len(records)):
+            self.notify()
+            return []
+        return records
+
     async def wait(self, timeout: float | None = None) -> None:
-        loop = asyncio.get_running_loop()
+        loop = self._loop
         timer = None if timeout is None else loop.call_later(timeout, self.notify)
         try:
             await self._notified
@@ -172,16 +202,17 @@ class RunNotifier:
 
     def publish(self, lease: Lease, delta: LiveDelta) -> None:
         """Give a delta to the listeners here, and through the store to those of other processes."""
-        self.progress(lease.run_id, delta)
+        for listener in self._listeners.get(lease.run_id, ()):
+            if listener.streaming:
+                listener.add_delta(delta)
         if self.relay:
             self.relay.post(lease, delta.encode())
 
-    def progress(self, run_id: str, delta: LiveDelta | None = None) -> None:
-        """Wake only the listeners that stream, since the run is still under way."""
+    def committed(self, run_id: str, records: Sequence[Record]) -> None:
+        """Give durable records to the listeners that stream. The others sleep until the run is released."""
         for listener in self._listeners.get(run_id, ()):
             if listener.streaming:
-                listener.deltas.extend([delta] if delta else ())
-                listener.notify()
+                listener.add_records(records)
 
     def released(self, run_id: str, error: Exception | None = None) -> None:
         """Wake all of a run's listeners, since its status may have changed."""

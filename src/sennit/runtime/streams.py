@@ -9,13 +9,14 @@ from sennit.core.deltas import LiveItem
 from sennit.errors import StoreError
 from sennit.journal import kinds
 from sennit.journal.masks import Reader
+from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import RunRow, Store
 from sennit.runtime import access
 from sennit.runtime.families import awaits_children, is_at_work
 from sennit.runtime.notifications import Listener, LiveDelta, RunNotifier
 from sennit.runtime.queries import RECORDS_AT_ONCE, RunQueries
-from sennit.runtime.views import Event
+from sennit.runtime.views import Clearance, Event
 
 
 class RunFollower(NamedTuple):
@@ -54,37 +55,45 @@ class RunFollower(NamedTuple):
         self, run_id: str, after: int, queries: RunQueries, so_far: Iterable[LiveDelta], through_waits: bool
     ) -> AsyncGenerator[Event | LiveItem, None]:
         """Yield the events after `after` and the deltas between them, as `queries` shows them."""
-        roles = queries.clearance
         with self.notifier.listen(run_id, streaming=True) as listener:
-            listener.deltas += so_far
+            deltas = listener.deltas
+            deltas += so_far
             start, posted, is_live = after, 0, False
             while True:
-                row = await access.row_at(self.store, run_id)
-                reader = Reader(row, roles)
-                is_over = await self._is_settled(row, listener) and not (
-                    through_waits and row.status == "waiting"
-                )
-                records = (
-                    await self.store.records(run_id, after, RECORDS_AT_ONCE) if row.last.seq > after else []
-                )
-                # After the records, so that no delta comes later than the record of its reply.
-                if (is_live := is_live or not is_over) and self.notifier.relay:
-                    for number, texts in await self.notifier.relay.posts(run_id, posted):
-                        posted, deltas = number, map(LiveDelta.decode, texts)
-                        listener.deltas += (live for live in deltas if live.after >= start)
+                if listener.must_read:
+                    listener.must_read = False
+                    row = await access.row_at(self.store, run_id)
+                    view = _DeltaView(row, queries.clearance)
+                    is_over = await self._is_settled(row, listener) and not (
+                        through_waits and row.status == "waiting"
+                    )
+                    records = await self._records(row, after)
+                    # After the records, so that no delta comes later than the record of its reply.
+                    if (is_live := is_live or not is_over) and self.notifier.relay:
+                        for number, texts in await self.notifier.relay.posts(run_id, posted):
+                            posted, relayed = number, map(LiveDelta.decode, texts)
+                            deltas += (live for live in relayed if live.after >= start)
+                    if len(records) == RECORDS_AT_ONCE:
+                        is_over = False
+                        listener.notify()
+                else:
+                    records = listener.take_records(after)
                 for record in (*records, None):
-                    while listener.deltas and listener.deltas[0].after <= after:
-                        delta, labels, _ = listener.deltas.popleft()
-                        if roles is None or labels <= set(roles):
-                            path = reader.path(delta.path)
-                            yield delta if path == delta.path else replace(delta, path=path)
+                    while deltas and deltas[0].after <= after:
+                        if item := view.show(deltas.popleft()):
+                            yield item
                     if record:
                         yield queries.event(row, record)
                         after = record.seq
-                if len(records) < RECORDS_AT_ONCE:
-                    if is_over:
-                        return
-                    await listener.wait(_poll_interval(listener))
+                if is_over:
+                    return
+                await listener.wait(_poll_interval(listener))
+
+    async def _records(self, row: RunRow, after: int) -> list[Record]:
+        """Return the next page of a run's records. The row itself holds the last one."""
+        if row.last.seq > after + 1:
+            return await self.store.records(row.id, after, RECORDS_AT_ONCE)
+        return [row.last] if row.last.seq > after else []
 
     async def _is_settled(self, row: RunRow, listener: Listener) -> bool:
         """Tell whether neither a run nor the children that it waits for will go on with nobody's help."""
@@ -121,6 +130,27 @@ class RunFollower(NamedTuple):
         """Tell whether the run only queues under a rate, and so will go on with nobody's help."""
         is_waiting = self.clock.is_real and row.status == "waiting" and row.last.kind == kinds.WAITING
         return is_waiting and "awaits_turn" in row.last.value
+
+
+class _DeltaView:
+    """A delta view shows a run's deltas to one reader."""
+
+    def __init__(self, row: RunRow, clearance: Clearance) -> None:
+        self._reader = Reader(row, clearance)
+        self._roles = None if clearance is None else frozenset(clearance)
+        self._path = self._masked = ""
+        """The latest path is kept with its mask, since all the tokens of a reply have the same."""
+
+    def show(self, live: LiveDelta) -> LiveItem | None:
+        """Return the delta with its path masked, or None if the reader lacks one of its labels."""
+        delta, labels, _ = live
+        if self._roles is None:
+            return delta
+        if not labels <= self._roles:
+            return None
+        if delta.path != self._path:
+            self._path, self._masked = delta.path, self._reader.path(delta.path)
+        return delta if self._masked == delta.path else replace(delta, path=self._masked)
 
 
 def _poll_interval(listener: Listener) -> float | None:

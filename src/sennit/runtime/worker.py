@@ -14,7 +14,7 @@ from sennit.core.effects import escapes
 from sennit.core.execution import Durable, Execution, WorkerState
 from sennit.journal import kinds
 from sennit.journal.records import Record
-from sennit.journal.store import Lease, RunRow, Store
+from sennit.journal.store import RunRow, Store
 from sennit.runtime.advance import advance
 from sennit.runtime.isolation import Isolation
 from sennit.runtime.leases import Leases
@@ -111,12 +111,14 @@ class Worker:
         if superseded := self.active.get(row.id):
             superseded.activity.interrupt("lost")
         self.active[row.id] = execution = Execution(self.options.clock, Durable(self.store, row, self.state))
-        execution.journal.writer.on_saved = partial(self._on_saved, execution.lease)
+        execution.journal.writer.on_saved = partial(self.leases.committed, execution.lease)
         execution.journal.writer.on_records = partial(self._on_records, execution, row)
         execution.journal.writer.may_retry = partial(self.leases.may_retry, execution.lease)
         # Whoever submitted the run stored this record, perhaps in a process with no observers.
         if self.options.observers and row.last.kind in (kinds.STARTED, kinds.FORKED):
             notify_observers(self.options.observers, row, [row.last])
+        if row.epoch > 1:  # listeners must first catch up with what another worker has done
+            self.notifier.released(row.id)
         if not self._begins_effects:
             execution.activity.stop_effects()
         execution.streams.listener = partial(self._on_delta, execution)
@@ -184,11 +186,8 @@ class Worker:
         assert execution.journal.last is not None
         self.notifier.publish(execution.lease, LiveDelta(delta, labels, execution.journal.last.seq))
 
-    def _on_saved(self, lease: Lease) -> None:
-        self.leases.committed(lease)
-        self.notifier.progress(lease.run_id)
-
     def _on_records(self, execution: Execution, row: RunRow, records: list[Record]) -> None:
         self._isolation.see_commit(execution, records)
+        self.notifier.committed(row.id, records)
         if self.options.observers:
             notify_observers(self.options.observers, row, records)

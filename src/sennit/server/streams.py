@@ -64,18 +64,17 @@ async def _batches(
 
     endings = filling, watching = asyncio.create_task(fill()), asyncio.create_task(watch())
     watching.add_done_callback(lambda _: filling.cancel())  # or a slow reader would be fed to the end
+    for task in endings:
+        task.add_done_callback(
+            lambda _: ready.put_nowait("") if ready.empty() else None
+        )  # ends the wait below
     try:
-        while not ready.empty() or not any(task.done() for task in endings):
+        while not (ready.empty() and (filling.done() or watching.done())):
+            batch = await ready.get()
             if not ready.empty():
-                yield "".join(ready.get_nowait() for _ in range(ready.qsize()))
-                continue
-            first = asyncio.create_task(ready.get())
-            try:
-                await asyncio.wait({first, *endings}, return_when=asyncio.FIRST_COMPLETED)
-            finally:
-                got = not first.cancel()
-            if got:
-                yield first.result()
+                batch += "".join([ready.get_nowait() for _ in range(ready.qsize())])
+            if batch:
+                yield batch
         if cut_off and (not filling.done() or filling.cancelled() or filling.exception()):
             yield cut_off
     finally:
