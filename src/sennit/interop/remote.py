@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sennit.errors import SennitError
-from sennit.models.http_client import certificates
+from sennit.models.connections import certificates
 
 
 class RemoteError(SennitError):

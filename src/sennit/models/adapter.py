@@ -1,6 +1,7 @@
 """Sends one request through pydantic-ai, whose profiles carry each provider's quirks, and reads the reply."""
 
 from collections.abc import Callable, Iterator, Sequence
+from contextlib import nullcontext
 from copy import deepcopy
 from dataclasses import dataclass, replace
 from typing import Any, cast
@@ -17,12 +18,14 @@ from sennit.errors import ContextOverflow, ModelError, UsageError, suggest
 from sennit.models import ollama, parts
 from sennit.models.backends import build_model, unwrapped
 from sennit.models.base import ReplyStream
+from sennit.models.chat_repairs import ChunkRepairs
 from sennit.models.history import PARTS, self_contained, to_history
-from sennit.models.http_client import Client
+from sennit.models.http_client import Exchange
 from sennit.models.messages import Citation, File, Message, Reply, Request
 from sennit.models.output_modes import OutputModes
 from sennit.models.provider_errors import Progress, explain
 from sennit.models.providers import OPENAI_URL, Endpoint
+from sennit.models.reporter import Reporter
 
 Pricing = Callable[[ai.ModelResponse], float | None]
 
@@ -43,42 +46,58 @@ class Options:
     native_tools: Sequence[Any]
 
 
-class ProviderRequest:
-    """This is one request to a provider. Making it imports the SDK, and only `send` opens anything."""
+class Connector:
+    """A connector is what all of an LLM's requests to one endpoint share. Making it imports the SDK."""
 
-    def __init__(
-        self, endpoint: Endpoint, options: Options, timeout: float | None, model: Model | None = None
-    ) -> None:
-        self._endpoint, self._options = endpoint, options
-        self._client = None
+    def __init__(self, endpoint: Endpoint, options: Options, model: Model | None = None) -> None:
+        """Without one of the user's own as `model`, requests go through Sennit's HTTP client."""
+        self.endpoint, self.has_own_client = endpoint, model is None
         if model is None:
             _check_settings(options.settings, endpoint)
-            self._client = Client(endpoint.url, timeout)
-            model = build_model(endpoint, self._client)
-        self._model = model
-        self._settings = default_settings(endpoint) | options.settings
+            model = build_model(endpoint)
+        self.model = model
+        self.settings = default_settings(endpoint) | options.settings
         if options.native_tools and (endpoint.dialect == "anthropic" or model.system == "xai"):
-            self._settings.setdefault("citations", True)  # these cite some of their tools only if asked to
-        self._modes = OutputModes(model, endpoint, options.output_mode, options.native_tools)
+            self.settings.setdefault("citations", True)  # these cite some of their tools only if asked to
+        # For this setting the library copies the SDK's client, so `build_model` has set it there if it could.
+        is_set = self.has_own_client and endpoint.dialect != "gemini"
+        if not is_set and model.system not in _RETRY_IN_THEIR_CLIENT:
+            self.settings["max_retries"] = 0
+        self.modes = OutputModes(model, endpoint, options.output_mode, options.native_tools)
+
+    async def send(
+        self, request: Request, stream: ReplyStream, price: Pricing, timeout: float | None
+    ) -> Reply:
+        """Make a request, and report to `stream` whatever arrives."""
+        return await _ProviderRequest(self, timeout).send(request, stream, price)
+
+
+class _ProviderRequest:
+    """This is one request to a provider."""
+
+    def __init__(self, connector: Connector, timeout: float | None) -> None:
+        self._endpoint, self._model, self._modes = connector.endpoint, connector.model, connector.modes
+        self._settings, self._has_own_client = connector.settings, connector.has_own_client
+        self._timeout = timeout
         self._progress = Progress()
-        self._in_listener = False
+        self._repairs = ChunkRepairs()
 
     async def send(self, request: Request, stream: ReplyStream, price: Pricing) -> Reply:
-        """Make the request, and report to `stream` whatever arrives."""
         paused = self._paused_reply(request)
         if paused == "prose":
             # With no tools on offer, the server can hold the model to the schema.
             request = replace(request, messages=(*request.messages, _AS_JSON), tools=())
         parameters = self._modes.parameters(request)
         await ollama.check_whole(self._endpoint, request)
-        async with self._client or self._model:
+        reporter = Reporter(stream, request, parameters, self._endpoint, self._model, self._progress)
+        async with nullcontext() if self._has_own_client else self._model:
             try:
-                response = await self._ask(request, parameters, stream)
+                response = await self._ask(request, parameters, reporter)
             except ModelError:
                 raise
             except Exception as error:  # The SDKs trust a reply's shape, so a wrong one can raise anything.
-                if self._in_listener:
-                    raise
+                if reporter.listeners_error:
+                    raise reporter.listeners_error from None
                 failure = self._explain(error)
             else:
                 reply = self._reply(response, request, parameters, goes_on=paused == "turn")
@@ -95,45 +114,43 @@ class ProviderRequest:
         return parts.kept_with(last[0], self._endpoint.name).get("paused") if last else None
 
     async def _ask(
-        self, request: Request, parameters: ModelRequestParameters, stream: ReplyStream
+        self, request: Request, parameters: ModelRequestParameters, reporter: Reporter
     ) -> ai.ModelResponse:
         endpoint, model = self._endpoint, self._model
         messages = list(parts.with_unique_ids(request.messages))
         history = to_history(messages, endpoint, model)
         if endpoint.uses_responses and not self._settings["openai_store"]:
             history = [self_contained(message) for message in history]
-        if self._client:
-            self._client.on_data = stream.keep_alive
-            self._client.marks_cache = endpoint.is_claude_by_gateway and bool(
-                self._settings.get("cache", True)
-            )
-            self._client.to_echo = parts.gateway_fields(messages, endpoint.name)
         options: dict[str, Any] = {
             "model_settings": self._settings_for(request),
             "model_request_parameters": parameters,
             "instrument": False,
         }
-        reporter = _Reporter(stream, request, parameters)
         if not _streams(model):
             response = await model_request(model, history, **options)
             for index, part in enumerate(response.parts):
-                self._report(reporter, ai.PartStartEvent(index=index, part=part))
+                reporter.report(ai.PartStartEvent(index=index, part=part))
             return response
-        async with model_request_stream(model, history, **options) as arriving:
-            self._progress.tried = self._progress.accepted = True
-            async for event in arriving:
-                self._report(reporter, event)
-            return arriving.get()
+        with self._exchange(messages, reporter).as_current():
+            async with model_request_stream(model, history, **options) as arriving:
+                self._progress.tried = self._progress.accepted = True
+                async for event in arriving:
+                    reporter.report(event)
+                return arriving.get()
 
-    def _report(self, reporter: "_Reporter", event: object) -> None:
-        self._progress.has_output = self._in_listener = True
-        reporter.report(event)
-        self._in_listener = False
+    def _exchange(self, messages: Sequence[Message], reporter: Reporter) -> Exchange:
+        return Exchange(
+            self._timeout,
+            self._progress,
+            reporter.shortcut,
+            self._repairs,
+            on_data=reporter.stream.keep_alive,
+            to_echo=parts.gateway_fields(messages, self._endpoint.name),
+            marks_cache=self._endpoint.is_claude_by_gateway and bool(self._settings.get("cache", True)),
+        )
 
     def _settings_for(self, request: Request) -> ModelSettings:
         settings = {**deepcopy(self._settings), "max_tokens": request.max_tokens}
-        if self._model.system not in _RETRY_IN_THEIR_CLIENT:
-            settings["max_retries"] = 0
         if not request.tools:
             settings.pop("parallel_tool_calls", None)
             settings.pop("tool_choice", None)
@@ -164,7 +181,7 @@ class ProviderRequest:
         kept = {
             "paused": paused,
             "details": {key: details[key] for key in _ECHOED_DETAILS if key in details},
-            "gateway": self._client and self._client.gateway_fields,
+            "gateway": self._repairs.gateway_fields,
         }
         message = parts.to_message(found, name, request, kept)
         if response.files:
@@ -217,40 +234,9 @@ class ProviderRequest:
 
     def _explain(self, error: Exception) -> ModelError:
         progress = self._progress
-        if client := self._client:
-            progress.tried, progress.accepted = client.tried, client.accepted
-            progress.redirected, progress.unanswered = client.redirected, client.unanswered
-        elif isinstance(error, failures.ModelAPIError):
+        if not self._has_own_client and isinstance(error, failures.ModelAPIError):
             progress.tried, progress.unanswered = True, getattr(error, "phase", None) == "read"
         return explain(error, self._endpoint, progress)
-
-
-class _Reporter:
-    """A reporter passes pydantic-ai's events on to a ReplyStream."""
-
-    def __init__(self, stream: ReplyStream, request: Request, parameters: ModelRequestParameters) -> None:
-        self._stream = stream
-        self._output_tools = [tool.name for tool in parameters.output_tools]
-        self._taken_ids = parts.call_ids(request)
-
-    def report(self, event: object) -> None:
-        match event:
-            case (
-                ai.PartStartEvent(part=ai.TextPart(content=text))
-                | ai.PartDeltaEvent(delta=ai.TextPartDelta(content_delta=text))
-            ) if text and not self._output_tools:  # text beside an output tool is not the answer
-                self._stream(text)
-            case (
-                ai.PartStartEvent(part=ai.ThinkingPart(content=thought))
-                | ai.PartDeltaEvent(delta=ai.ThinkingPartDelta(content_delta=thought))
-            ) if thought:
-                self._stream.reasoning(thought)
-            case ai.PartStartEvent(part=ai.ToolCallPart() as call) if (
-                call.tool_name not in self._output_tools
-            ):
-                self._stream.tool_call(call.tool_name, parts.unique_id(call.tool_call_id, self._taken_ids))
-            case _:
-                self._stream.keep_alive()
 
 
 def default_settings(endpoint: Endpoint) -> dict[str, Any]:

@@ -1,7 +1,7 @@
 """Builds pydantic-ai's model for an endpoint, and reads from its profile what the model can do."""
 
 import re
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
@@ -43,19 +43,37 @@ _CHAT_DIALECTS = {"alibaba": "qwen", "moonshotai": "kimi", "zai": "glm"}
 _CHAT_DIALECTS |= {name: name for name in ("azure", "deepseek", "ollama", "vllm")}
 
 
-def build_model(endpoint: Endpoint, client: Client) -> Model:
-    """Return a model that sends its requests through `client`."""
+def build_model(endpoint: Endpoint) -> Model:
+    """Return a model that any call on any event loop can use, inside an Exchange."""
     provider_class, model_class = _CLASSES[endpoint.dialect]
     address = {"azure_endpoint" if endpoint.dialect.startswith("azure") else "base_url": endpoint.url}
     # Given no key at all, the SDK would send the one in OPENAI_API_KEY.
     provider = _load("providers", provider_class)(
-        api_key=endpoint.key or "none", http_client=client, **address
+        api_key=endpoint.key or "none", http_client=Client(), **address
     )
+    client = provider.client
     # The SDKs import their resources on first touch, which should not happen on the event loop.
-    for resource in ("chat", "responses", "beta") if endpoint.dialect != "gemini" else ():
-        getattr(provider.client, resource, None)
+    if endpoint.dialect == "anthropic":
+        client.max_retries, _ = 0, client.beta.messages
+    elif endpoint.dialect != "gemini":
+        client.max_retries = 0
+        resource, prompt = (
+            (client.responses, "input") if endpoint.uses_responses else (client.chat.completions, "messages")
+        )
+        resource.create = _with_prompt_as_it_is(resource.create, prompt)
     model: Model = _load("models", model_class)(endpoint.model, provider=provider, profile=_quirks(endpoint))
     return model
+
+
+def _with_prompt_as_it_is(create: Callable[..., Any], field: str) -> Callable[..., Any]:
+    """Send a prompt as extra JSON. OpenAI's SDK would walk all of it by its types, and change nothing."""
+
+    def send(**arguments: Any) -> Any:
+        if isinstance(prompt := arguments.get(field), list):
+            arguments |= {field: [], "extra_body": {field: prompt} | (arguments.get("extra_body") or {})}
+        return create(**arguments)
+
+    return send
 
 
 def profile_of(dialect: str, model: str) -> Mapping[str, Any]:

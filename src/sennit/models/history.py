@@ -41,7 +41,7 @@ def to_history(messages: Sequence[Message], endpoint: Endpoint, model: Model) ->
         if message.name and (message.role == "user" or (message.role == "assistant" and several)):
             message = replace(message, content=f"{message.name}: {message.content}")
         if message.role == "assistant":
-            message = replace(message, calls=tuple(replace(c, id=call_id(c.id)) for c in message.calls))
+            message = parts.with_call_ids(message, [call_id(call.id) for call in message.calls])
             response = _response(message, endpoint, model)
             # A run that waited goes on after a follow-up's answer, and Gemini takes a call only in a turn
             # that follows the user's or a result. Others want turns to alternate too.

@@ -1,221 +1,134 @@
-"""Gives the providers' SDKs an HTTP client that sends one request and reports every sign of life.
-
-It also repairs what "compatible" chat servers often get wrong, and adds the fields that gateways want.
-"""
+"""Gives the providers' SDKs an HTTP client that sends one request a call, and reads its stream first."""
 
 import json
-import ssl
-from collections.abc import AsyncIterator, Callable
+from collections.abc import AsyncIterator, Callable, Iterator
+from contextlib import aclosing, contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
-from functools import cache
-from typing import Any, cast
-from urllib.parse import urlsplit
+from typing import Any
 
 import httpx2
 
-# OpenRouter and LiteLLM put a model's signed reasoning in these, and refuse a tool's result without it.
-_GATEWAY_FIELDS = ("reasoning_details", "thinking_blocks")
-_STREAMED_IN_PIECES = ("text", "summary", "thinking")
-# Kimi, DeepSeek and LiteLLM have names of their own for the counts of the cache.
-_CACHE_COUNTS = {
-    "cached_tokens": "cached_tokens",
-    "prompt_cache_hit_tokens": "cached_tokens",
-    "cache_creation_input_tokens": "cache_write_tokens",
-}
-
-
-@cache
-def certificates() -> ssl.SSLContext:
-    """Load the trusted certificates once, since that is nearly all the cost of making a client."""
-    return httpx2.create_ssl_context()
-
-
-class Client(httpx2.AsyncClient):
-    """A client serves one call, because connections belong to an event loop and an LLM must not."""
-
-    tried = False
-    accepted = False
-    redirected = False
-    unanswered = False
-    """The request went out and nothing came back, so the provider may have charged for it."""
-
-    def __init__(self, url: str, timeout: float | None) -> None:
-        # A proxy named in the environment cannot reach this machine's loopback.
-        local = urlsplit(url).hostname in ("localhost", "127.0.0.1", "::1")
-        super().__init__(verify=certificates(), trust_env=not local, timeout=None)
-        self._silence = httpx2.Timeout(timeout, connect=min(timeout or 10, 10))
-        self._refusal: httpx2.Response | None = None
-        self.on_data: Callable[[], None] = lambda: None
-        """This is called whenever bytes arrive, even a ping that the SDK drops."""
-        self.to_echo: dict[str, dict[str, Any]] = {}
-        """These fields are added to the prompt's messages, by the id of a message's first call."""
-        self.marks_cache = False
-        """If it is set, the prompt says where Claude is to cache it, which a gateway passes on."""
-        self.gateway_fields: dict[str, list[dict[str, Any]]] = {}
-        """These are the reply's fields that will have to be echoed."""
-
-    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
-        if self._refusal is not None:
-            # A library that tries again by itself gets the same answer, so no request goes uncounted.
-            return self._refusal
-        is_chat = request.url.path.endswith("/chat/completions")
-        if is_chat and (self.to_echo or self.marks_cache):
-            request = self._with_gateway_fields(request)
-        # The SDKs set timeouts of their own. Google's also has the server end a healthy stream at that time.
-        request.extensions["timeout"] = self._silence.as_dict()
-        request.headers.pop("X-Server-Timeout", None)
-        self.tried = True
-        try:
-            response = await super().send(request, **options)
-        except (httpx2.ReadTimeout, httpx2.ReadError, httpx2.RemoteProtocolError):
-            self.unanswered = True
-            raise
-        self.accepted, self.redirected = response.is_success, response.is_redirect
-        if not self.accepted:
-            self._refusal = response
-            return response
-        self.on_data()
-        response.stream = _WatchedStream(cast(httpx2.AsyncByteStream, response.stream), self.on_data)
-        if not is_chat:
-            return response
-        stream = _ChatStream(response, self.gateway_fields)
-        # The other headers stay, since a gateway may report the cost in one.
-        headers = {name: value for name, value in response.headers.items() if not name.startswith("content-")}
-        headers["content-type"] = "text/event-stream"
-        return httpx2.Response(200, headers=headers, stream=stream, request=request)
-
-    def _with_gateway_fields(self, request: httpx2.Request) -> httpx2.Request:
-        body = json.loads(request.content)
-        for message in body["messages"]:
-            if calls := message.get("tool_calls"):
-                message.update(self.to_echo.get(calls[0]["id"], {}))
-        if self.marks_cache:
-            _mark_cache(body["messages"])
-        headers = {name: value for name, value in request.headers.items() if name != "content-length"}
-        return httpx2.Request(request.method, request.url, headers=headers, content=json.dumps(body).encode())
-
-
-def _mark_cache(messages: list[dict[str, Any]]) -> None:
-    """Mark the end of the prompt for the next turn, and the end of the instructions for other runs."""
-    instructions = messages[:1] if messages[0]["role"] == "system" else []
-    for message in *instructions, messages[-1]:
-        if content := message.get("content"):
-            *rest, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
-            message["content"] = [*rest, last | {"cache_control": {"type": "ephemeral"}}]
-
-
-class _WatchedStream(httpx2.AsyncByteStream):
-    def __init__(self, stream: httpx2.AsyncByteStream, on_data: Callable[[], None]) -> None:
-        self._stream, self._on_data = stream, on_data
-
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        async for data in self._stream:
-            self._on_data()
-            yield data
-
-    async def aclose(self) -> None:
-        await self._stream.aclose()
+from sennit.models import connections
+from sennit.models.chat_repairs import ChunkRepairs, as_chunk, with_gateway_fields
+from sennit.models.provider_errors import Progress
+from sennit.models.shortcut import Shortcut
 
 
 @dataclass
-class _CallSoFar:
-    number: int
-    id: str
-    name: str = ""
-    has_arguments: bool = False
+class Exchange:
+    """An exchange is one call's request and response, on a client that many calls share."""
+
+    timeout: float | None
+    progress: Progress
+    shortcut: Shortcut
+    repairs: ChunkRepairs
+    on_data: Callable[[], None]
+    """This is called whenever bytes arrive, even a ping that the SDK drops."""
+    to_echo: dict[str, dict[str, Any]]
+    """These fields are added to the prompt's messages, by the id of a message's first call."""
+    marks_cache: bool
+    """If it is set, the prompt says where Claude is to cache it, which a gateway passes on."""
+    refusal: httpx2.Response | None = None
+
+    @contextmanager
+    def as_current(self) -> Iterator[None]:
+        """Make this the exchange of the request that an SDK sends inside the block."""
+        token = _current.set(self)
+        try:
+            yield
+        finally:
+            _current.reset(token)
 
 
-class _ChatStream(httpx2.AsyncByteStream):
-    def __init__(self, response: httpx2.Response, gateway_fields: dict[str, list[dict[str, Any]]]) -> None:
-        self._response, self._gateway_fields = response, gateway_fields
-        self._latest: dict[int | None, _CallSoFar] = {}
-        self._count = 0
+_current: ContextVar[Exchange] = ContextVar("sennit_exchange")
 
-    async def __aiter__(self) -> AsyncIterator[bytes]:
-        held = b""
-        plain: bool | None = None
-        async for data in self._response.aiter_bytes():
-            held += data
-            if plain is None and held.strip():
-                plain = held.lstrip().startswith(b"{")
-            if not plain:
-                *lines, held = held.split(b"\n")
-                yield b"".join(self._repair_line(line) + b"\n" for line in lines)
-        yield self._repair_line(b"data: " + _as_chunk(held) if plain else held) + b"\n\n"
+
+class Client(httpx2.AsyncClient):
+    """This client has no connections of its own, so it can serve any event loop."""
+
+    def __init__(self) -> None:
+        super().__init__(transport=httpx2.AsyncBaseTransport(), trust_env=False, timeout=None)
+
+    async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
+        exchange = _current.get()
+        if exchange.refusal is not None:
+            # A library that tries again by itself gets the same answer, so no request goes uncounted.
+            return exchange.refusal
+        is_chat, progress = request.url.path.endswith("/chat/completions"), exchange.progress
+        if is_chat and (exchange.to_echo or exchange.marks_cache):
+            request = with_gateway_fields(request, exchange.to_echo, marks_cache=exchange.marks_cache)
+        # The SDKs set timeouts of their own. Google's also has the server end a healthy stream at that time.
+        silence = httpx2.Timeout(exchange.timeout, connect=min(exchange.timeout or 10, 10))
+        request.extensions["timeout"] = silence.as_dict()
+        request.headers.pop("X-Server-Timeout", None)
+        progress.tried = True
+        try:
+            response = await connections.send(request, **options)
+        except (httpx2.ReadTimeout, httpx2.ReadError, httpx2.RemoteProtocolError):
+            progress.unanswered = True
+            raise
+        progress.accepted, progress.redirected = response.is_success, response.is_redirect
+        if not progress.accepted:
+            exchange.refusal = response
+            return response
+        exchange.on_data()
+        # The other headers stay, since a gateway may report the cost in one.
+        headers = {name: value for name, value in response.headers.items() if not name.startswith("content-")}
+        headers["content-type"] = "text/event-stream" if is_chat else response.headers.get("content-type", "")
+        stream = _EventStream(response, exchange, is_chat=is_chat)
+        return httpx2.Response(response.status_code, headers=headers, stream=stream, request=request)
+
+
+class _EventStream(httpx2.AsyncByteStream):
+    """This gives the SDK a response's events one at a time, but for those that take the shortcut."""
+
+    def __init__(self, response: httpx2.Response, exchange: Exchange, *, is_chat: bool) -> None:
+        self._response, self._exchange, self._is_chat = response, exchange, is_chat
+        # An SDK that stops at [DONE] iterates again to drain the rest, and only then is a connection reused.
+        self._events = self._read()
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self._events
 
     async def aclose(self) -> None:
         await self._response.aclose()
 
-    def _repair_line(self, line: bytes) -> bytes:
-        if not line.startswith(b"data:"):
-            return line
-        try:
-            chunk = json.loads(line[5:])
-            _repair_usage(chunk)
-            for choice in chunk["choices"]:
-                # A finish reason that comes with no delta would be overlooked.
-                choice["delta"] = choice.get("delta") or {}
-                for piece in choice["delta"].get("tool_calls") or ():
-                    self._number(piece)
-                for name in _GATEWAY_FIELDS:
-                    for piece in choice["delta"].get(name) or ():
-                        _add_piece(self._gateway_fields.setdefault(name, []), piece)
-        except (ValueError, LookupError, TypeError, AttributeError):
-            # The closing [DONE], an error or nonsense: the SDK reports each.
-            return line
-        return b"data: " + json.dumps(chunk).encode()
-
-    def _number(self, piece: dict[str, Any]) -> None:
-        """Give each call an index of its own: some servers send them all under one, or under none."""
-        function = piece.get("function") or {}
-        id, name = piece.get("id") or "", function.get("name")
-        call = self._latest.get(piece.get("index"))
-        if call is None or (name and ((id and id != call.id) or (name != call.name and call.has_arguments))):
-            call = self._latest[piece.get("index")] = _CallSoFar(self._count, id)
-            self._count += 1
-        if name == call.name:
-            # A name repeated with every piece would be joined to itself.
-            del function["name"]
+    async def _read(self) -> AsyncIterator[bytes]:
+        shortcut, held, is_json = self._exchange.shortcut, b"", None
+        async with aclosing(self._response.aiter_bytes()) as arriving:
+            async for data in arriving:
+                self._exchange.on_data()
+                held += data
+                if is_json is None and held.strip():
+                    is_json = held.lstrip().startswith(b"{")
+                if is_json:
+                    continue
+                *events, held = held.replace(b"\r\n", b"\n").split(b"\n\n")
+                for event in events:
+                    head, chunk = self._parse(event)
+                    if not shortcut.takes(head, chunk):
+                        yield shortcut.before(head, chunk) + self._written(event, head, chunk)
+        if is_json and not self._is_chat:
+            yield held
         else:
-            call.name += name or ""
-        call.has_arguments |= bool(function.get("arguments"))
-        if isinstance(function.get("arguments"), dict):
-            function["arguments"] = json.dumps(function["arguments"], ensure_ascii=False)
-        piece.update(index=call.number, id=call.id or None)
+            event = b"data: " + as_chunk(held) if is_json else held.strip(b"\r\n")
+            head, chunk = self._parse(event)
+            yield shortcut.before(head, chunk) + self._written(event, head, chunk)
 
+    def _parse(self, event: bytes) -> tuple[bytes, Any]:
+        """Return the lines before an event's data, and its repaired JSON, or None if it has none."""
+        head, _, data = event.partition(b"data:")
+        if head and not head.endswith(b"\n"):
+            return head, None
+        try:
+            chunk = json.loads(data.decode())
+            if self._is_chat:
+                self._exchange.repairs.repair(chunk)
+        except (ValueError, LookupError, TypeError, AttributeError):
+            return head, None  # the closing [DONE], an error or nonsense: the SDK reports each
+        return head, chunk
 
-def _repair_usage(chunk: dict[str, Any]) -> None:
-    """Put a chunk's counts where OpenAI has them. Kimi may send them inside the choice."""
-    usage = next(filter(None, (holder.get("usage") for holder in (chunk, *chunk["choices"]))), None)
-    if usage:
-        details = usage.get("prompt_tokens_details") or {}
-        for theirs, usual in _CACHE_COUNTS.items():
-            if usage.get(theirs) and not details.get(usual):
-                usage["prompt_tokens_details"] = details = details | {usual: usage[theirs]}
-        chunk["usage"] = usage
-
-
-def _add_piece(blocks: list[dict[str, Any]], piece: dict[str, Any]) -> None:
-    """Join a streamed piece of reasoning to its block. A signature or sealed data ends a block."""
-    last = blocks[-1] if blocks else {}
-    is_open = bool(last) and not (last.get("signature") or last.get("data"))
-    if not is_open or any(last.get(key) != piece.get(key) for key in ("type", "index")):
-        blocks.append(dict(piece))
-        return
-    for key, value in piece.items():
-        if value:
-            last[key] = (last.get(key) or "") + value if key in _STREAMED_IN_PIECES else value
-
-
-def _as_chunk(body: bytes) -> bytes:
-    """Turn a whole completion, from a server that ignored `stream`, into the only chunk of a stream."""
-    try:
-        completion = json.loads(body)
-        for choice in completion["choices"]:
-            choice["delta"] = choice.pop("message")
-            choice["finish_reason"] = choice.get("finish_reason") or "stop"
-            for index, call in enumerate(choice["delta"].get("tool_calls") or ()):
-                call["index"] = index
-    except (ValueError, LookupError, TypeError, AttributeError):
-        return b" ".join(body.splitlines())
-    return json.dumps({**completion, "object": "chat.completion.chunk"}).encode()
+    def _written(self, event: bytes, head: bytes, chunk: Any) -> bytes:
+        is_repaired = self._is_chat and chunk is not None
+        return (head + b"data: " + json.dumps(chunk).encode() if is_repaired else event) + b"\n\n"

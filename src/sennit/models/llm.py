@@ -24,7 +24,7 @@ if TYPE_CHECKING:
     from pydantic_ai.models import Model as PydanticAIModel
     from pydantic_ai.native_tools import AbstractNativeTool
 
-    from sennit.models.adapter import Options, ProviderRequest
+    from sennit.models.adapter import Connector, Options
 
 OutputMode = Literal["auto", "native", "tool", "prompted"]
 
@@ -53,6 +53,7 @@ class LLM(Model):
     """
 
     _is_loaded = False
+    _connector: "Connector | None" = None
 
     def __init__(
         self,
@@ -103,6 +104,10 @@ class LLM(Model):
     def __repr__(self) -> str:
         return f"LLM({self.name!r})"
 
+    def __getstate__(self) -> dict[str, Any]:
+        # An SDK's client can be neither copied nor pickled, and the next call makes another.
+        return vars(self) | {"_connector": None}
+
     @property
     def max_tokens(self) -> int:
         """Return the cap on one reply: the one that was given, or else one that suits the model."""
@@ -138,11 +143,13 @@ class LLM(Model):
         self._timeout = seconds
 
     async def complete(self, request: Request, emit: Callable[[str], None]) -> Reply:
-        call = await asyncio.to_thread(self._prepare)
+        connector = self._connector
+        # The environment may name another address or key than it did for the last call.
+        if connector is None or connector.endpoint != self._endpoint():
+            connector = self._connector = await asyncio.to_thread(self._connect)
         try:
-            return await call.send(
-                request, ReplyStream.of(emit), partial(self._catalog.bill, price=self.price)
-            )
+            bill = partial(self._catalog.bill, price=self.price)
+            return await connector.send(request, ReplyStream.of(emit), bill, self.timeout)
         except ModelError as error:
             # A cap that the user did not choose must not fail the call, so the next attempt gets a lower one.
             if not (self._max_tokens or error.retryable or isinstance(error, ContextOverflow)):
@@ -241,17 +248,17 @@ class LLM(Model):
         key = self._api_key.get_secret_value() if self._api_key else None
         return find_endpoint(self.name, self._provider, self._base_url, key)
 
-    def _prepare(self) -> "ProviderRequest":
-        """Prepare a request. This runs on a thread, because the first import takes seconds."""
+    def _connect(self) -> "Connector":
+        """Prepare for requests. This runs on a thread, because the first import takes seconds."""
         if self._alternatives:
             raise UsageError(
                 f"{self!r} makes no request itself. Give it to an Agent, which tries its models."
             )
-        endpoint, timeout = self._endpoint(), self.timeout
+        endpoint, _ = self._endpoint(), self._caps
         with _importing, self._needing_the_extra():
-            from sennit.models.adapter import ProviderRequest
+            from sennit.models.adapter import Connector
 
-            return ProviderRequest(endpoint, self._options, timeout, self._object)
+            return Connector(endpoint, self._options, self._object)
 
     @contextmanager
     def _needing_the_extra(self) -> Iterator[None]:

@@ -9,7 +9,7 @@ from contextlib import suppress
 import httpx2
 
 from sennit.errors import ContextOverflow
-from sennit.models.http_client import Client
+from sennit.models.connections import client_for
 from sennit.models.messages import Reply, Request
 from sennit.models.providers import Endpoint
 from sennit.models.tokens import estimate_tokens
@@ -44,8 +44,8 @@ async def _window(endpoint: Endpoint) -> int | None:
     names = endpoint.model.lower(), f"{endpoint.model.lower()}:latest"
     headers = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
     with suppress(httpx2.HTTPError, ValueError, LookupError, TypeError, AttributeError):
-        async with Client(endpoint.url, _SECONDS_TO_ASK) as client:
-            answer = await client.get(f"{endpoint.url.removesuffix('/v1')}/api/ps", headers=headers)
+        url = httpx2.URL(f"{endpoint.url.removesuffix('/v1')}/api/ps")
+        answer = await (await client_for(url)).get(url, headers=headers, timeout=_SECONDS_TO_ASK)
         for loaded in answer.json()["models"]:
             if loaded["name"].lower() in names:
                 return int(loaded["context_length"])

@@ -72,13 +72,20 @@ def with_unique_ids(messages: Iterable[Message]) -> Iterator[Message]:
     renamed: dict[str, str] = {}
     for message in messages:
         if message.calls:
-            calls = tuple(replace(call, id=unique_id(call.id, taken)) for call in message.calls)
-            renamed = {old.id: new.id for old, new in zip(message.calls, calls, strict=True)}
-            yield replace(message, calls=calls)
-        elif message.call_id in renamed and message.role == "tool":
+            ids = [unique_id(call.id, taken) for call in message.calls]
+            renamed = {call.id: id for call, id in zip(message.calls, ids, strict=True)}
+            yield with_call_ids(message, ids)
+        elif message.role == "tool" and renamed.get(message.call_id, message.call_id) != message.call_id:
             yield replace(message, call_id=renamed[message.call_id])
         else:
             yield message
+
+
+def with_call_ids(message: Message, ids: list[str]) -> Message:
+    """Return a message whose calls have these ids, which nearly always is the message itself."""
+    if [call.id for call in message.calls] == ids:
+        return message
+    return replace(message, calls=tuple(replace(c, id=id) for c, id in zip(message.calls, ids, strict=True)))
 
 
 def from_message(message: Message, model: str) -> Iterator[Part]:
@@ -110,11 +117,13 @@ def from_message(message: Message, model: str) -> Iterator[Part]:
 
 def kept_with(message: Message, model: str) -> dict[str, Any]:
     """Return what was kept with a message for `model`, which is nothing if another model wrote it."""
+    if not message.opaque:
+        return {}
     try:
         stored: dict[str, Any] = json.loads(message.opaque)
         return stored if stored["model"] == model else {}
     except (ValueError, LookupError, TypeError):
-        # It is empty, or another kind of Model wrote it.
+        # Another kind of Model wrote it.
         return {}
 
 

@@ -1,0 +1,92 @@
+"""Keeps connections to providers open from one call to the next, which saves a TLS handshake for each.
+
+Connections belong to an event loop and an LLM must not, so each loop has one client for each server.
+"""
+
+import asyncio
+import ssl
+import time
+from collections.abc import AsyncGenerator
+from functools import cache
+from http.cookiejar import CookieJar, DefaultCookiePolicy
+from typing import Any
+
+import httpx2
+
+IDLE_SECONDS = 60
+"""This is longer than most pauses between calls, and shorter than routers take to forget a connection."""
+MAX_IDLE = 100
+_ROUND_TRIP_SECONDS = 1
+_LOOPBACK = ("localhost", "127.0.0.1", "::1")
+
+
+@cache
+def certificates() -> ssl.SSLContext:
+    """Load the trusted certificates once, since that is nearly all the cost of making a client."""
+    return httpx2.create_ssl_context()
+
+
+class _Clients:
+    """These are one event loop's clients, by their server."""
+
+    def __init__(self) -> None:
+        self._by_server: dict[tuple[str, str, int | None], httpx2.AsyncClient] = {}
+        self.lifetime = self._until_the_loop_ends()
+
+    def for_url(self, url: httpx2.URL) -> httpx2.AsyncClient:
+        server = url.scheme, url.host, url.port
+        if server not in self._by_server:
+            self._by_server[server] = httpx2.AsyncClient(
+                verify=certificates(),
+                # A proxy named in the environment cannot reach this machine's loopback.
+                trust_env=url.host not in _LOOPBACK,
+                # Callers with different keys share the client, so it must remember nothing of them.
+                cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
+                limits=httpx2.Limits(
+                    max_connections=None, max_keepalive_connections=MAX_IDLE, keepalive_expiry=IDLE_SECONDS
+                ),
+            )
+        return self._by_server[server]
+
+    async def _until_the_loop_ends(self) -> AsyncGenerator[None, None]:
+        # A loop has no hook for its end, but it does close the generators that have been started on it.
+        loop = asyncio.get_running_loop()
+        try:
+            yield
+        finally:
+            _CLIENTS.pop(loop, None)
+            for client in self._by_server.values():
+                await client.aclose()
+
+
+_CLIENTS: dict[asyncio.AbstractEventLoop, _Clients] = {}
+
+
+async def client_for(url: httpx2.URL) -> httpx2.AsyncClient:
+    """Return the running loop's client for a server. It is closed when the loop shuts down."""
+    loop = asyncio.get_running_loop()
+    if loop not in _CLIENTS:
+        for abandoned in [other for other in list(_CLIENTS) if other.is_closed()]:
+            _CLIENTS.pop(abandoned, None)
+        _CLIENTS[loop] = _Clients()
+        await anext(_CLIENTS[loop].lifetime)
+    return _CLIENTS[loop].for_url(url)
+
+
+async def send(request: httpx2.Request, **options: Any) -> httpx2.Response:
+    """Send a request, and send it again if it met an idle connection that the server was just closing."""
+    client, is_new = await client_for(request.url), False
+
+    async def note_connecting(step: str, _: object) -> None:
+        nonlocal is_new
+        is_new |= "connect_tcp" in step
+
+    request.extensions["trace"] = note_connecting
+    began = time.monotonic()
+    try:
+        return await client.send(request, **options)
+    except (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError):
+        # On a new connection, or after a longer wait, the server may have begun work that it charges for.
+        if is_new or time.monotonic() - began > _ROUND_TRIP_SECONDS:
+            raise
+    return await client.send(request, **options)
