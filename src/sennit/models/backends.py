@@ -10,6 +10,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from sennit.errors import UsageError
+from sennit.models.connections import certificates
 from sennit.models.http_client import Client
 from sennit.models.providers import Endpoint
 
@@ -45,6 +46,7 @@ _CHAT_DIALECTS |= {name: name for name in ("azure", "deepseek", "ollama", "vllm"
 
 def build_model(endpoint: Endpoint) -> Model:
     """Return a model that any call on any event loop can use, inside an Exchange."""
+    certificates()  # the first request would load them on the event loop
     provider_class, model_class = _CLASSES[endpoint.dialect]
     address = {"azure_endpoint" if endpoint.dialect.startswith("azure") else "base_url": endpoint.url}
     # Given no key at all, the SDK would send the one in OPENAI_API_KEY.

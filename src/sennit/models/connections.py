@@ -5,18 +5,15 @@ Connections belong to an event loop and an LLM must not, so each loop has one cl
 
 import asyncio
 import ssl
-import time
 from collections.abc import AsyncGenerator
 from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
-from typing import Any
+from urllib.request import getproxies
 
 import httpx2
 
-IDLE_SECONDS = 60
-"""This is longer than most pauses between calls, and shorter than routers take to forget a connection."""
-MAX_IDLE = 100
-_ROUND_TRIP_SECONDS = 1
+from sennit.models.transport import IDLE_SECONDS, AiohttpTransport
+
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 
 
@@ -24,6 +21,17 @@ _LOOPBACK = ("localhost", "127.0.0.1", "::1")
 def certificates() -> ssl.SSLContext:
     """Load the trusted certificates once, since that is nearly all the cost of making a client."""
     return httpx2.create_ssl_context()
+
+
+def _new_client(url: httpx2.URL) -> httpx2.AsyncClient:
+    # Callers with different keys share the client, so it must remember nothing of them.
+    cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
+    # A proxy named in the environment cannot reach this machine's loopback.
+    if url.host in _LOOPBACK or getproxies().keys().isdisjoint((url.scheme, "all")):
+        return httpx2.AsyncClient(transport=AiohttpTransport(certificates()), cookies=cookies, trust_env=False)
+    # Only httpx's own transport knows all the kinds of proxy, and which hosts go around one.
+    limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=IDLE_SECONDS)
+    return httpx2.AsyncClient(verify=certificates(), cookies=cookies, limits=limits)
 
 
 class _Clients:
@@ -36,16 +44,7 @@ class _Clients:
     def for_url(self, url: httpx2.URL) -> httpx2.AsyncClient:
         server = url.scheme, url.host, url.port
         if server not in self._by_server:
-            self._by_server[server] = httpx2.AsyncClient(
-                verify=certificates(),
-                # A proxy named in the environment cannot reach this machine's loopback.
-                trust_env=url.host not in _LOOPBACK,
-                # Callers with different keys share the client, so it must remember nothing of them.
-                cookies=CookieJar(DefaultCookiePolicy(allowed_domains=[])),
-                limits=httpx2.Limits(
-                    max_connections=None, max_keepalive_connections=MAX_IDLE, keepalive_expiry=IDLE_SECONDS
-                ),
-            )
+            self._by_server[server] = _new_client(url)
         return self._by_server[server]
 
     async def _until_the_loop_ends(self) -> AsyncGenerator[None, None]:
@@ -71,22 +70,3 @@ async def client_for(url: httpx2.URL) -> httpx2.AsyncClient:
         _CLIENTS[loop] = _Clients()
         await anext(_CLIENTS[loop].lifetime)
     return _CLIENTS[loop].for_url(url)
-
-
-async def send(request: httpx2.Request, **options: Any) -> httpx2.Response:
-    """Send a request, and send it again if it met an idle connection that the server was just closing."""
-    client, is_new = await client_for(request.url), False
-
-    async def note_connecting(step: str, _: object) -> None:
-        nonlocal is_new
-        is_new |= "connect_tcp" in step
-
-    request.extensions["trace"] = note_connecting
-    began = time.monotonic()
-    try:
-        return await client.send(request, **options)
-    except (httpx2.ReadError, httpx2.WriteError, httpx2.RemoteProtocolError):
-        # On a new connection, or after a longer wait, the server may have begun work that it charges for.
-        if is_new or time.monotonic() - began > _ROUND_TRIP_SECONDS:
-            raise
-    return await client.send(request, **options)

@@ -9,8 +9,8 @@ from typing import Any
 
 import httpx2
 
-from sennit.models import connections
 from sennit.models.chat_repairs import ChunkRepairs, as_chunk, with_gateway_fields
+from sennit.models.connections import client_for
 from sennit.models.provider_errors import Progress
 from sennit.models.shortcut import Shortcut
 
@@ -64,7 +64,7 @@ class Client(httpx2.AsyncClient):
         request.headers.pop("X-Server-Timeout", None)
         progress.tried = True
         try:
-            response = await connections.send(request, **options)
+            response = await (await client_for(request.url)).send(request, **options)
         except (httpx2.ReadTimeout, httpx2.ReadError, httpx2.RemoteProtocolError):
             progress.unanswered = True
             raise

@@ -7,6 +7,7 @@ part is: text, reasoning or a call's arguments.
 """
 
 import json
+import re
 from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
@@ -22,6 +23,8 @@ _RESPONSES_DELTAS = (
 )
 _CHANGING = ("created", "obfuscation", "sequence_number", "usage", "usageMetadata")
 """These fields may differ between like events. Counts are running totals, so the last ones hold."""
+_SPECIAL = r"\ud800-\udfff\u200b-\u200d\u2060\ufeff"
+"""Two halves of an emoji would become one, and the library removes invisible marks from special tokens."""
 
 
 class _Place(NamedTuple):
@@ -74,7 +77,7 @@ class Shortcut:
     def __init__(self, dialect: str, tags: tuple[str, ...], show: Callable[[PieceKind, str], None]) -> None:
         """The library looks for `tags` in the text, such as `<think>`. `show` is the listeners."""
         self._find, self._show = _FINDERS.get(dialect, _in_chat), show
-        self._tag_starts = frozenset(tag[:1] for tag in tags)
+        self._special = re.compile(f"[{_SPECIAL}{re.escape(''.join(tag[:1] for tag in tags))}]")
         self._pattern: tuple[bytes, dict[str, Any]] | None = None
         """This is the last event that the library was given, without its text, if it had only that."""
         self._given = ""
@@ -110,7 +113,7 @@ class Shortcut:
 
     def report(self, kind: PieceKind, text: str) -> None:
         """Take a piece from the library, and show as much of it as the listeners have not had."""
-        skipped = min(self._shown_already, len(text))
+        skipped = 0 if kind == "arguments" else min(self._shown_already, len(text))
         self._shown_already -= skipped
         if new := text[skipped:]:
             self._reported.append((kind, new))
@@ -121,7 +124,8 @@ class Shortcut:
             return b""
         (event, place), text = self._last, "".join(self._passed)
         place.holder[place.key], self._last, self._passed = text, None, []
-        self._shown_already += len(text)
+        if self._reported[0][0] != "arguments":  # listeners are not shown those
+            self._shown_already += len(text)
         return self._pattern[0] + b"data: " + json.dumps(event).encode() + b"\n\n"
 
     def _place_in(self, event: Any) -> _Place | None:
@@ -131,15 +135,9 @@ class Shortcut:
             text = place.holder[place.key] if place else None
         except (ValueError, LookupError, TypeError, AttributeError):  # it has some other shape
             return None
-        is_plain = type(text) is str and text and self._tag_starts.isdisjoint(text) and _is_whole(text)
-        return place if is_plain else None
+        return place if type(text) is str and text and not self._special.search(text) else None
 
 
 def _steady(event: dict[str, Any]) -> dict[str, Any]:
     """Return an event in which the fields that change only say whether they are there."""
     return event | {name: bool(event[name]) for name in _CHANGING if name in event}
-
-
-def _is_whole(text: str) -> bool:
-    """Tell whether a text has no half of an emoji, which would become another text when it is joined."""
-    return text.isascii() or text.encode(errors="replace").decode() == text
