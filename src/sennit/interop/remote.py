@@ -5,7 +5,7 @@ from typing import Any
 from urllib.parse import urlsplit
 
 from sennit.errors import SennitError
-from sennit.models.connections import certificates
+from sennit.models.certificates import certificates
 
 
 class RemoteError(SennitError):

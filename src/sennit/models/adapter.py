@@ -14,6 +14,7 @@ from pydantic_ai.models.function import FunctionModel
 from pydantic_ai.profiles.anthropic import ANTHROPIC_THINKING_BUDGET_MAP
 from pydantic_ai.settings import ModelSettings
 
+from sennit.core.scope import current
 from sennit.errors import ContextOverflow, ModelError, UsageError, suggest
 from sennit.models import ollama, parts
 from sennit.models.backends import build_model, unwrapped
@@ -23,6 +24,7 @@ from sennit.models.history import PARTS, self_contained, to_history
 from sennit.models.http_client import Exchange
 from sennit.models.messages import Citation, File, Message, Reply, Request
 from sennit.models.output_modes import OutputModes
+from sennit.models.prompt_reuse import SentPrompts
 from sennit.models.provider_errors import Progress, explain
 from sennit.models.providers import OPENAI_URL, Endpoint
 from sennit.models.reporter import Reporter
@@ -79,6 +81,10 @@ class _ProviderRequest:
         self._endpoint, self._model, self._modes = connector.endpoint, connector.model, connector.modes
         self._settings, self._has_own_client = connector.settings, connector.has_own_client
         self._timeout = timeout
+        scope, can_reuse = current.get(), connector.has_own_client and connector.endpoint.uses_chat
+        self._sent_prompts = (
+            scope.execution.locals.of(SentPrompts, connector) if scope and can_reuse else None
+        )
         self._progress = Progress()
         self._repairs = ChunkRepairs()
 
@@ -116,9 +122,29 @@ class _ProviderRequest:
     async def _ask(
         self, request: Request, parameters: ModelRequestParameters, reporter: Reporter
     ) -> ai.ModelResponse:
-        endpoint, model = self._endpoint, self._model
         messages = list(parts.with_unique_ids(request.messages))
-        history = to_history(messages, endpoint, model)
+        exchange = self._exchange(messages, reporter)
+        try:
+            return await self._ask_once(request, messages, parameters, reporter, exchange)
+        except Exception:
+            if not (exchange.short_prompt and exchange.short_prompt.has_missed):
+                raise
+        return await self._ask_once(
+            request, messages, parameters, reporter, self._exchange(messages, reporter)
+        )
+
+    async def _ask_once(
+        self,
+        request: Request,
+        messages: Sequence[Message],
+        parameters: ModelRequestParameters,
+        reporter: Reporter,
+        exchange: Exchange,
+    ) -> ai.ModelResponse:
+        endpoint, model = self._endpoint, self._model
+        history = to_history(
+            exchange.short_prompt.messages if exchange.short_prompt else messages, endpoint, model
+        )
         if endpoint.uses_responses and not self._settings["openai_store"]:
             history = [self_contained(message) for message in history]
         options: dict[str, Any] = {
@@ -131,7 +157,7 @@ class _ProviderRequest:
             for index, part in enumerate(response.parts):
                 reporter.report(ai.PartStartEvent(index=index, part=part))
             return response
-        with self._exchange(messages, reporter).as_current():
+        with exchange.as_current():
             async with model_request_stream(model, history, **options) as arriving:
                 self._progress.tried = self._progress.accepted = True
                 async for event in arriving:
@@ -147,6 +173,7 @@ class _ProviderRequest:
             on_data=reporter.stream.keep_alive,
             to_echo=parts.gateway_fields(messages, self._endpoint.name),
             marks_cache=self._endpoint.is_claude_by_gateway and bool(self._settings.get("cache", True)),
+            short_prompt=self._sent_prompts.shorten(messages) if self._sent_prompts else None,
         )
 
     def _settings_for(self, request: Request) -> ModelSettings:

@@ -10,7 +10,7 @@ from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
 from sennit.errors import UsageError
-from sennit.models.connections import certificates
+from sennit.models.certificates import certificates
 from sennit.models.http_client import Client
 from sennit.models.providers import Endpoint
 
@@ -29,7 +29,6 @@ _CLASSES = {
     "ollama": ("ollama.OllamaProvider", "ollama.OllamaModel"),
     "vllm": ("vllm.VLLMProvider", "openai.OpenAIChatModel"),
 }
-_NOT_CHAT = ("responses", "azure-responses", "anthropic", "gemini")
 _FIXED_BY_KIMI = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 """Kimi's thinking models refuse any value of these but their own."""
 
@@ -123,7 +122,7 @@ def _load(package: str, name: str) -> Any:
 
 def _quirks(endpoint: Endpoint) -> dict[str, Any] | None:
     """Return what to change in pydantic-ai's profile of a chat completions server."""
-    if endpoint.dialect in _NOT_CHAT:
+    if not endpoint.uses_chat:
         return None
     profile: dict[str, Any] = {
         "openai_chat_streaming_requires_finish_reason": True,

@@ -4,8 +4,6 @@ import json
 from dataclasses import dataclass
 from typing import Any
 
-import httpx2
-
 # OpenRouter and LiteLLM put a model's signed reasoning in these, and refuse a tool's result without it.
 _GATEWAY_FIELDS = ("reasoning_details", "thinking_blocks")
 _STREAMED_IN_PIECES = ("text", "summary", "thinking")
@@ -17,18 +15,15 @@ _CACHE_COUNTS = {
 }
 
 
-def with_gateway_fields(
-    request: httpx2.Request, to_echo: dict[str, dict[str, Any]], *, marks_cache: bool
-) -> httpx2.Request:
+def with_gateway_fields(content: bytes, to_echo: dict[str, dict[str, Any]], *, marks_cache: bool) -> bytes:
     """Add fields to the prompt's messages, by the id of each one's first call, and marks for a cache."""
-    body = json.loads(request.content)
+    body = json.loads(content)
     for message in body["messages"]:
         if calls := message.get("tool_calls"):
             message.update(to_echo.get(calls[0]["id"], {}))
     if marks_cache:
         _mark_cache(body["messages"])
-    headers = {name: value for name, value in request.headers.items() if name != "content-length"}
-    return httpx2.Request(request.method, request.url, headers=headers, content=json.dumps(body).encode())
+    return json.dumps(body).encode()
 
 
 def _mark_cache(messages: list[dict[str, Any]]) -> None:

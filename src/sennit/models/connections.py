@@ -4,23 +4,16 @@ Connections belong to an event loop and an LLM must not, so each loop has one cl
 """
 
 import asyncio
-import ssl
 from collections.abc import AsyncGenerator
-from functools import cache
 from http.cookiejar import CookieJar, DefaultCookiePolicy
 from urllib.request import getproxies
 
 import httpx2
 
+from sennit.models.certificates import certificates
 from sennit.models.transport import IDLE_SECONDS, AiohttpTransport
 
 _LOOPBACK = ("localhost", "127.0.0.1", "::1")
-
-
-@cache
-def certificates() -> ssl.SSLContext:
-    """Load the trusted certificates once, since that is nearly all the cost of making a client."""
-    return httpx2.create_ssl_context()
 
 
 def _new_client(url: httpx2.URL) -> httpx2.AsyncClient:
@@ -28,7 +21,9 @@ def _new_client(url: httpx2.URL) -> httpx2.AsyncClient:
     cookies = CookieJar(DefaultCookiePolicy(allowed_domains=[]))
     # A proxy named in the environment cannot reach this machine's loopback.
     if url.host in _LOOPBACK or getproxies().keys().isdisjoint((url.scheme, "all")):
-        return httpx2.AsyncClient(transport=AiohttpTransport(certificates()), cookies=cookies, trust_env=False)
+        return httpx2.AsyncClient(
+            transport=AiohttpTransport(certificates()), cookies=cookies, trust_env=False
+        )
     # Only httpx's own transport knows all the kinds of proxy, and which hosts go around one.
     limits = httpx2.Limits(max_connections=None, max_keepalive_connections=100, keepalive_expiry=IDLE_SECONDS)
     return httpx2.AsyncClient(verify=certificates(), cookies=cookies, limits=limits)

@@ -11,6 +11,7 @@ import httpx2
 
 from sennit.models.chat_repairs import ChunkRepairs, as_chunk, with_gateway_fields
 from sennit.models.connections import client_for
+from sennit.models.prompt_reuse import ShortPrompt
 from sennit.models.provider_errors import Progress
 from sennit.models.shortcut import Shortcut
 
@@ -29,6 +30,7 @@ class Exchange:
     """These fields are added to the prompt's messages, by the id of a message's first call."""
     marks_cache: bool
     """If it is set, the prompt says where Claude is to cache it, which a gateway passes on."""
+    short_prompt: ShortPrompt | None
     refusal: httpx2.Response | None = None
 
     @contextmanager
@@ -56,8 +58,8 @@ class Client(httpx2.AsyncClient):
             # A library that tries again by itself gets the same answer, so no request goes uncounted.
             return exchange.refusal
         is_chat, progress = request.url.path.endswith("/chat/completions"), exchange.progress
-        if is_chat and (exchange.to_echo or exchange.marks_cache):
-            request = with_gateway_fields(request, exchange.to_echo, marks_cache=exchange.marks_cache)
+        if is_chat:
+            request = _completed(request, exchange)
         # The SDKs set timeouts of their own. Google's also has the server end a healthy stream at that time.
         silence = httpx2.Timeout(exchange.timeout, connect=min(exchange.timeout or 10, 10))
         request.extensions["timeout"] = silence.as_dict()
@@ -78,6 +80,19 @@ class Client(httpx2.AsyncClient):
         headers["content-type"] = "text/event-stream" if is_chat else response.headers.get("content-type", "")
         stream = _EventStream(response, exchange, is_chat=is_chat)
         return httpx2.Response(response.status_code, headers=headers, stream=stream, request=request)
+
+
+def _completed(request: httpx2.Request, exchange: Exchange) -> httpx2.Request:
+    """Return a request for a chat completion with what the SDK could not put into it."""
+    body = request.content
+    if exchange.short_prompt:
+        body = exchange.short_prompt.whole_body(body)
+    if exchange.to_echo or exchange.marks_cache:
+        body = with_gateway_fields(body, exchange.to_echo, marks_cache=exchange.marks_cache)
+    if body is request.content:
+        return request
+    del request.headers["content-length"]
+    return httpx2.Request(request.method, request.url, headers=request.headers, content=body)
 
 
 class _EventStream(httpx2.AsyncByteStream):

@@ -108,6 +108,11 @@ class Endpoint:
         return self.dialect in ("responses", "azure-responses")
 
     @property
+    def uses_chat(self) -> bool:
+        """Tell whether the protocol is OpenAI's chat completions."""
+        return not self.uses_responses and self.dialect not in ("anthropic", "gemini", "other")
+
+    @property
     def is_openai(self) -> bool:
         """Tell whether OpenAI's own service answers, rather than a server that only speaks its protocol."""
         is_by_gateway = self.dialect == "responses" and bool(re.match(r"gpt-\d|o\d", self.model))
