@@ -6,10 +6,11 @@ order as they are read, and a call that has no result is given one that says wha
 A run that waits, or was cancelled or killed, cannot tell its thread that, so it is read from its journal.
 """
 
-from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Awaitable, Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from functools import partial
 from itertools import chain
-from typing import Any
+from typing import Any, NamedTuple
 
 from sennit import Turn
 from sennit.agents.effects import (
@@ -27,6 +28,7 @@ from sennit.extend import (
     CallEntry,
     CallKey,
     CallReport,
+    LogEntries,
     Marked,
     OtherRun,
     RunContext,
@@ -36,7 +38,7 @@ from sennit.extend import (
 )
 from sennit.extend.labels import marks_for
 from sennit.extend.values import dumps
-from sennit.models import Message, ToolCall
+from sennit.models import Message, ToolCall, message_groups
 
 _PLACE = "this thread's conversation"
 _ENDED = "ended"
@@ -47,12 +49,12 @@ _MESSAGES = TypeCodec.unchecked(list[Message])
 UNKNOWN = "{} has no result on record. Its outcome is not known, and it may have taken effect."
 
 
-@dataclass(eq=False)
-class _Exchange:
+class _Exchange(NamedTuple):
     """An exchange is one message, with the results of its tool calls by their ids."""
 
+    number: int
     message: Message
-    results: dict[str, Message] = field(default_factory=dict)
+    results: Mapping[str, Message] = {}
 
     def messages(self) -> Iterator[Message]:
         yield self.message
@@ -68,22 +70,30 @@ class _Conversation:
         """Each run that has neither answered nor ended has here, by turn, its replies that call tools."""
         self.told_of_replaced: set[str] = set()
         """The conversation tells already what these runs have left behind."""
-        self._order: dict[_Exchange, None] = {}
+        self._order: dict[int, tuple[Message, ...]] = {}
+        """These are the messages of each exchange, by its number."""
+        self._count = 0
+
+    def copy(self) -> "_Conversation":
+        other = _Conversation()
+        other.unanswered = {run_id: dict(turns) for run_id, turns in self.unanswered.items()}
+        other.told_of_replaced = set(self.told_of_replaced)
+        other._order, other._count = self._order.copy(), self._count
+        return other
 
     def add(self, entry: Sequence[Message], *, is_final: bool = True) -> None:
         """Add an entry of the thread, or with `is_final=False` what holds only for the time being."""
-        exchange = None
-        for message in entry:
-            run_id, _, key = message.source.rpartition("/")
+        for message, *results in message_groups(entry):
             if message.role == "tool":
-                if exchange:  # it was kept together with its call
-                    exchange.results[message.call_id] = message
-                else:
-                    self._add_result(run_id, key, message, is_final)
+                for result in (message, *results):
+                    self._add_result(result, is_final)
                 continue
-            exchange = _Exchange(message)
+            run_id, _, key = message.source.rpartition("/")
+            self._count += 1
+            # These results were kept together with their call.
+            exchange = _Exchange(self._count, message, {result.call_id: result for result in results})
             if message.content or key not in (_ENDED, _REPLACED):
-                self._order[exchange] = None
+                self._order[exchange.number] = tuple(exchange.messages())
             if key == _REPLACED:
                 self.told_of_replaced.add(run_id)
             elif key.partition("#")[0] == "input":
@@ -93,31 +103,43 @@ class _Conversation:
             elif is_final and message is entry[-1]:
                 self.unanswered.pop(run_id, None)
 
-    def _add_result(self, run_id: str, key: str, result: Message, is_final: bool) -> None:
+    def _add_result(self, result: Message, is_final: bool) -> None:
+        run_id, _, key = result.source.rpartition("/")
         turn, _ = tool_position(key) or (0, 0)
         exchange = self.unanswered.get(run_id, {}).get(turn)
         if exchange is None or exchange.results.get(result.call_id) == result:
             return
-        exchange.results[result.call_id] = result
+        exchange = exchange._replace(results={**exchange.results, result.call_id: result})
+        self.unanswered[run_id][turn] = exchange
         if is_final:
             # A result must follow its call, so the call moves to the time at which it ended. Left in its
             # place, a new result could be trimmed as old, or seem to be overruled by "it is still waiting".
-            self._order[exchange] = self._order.pop(exchange)
+            del self._order[exchange.number]
+        self._order[exchange.number] = tuple(exchange.messages())
 
     def messages(self) -> list[Message]:
-        return [message for exchange in self._order for message in exchange.messages()]
+        return list(chain.from_iterable(self._order.values()))
+
+
+def _with_entries(labels: frozenset[str], earlier: _Conversation | None, kept: LogEntries) -> _Conversation:
+    """Return the conversation that goes on with these entries, as an agent with these labels may see it."""
+    conversation = earlier.copy() if earlier else _Conversation()
+    # The labels that an entry was kept with decide, even if a deploy has taken the agent's clearance since.
+    for marks, entry in zip(kept.marks(), _decoded(kept.as_json()), strict=True):
+        conversation.add(
+            list(map(_hidden, entry)) if marks and Marked(None, marks).visible_to(labels) else entry
+        )
+    return conversation
+
+
+def _decoded(entries: str) -> list[list[Message]]:
+    return codec(list[list[Message]]).decode(entries, _PLACE)  # type: ignore[no-any-return]
 
 
 async def recall_messages(agent: AgentOptions) -> list[Message]:
     """Return the thread's conversation with an agent, in which every tool call has exactly one result."""
-    conversation, entries = _Conversation(), codec(list[list[Message]])
-    kept = await ThreadLog(_topic(agent)).read()
-    # The labels that an entry was kept with decide, even if a deploy has taken the agent's clearance since.
-    for marks, entry in zip(kept.marks(), entries.decode(kept.as_json(), _PLACE), strict=True):
-        conversation.add(
-            list(map(_hidden, entry)) if marks and Marked(None, marks).visible_to(agent.labels) else entry
-        )
-
+    add = partial(_with_entries, agent.labels)
+    conversation: _Conversation = await ThreadLog(_topic(agent)).reduce(add, key=agent.labels)
     thread = RunContext.current().thread
     untold = [id for id in await thread.replacing_runs() if id not in conversation.told_of_replaced]
 
@@ -130,7 +152,8 @@ async def recall_messages(agent: AgentOptions) -> list[Message]:
         return Marked(Marked.of(found, _PLACE).data, marks_for(agent.labels))
 
     if conversation.unanswered or untold:
-        for number, entry in enumerate(entries.decode(dumps(await _look_back(look)), _PLACE), 1):
+        conversation = conversation.copy()
+        for number, entry in enumerate(_decoded(dumps(await _look_back(look))), 1):
             if is_final := entry[-1].source.endswith((f"/{_ENDED}", f"/{_REPLACED}")):
                 ThreadConversation(agent).keep(f"{_ENDED}#{number}", entry)
             conversation.add(entry, is_final=is_final)

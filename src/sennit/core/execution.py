@@ -17,6 +17,7 @@ from sennit.core.fork_policy import NOT_A_FORK, ForkPolicy
 from sennit.core.inbox import Inbox
 from sennit.core.recorder import Recorder
 from sennit.core.replay import Replay
+from sennit.core.warm import WarmValues
 from sennit.core.writer import Writer
 from sennit.errors import StoreError
 from sennit.journal.records import secret_of
@@ -51,6 +52,7 @@ class WorkerState:
     """A ledger lasts for as long as it has changes to store."""
     last_replaced: Any = None
     """These are the `ReplacedRuns` that a child has asked for last, which its siblings will need too."""
+    warm: WarmValues = field(default_factory=WarmValues)
 
 
 class Durable(NamedTuple):

@@ -3,9 +3,10 @@
 Both kinds only grow, and are written in the run's own commits, so they never disagree with its journal.
 """
 
+from collections.abc import Callable, Hashable
 from dataclasses import dataclass
 from functools import lru_cache
-from typing import Any, Self
+from typing import Any, NamedTuple, Self, TypeVar
 
 from pydantic_core import from_json
 
@@ -15,13 +16,20 @@ from sennit.core.execution import Execution
 from sennit.core.forks import READ_LOG
 from sennit.core.scope import current_scope
 from sennit.core.snapshots import Snapshot, read_snapshot, save_snapshot
+from sennit.core.warm import WarmKey
 from sennit.errors import UsageError
 from sennit.journal import kinds
 from sennit.journal.branches import LogView
 from sennit.journal.codec import ANY, Encoded, Marked
+from sennit.journal.files import REFERENCE_KEY
 from sennit.journal.private import Mark
-from sennit.journal.records import dumps
+from sennit.journal.records import Record, dumps
 from sennit.journal.store import LogEntry, RunRow, joined
+
+T = TypeVar("T")
+
+_BYTES_PER_ENTRY = 500
+"""The objects that are made of an entry take about this much memory beside its text."""
 
 
 @dataclass(frozen=True)
@@ -52,6 +60,30 @@ def _parsed_marks(text: str) -> list[Mark]:
     return [(path, labels) for path, labels in from_json(text)]
 
 
+class _Reduced(NamedTuple):
+    """This is what `ThreadLog.reduce` has made of the first `length` entries that one branch has."""
+
+    value: Any
+    length: int
+    branch: int
+    size: int
+    reader: str
+    witness: Record
+    """The run with the key `reader` wrote this record after it had read the entries."""
+
+    async def still_holds(self, execution: Execution) -> bool:
+        """Tell whether the log still starts with those entries.
+
+        A log only grows, until its thread is erased or the store is put back to an earlier time. Either
+        takes the witness away too.
+        """
+        assert execution.durable is not None
+        if self.branch != (await branches_of(execution)).current:
+            return False
+        found = await execution.stored(execution.durable.store.records(self.reader, self.witness.seq - 1, 1))
+        return [record.hash for record in found] == [self.witness.hash]
+
+
 class _BranchesRead(dict[str, int]):
     """For each topic, this is the branch of the thread on which the run has read its log."""
 
@@ -69,6 +101,9 @@ class ThreadLog:
 
     async def read(self, skip: int = 0) -> LogEntries:
         """Return the entries after the first `skip`, or all of them if those are not what it first saw."""
+        return await self._read(skip)
+
+    async def _read(self, skip: int, skipped: _Reduced | None = None) -> LogEntries:
         scope = current_scope("A thread's log")
         execution, row = scope.execution, _row_with_thread(scope.execution)
         if row is None or execution.durable is None:
@@ -77,6 +112,8 @@ class ThreadLog:
         position = READ_LOG if (number := scope.count(READ_LOG)) == 1 else f"{READ_LOG}#{number}"
         store, where = execution.durable.store, (row.tenant, row.thread_key, self.topic)
         branches = await branches_of(execution)
+        if skipped and not await skipped.still_holds(execution):
+            skip = 0
         stored = await execution.stored(store.kept(*where, None, skip, branches.left_behind()))
 
         async def look() -> Any:
@@ -89,6 +126,29 @@ class ThreadLog:
         if view.length < skip or view.branch != branches.current:
             return LogEntries(0, await execution.stored(view.entries(store, *where)))
         return LogEntries(skip, stored[: view.length - skip])
+
+    async def reduce(self, add: Callable[[T | None, LogEntries], T], *, key: Hashable) -> T:
+        """Read the log, and return what `add(None, entries)` makes of it.
+
+        A worker keeps the result for a long log in memory. At the thread's next turn, `add` then gets that
+        and the later entries. So `add` must depend only on its arguments and on `key`, and neither it nor
+        the caller may change a result.
+        """
+        execution = current_scope("A thread's log").execution
+        if (row := _row_with_thread(execution)) is None or execution.fork.is_copy:
+            return add(None, await self.read())
+        warm, where = execution.worker.warm, WarmKey(row.tenant, row.thread_key, (self.topic, key))
+        known: _Reduced | None = warm.take(where)
+        entries = await self._read(known.length if known else 0, known)
+        known = known if entries.skipped else None
+        value, length = add(known.value if known else None, entries), entries.skipped + len(entries)
+        # A File can be read only by the run that has decoded it.
+        if Snapshot.is_worthwhile(length) and f'"{REFERENCE_KEY}"' not in (text := entries.as_json()):
+            size = (known.size if known else 0) + 2 * len(text) + _BYTES_PER_ENTRY * len(entries)
+            branch, witness = branch_read(execution, self.topic), execution.journal.last
+            assert witness is not None
+            warm.put(where, _Reduced(value, length, branch, size, row.id, witness), size)
+        return value
 
     def append(self, position: str, value: Encoded) -> None:
         """Add an entry with the run's next commit, once for each position in the current call."""

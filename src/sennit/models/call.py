@@ -76,8 +76,8 @@ class ModelCall:
         if not isinstance(model, ModelBase):
             chosen = await model() if isinstance(model, Setting) else model(list(self.request.messages))
             model = check_model(chosen, f"{self.name!r}, by its `model` function,")
-        if scope.execution.durable:
-            scope.digest = (await PromptLog.open(topic_of(self.name))).digest(self.request)
+        if prompts := scope.execution.durable and await PromptLog.open(topic_of(self.name)):
+            scope.digest = prompts.digest(self.request)
         if scope.execution.fork.is_copy:
             if replaced := scope.execution.fork.replacement(scope, REPLACED_REPLIES):
                 return await self._in_place_of_model(scope, replaced.value)
@@ -90,6 +90,8 @@ class ModelCall:
         self._has_files = any(map(attrgetter("files"), self.request.messages))
         if self._has_files:
             await measure_files(self.request.messages)
+        if prompts:
+            prompts.keep_warm(self.request, has_files=self._has_files)
         row = scope.execution.original
         # Only earlier turns and files are ever left out.
         if self._has_files or (row and row.thread is not None):
@@ -175,9 +177,16 @@ class ModelCall:
                 break
         return reply
 
+    def _window(self, scope: Scope, model: ModelBase) -> ContextWindow:
+        known, key = scope.execution.locals, (self.name, model.name)
+        if window := known.get(ContextWindow, key):
+            return window
+        prompts = known.get(PromptLog, topic_of(self.name))
+        return known.add(ContextWindow(prompts.tokens if prompts else None), key)
+
     def _with_larger_cap(self, scope: Scope, model: ModelBase, reply: Reply) -> ModelBase | None:
         """Return a copy of the model that has more room for its reply, if there is any."""
-        window = scope.execution.locals.of(ContextWindow, (self.name, model.name))
+        window = self._window(scope, model)
         larger, cap = model._with_larger_cap(reply), window.fit(self.request, model).reply_cap
         with suppress(ContextOverflow):
             if window.fit(self.request, larger).reply_cap > cap:
@@ -238,7 +247,7 @@ class ModelCall:
 
     async def _within_window(self, scope: Scope, model: ModelBase) -> Reply:
         """Make one attempt. A prompt that the provider finds too long is trimmed and sent again."""
-        window = scope.execution.locals.of(ContextWindow, (self.name, model.name))
+        window = self._window(scope, model)
         prompt = window.fit(self.request, model)
         while True:
             try:

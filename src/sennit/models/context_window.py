@@ -14,6 +14,7 @@ from sennit.models.tokens import (
     RunningTotal,
     estimate_tokens,
     message_tokens,
+    running_tokens,
     schema_tokens,
 )
 
@@ -39,8 +40,8 @@ class ContextWindow:
     What it learns lasts for one execution. It depends on what the prompts hold, so no other run shares it.
     """
 
-    def __init__(self) -> None:
-        self._counted = RunningTotal(0, lambda total, message: total + message_tokens(message))
+    def __init__(self, counted: RunningTotal[int] | None = None) -> None:
+        self._counted = counted or running_tokens()
         self._schemas: tuple[object, object] = ((), None)
         self._schema_tokens = 0
         self._reported: int | None = None

@@ -7,7 +7,7 @@ Where conversations take turns, an entry starts with a number, and then builds o
 import json
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, field, fields
 from hashlib import sha256
 from itertools import chain
 from typing import NamedTuple
@@ -16,17 +16,20 @@ from zlib import crc32
 from sennit.core.scope import current_scope
 from sennit.core.snapshots import Snapshot, save_snapshot
 from sennit.core.thread_logs import ThreadCache
+from sennit.core.warm import WarmKey
 from sennit.journal.call_tree import CallEntry
 from sennit.journal.codec import codec
 from sennit.journal.private import marks_for
 from sennit.journal.records import dumps
 from sennit.models.messages import Message, Request, ToolSpec
-from sennit.models.tokens import RunningTotal, shared_start
+from sennit.models.tokens import BYTES_PER_TOKEN, RunningTotal, running_tokens, shared_start
 
 _BOUNDARY = re.compile(r'(?<=\\n)|(?<=["}\]],)')
 _SMALL, _LARGE = 64, 512
 _MAX_JOBS = 1000
-_FIELDS = tuple(field.name for field in fields(Message))
+_BYTES_PER_MESSAGE = 700
+"""A message, its pieces and its totals take about this much memory beside their text."""
+_FIELDS = tuple(each.name for each in fields(Message))
 _SEEN = tuple(name for name in _FIELDS if name not in ("pinned", "source"))
 """A model gets these fields of a message."""
 
@@ -54,6 +57,19 @@ class _Stored(NamedTuple):
     """These are the pieces of each of the messages."""
 
 
+def _running_digest() -> RunningTotal[bytes]:
+    return RunningTotal(b"", lambda before, message: sha256(before + _content(message)).digest())
+
+
+@dataclass
+class _Work:
+    """This is the work on a prompt that the next one can reuse. Each part is compared before it is used."""
+
+    last: _Stored | None = None
+    digests: RunningTotal[bytes] = field(default_factory=_running_digest)
+    tokens: RunningTotal[int] = field(default_factory=running_tokens)
+
+
 class PromptLog(ThreadCache):
     """A prompt log holds one agent's prompts. Of each, it reads only what follows the last one's start."""
 
@@ -65,12 +81,32 @@ class PromptLog(ThreadCache):
         if Snapshot.is_worthwhile(len(entries)):
             summed_up = Snapshot(self._last.number, self._last.pieces)
             save_snapshot(current_scope("A prompt").execution, topic, summed_up)
-        self._digests = RunningTotal(b"", lambda before, message: sha256(before + _content(message)).digest())
         self._last_of_job: dict[Job, _Stored] = {}
+        execution, self._warm_key = current_scope("A prompt").execution, None
+        self._warm = execution.worker.warm
+        # A lone run has no next turn, unless it is of the kind that waits.
+        if execution.durable and ((row := execution.durable.row).thread is not None or row.epoch > 1):
+            self._warm_key = WarmKey(row.tenant, row.thread_key, topic)
+        self._work: _Work = (self._warm_key and self._warm.take(self._warm_key)) or _Work()
+        if self._work.last and self._work.last.pieces == self._last.pieces:
+            self._last = self._work.last._replace(number=self._last.number)
+
+    @property
+    def tokens(self) -> RunningTotal[int]:
+        """Return the running estimate of the prompts' tokens."""
+        return self._work.tokens
+
+    def keep_warm(self, request: Request, *, has_files: bool) -> None:
+        """Leave the work on a long prompt to the thread's next turn. Files belong to their run."""
+        if self._warm_key and has_files:
+            self._warm.take(self._warm_key)
+        elif self._warm_key and Snapshot.is_worthwhile(count := len(request.messages)):
+            text = BYTES_PER_TOKEN * self.tokens.over(request.messages) + sum(map(len, self._last.pieces))
+            self._warm.put(self._warm_key, self._work, 2 * text + _BYTES_PER_MESSAGE * count)
 
     def digest(self, request: Request) -> str:
         """Hash what a model would see of a request, so that a replay can tell whether it has changed."""
-        return sha256(_head(request).encode() + self._digests.over(request.messages)).hexdigest()[:16]
+        return sha256(_head(request).encode() + self._work.digests.over(request.messages)).hexdigest()[:16]
 
     def add(self, request: Request, labels: frozenset[str], job: Job) -> int:
         """Store a prompt as its difference from the same job's last one, and return its number."""
@@ -79,15 +115,15 @@ class PromptLog(ThreadCache):
         same = shared_start(base.messages, messages) if head == base.head else 0
         known = dict(zip(base.messages[same:], base.cuts[same:], strict=True))
         start = len(base.pieces) - sum(map(len, base.cuts[same:])) if same else 0
-        cuts = [(known and known.get(m)) or _cut(_line(m)) for m in messages[same:]]
-        pieces = [*(() if same else _cut(head)), *chain.from_iterable(cuts)]
+        cuts = [(known and known.get(m)) or cut(_line(m)) for m in messages[same:]]
+        pieces = [*(() if same else cut(head)), *chain.from_iterable(cuts)]
         if pieces != base.pieces[start:]:
             number = self._last.number + 1
             back = [] if base.number == self._last.number else [number - base.number]
             self.append(dumps([*back, *difference(base.pieces, pieces, start)]), marks_for(labels))
         stored = _Stored(number, base.pieces[:start] + pieces, head, messages, [*base.cuts[:same], *cuts])
         if number >= self._last.number:
-            self._last = stored
+            self._last = self._work.last = stored
         self._last_of_job[job] = stored
         oldest = next(iter(self._last_of_job))
         if oldest.caller.outcome or len(self._last_of_job) > _MAX_JOBS:
@@ -121,7 +157,7 @@ def _line(message: Message, names: tuple[str, ...] = _FIELDS) -> str:
     return dumps(given)
 
 
-def _cut(line: str) -> list[str]:
+def cut(line: str) -> list[str]:
     """Cut a line at places chosen by content, so that a text which has grown keeps most of its pieces."""
     if len(line) <= _LARGE:
         return [f"{line}\n"]

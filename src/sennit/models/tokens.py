@@ -134,3 +134,8 @@ class RunningTotal(Generic[T]):
             totals.append(self._add(totals[-1], message))
         self._messages = messages
         return totals[-1]
+
+
+def running_tokens() -> RunningTotal[int]:
+    """Return a running total of the estimated tokens of a prompt's messages."""
+    return RunningTotal(0, lambda total, message: total + message_tokens(message))

@@ -70,6 +70,7 @@ class BackgroundServices:
             if worker:
                 await worker.close()
             self.worker, self._schedulers, self._alerting = None, [], None
+            self.state.warm.clear()
             for scheduler in schedulers:
                 await scheduler.close()
             if alerting and worker:
