@@ -15,6 +15,7 @@ SIZES = {
     "questions_in_a_graph": ("Questions in a graph", 100),
     "questions_in_a_chat": ("Questions in a chat", 30),
     "questions_in_a_flow": ("Questions in a plain flow", 30),
+    "archive": ("Turns of one conversation, archived", 50),
 }
 WAITING = 100_000
 

@@ -10,7 +10,7 @@ from typing import Annotated, Any, TypedDict
 import harness as h
 from sennit_bench import Counter, add_one, looping
 
-from sennit import END, START, Agent, Chat, Graph, Keep, Limits, Run, Runtime, Send, ask, flow
+from sennit import END, START, Agent, Chat, Graph, Keep, Limits, Run, Runtime, Send, ask, audit, flow
 from sennit.chat import MaxTurns, Person
 from sennit.models import Rules
 
@@ -114,6 +114,18 @@ async def turns_of_an_agent() -> h.Result:
     return await turns(speaker("clerk"), "Hello.", lambda reply: int(reply.split()[1]) // 2)
 
 
+async def archive() -> h.Result:
+    """Prune one conversation. The bytes are those of its archives."""
+    clerk, folder = speaker("clerk"), h.fresh_dir()
+    async with Runtime(h.fresh_dir() / "state.db", [clerk]) as rt:
+        for _ in range(N):
+            await rt.run(clerk, "Hello.", thread="t")
+        before = h.peak_rss_mb()
+        with h.Timer() as timer:
+            assert len((await audit.prune(rt, 0, archive=folder)).runs) == N
+    return timer.total(bytes=h.disk_bytes(folder), more_mb=h.peak_rss_mb() - before)
+
+
 async def questions_in_a_graph() -> h.Result:
     async def node(state: Counter) -> Counter:
         return {"count": state["count"] + await ask("How many?", int)}
@@ -185,5 +197,5 @@ async def waiting() -> h.Result:
 if __name__ == "__main__":
     h.main(
         *(steps, fanout, chat_length, turns_keeping_a_total, turns_keeping_a_list, turns_of_an_agent),
-        *(questions_in_a_graph, questions_in_a_chat, questions_in_a_flow, runs, filled, waiting),
+        *(questions_in_a_graph, questions_in_a_chat, questions_in_a_flow, archive, runs, filled, waiting),
     )

@@ -12,6 +12,7 @@ from typing import Annotated, Any
 
 from pydantic import BaseModel, Field, ValidationError
 
+from sennit.audit.archives import LineUnpacker
 from sennit.audit.attachments import files_beside, inlined
 from sennit.errors import InvalidValue, NotFound
 from sennit.journal.records import Record
@@ -138,11 +139,12 @@ def exports(path: Location) -> Iterator[dict[str, Any]]:
 
 
 def stored_exports(path: Location) -> Iterator[dict[str, Any]]:
-    """Yield the exports as the file has them, without the bytes that are in the folder beside an archive."""
+    """Yield the exports that a file has, without the bytes that are in the folder beside an archive."""
     try:
         with Path(path).expanduser().open("rb") as file:
             is_archive = file.peek(2).startswith(b"\x1f\x8b")
-            for data in map(json.loads, gzip.GzipFile(fileobj=file)) if is_archive else _values(file.read()):
+            lines = map(json.loads, gzip.GzipFile(fileobj=file)) if is_archive else _values(file.read())
+            for data in map(LineUnpacker(os.fspath(path)).export, lines):
                 parsed(data, os.fspath(path))
                 yield data
     except (gzip.BadGzipFile, EOFError, zlib.error) as error:

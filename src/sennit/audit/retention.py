@@ -6,7 +6,7 @@ import json
 import os
 import tempfile
 from collections import defaultdict
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple
 from uuid import uuid4
 
+from sennit.audit.archives import LinePacker
 from sennit.audit.attachments import chunks_of, folder_beside
 from sennit.audit.backups import unmark
 from sennit.audit.exporting import Exporter
@@ -33,7 +34,6 @@ from sennit.journal.branches import Branches
 from sennit.journal.call_tree import CallTree
 from sennit.journal.file_storage import run_holder
 from sennit.journal.owners import is_or_acts_for
-from sennit.journal.records import dumps
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import Batch, Filter, Lease, Release, RunRow, Store
 from sennit.runtime import access, cron
@@ -42,6 +42,7 @@ from sennit.runtime.families import has_children
 from sennit.runtime.runtime import Runtime
 
 RUNS_PER_FILE = 200
+"""An archive takes no further thread once it has this many runs."""
 STOP_TIMEOUT = 30
 """Seconds that erasing waits for runs to stop."""
 
@@ -64,6 +65,8 @@ class _Old(NamedTuple):
     lease: Lease
     thread: tuple[str, str] | None
     """An unfinished run on this thread keeps it."""
+    home: tuple[str, str]
+    """The runs with the same tenant and thread key are archived together."""
 
 
 async def prune(
@@ -85,20 +88,22 @@ async def prune(
     needed, old = _Needed(store), []
     async for row in rows(store, where):
         if (row.status in _ENDED or (failed and row.status == "failed")) and row.last.at <= before:
-            old.append(_Old(Lease(row.id, row.epoch), needed.thread_that_keeps(row)))
+            old.append(_Old(Lease(row.id, row.epoch), needed.thread_that_keeps(row), _home_of(row)))
             needed.note_old(row)
         else:
             await needed.note(row)
         needed.note_family(row)
     spared = needed.with_families({run.lease.run_id for run in old if run.thread not in needed.threads})
-    going = [run.lease for run in old if run.thread not in needed.threads and run.lease.run_id not in spared]
+    unneeded = [run for run in old if run.thread not in needed.threads and run.lease.run_id not in spared]
+    going = [run.lease for run in unneeded]
     gone = {lease.run_id for lease in going} if dry_run else set()
     if not dry_run:
-        # Newest first, so that a run is archived while its sources and its earlier turns are still there.
+        if archive is not None:
+            # All come first, so that a run is archived while its sources and its earlier turns are there.
+            for batch in _in_files(unneeded):
+                result.files.append(await _archive(store, batch, Path(archive).expanduser(), rt.clock.now()))
         for start in range(0, len(going), RUNS_PER_FILE):
             batch = going[start : start + RUNS_PER_FILE]
-            if archive is not None:
-                result.files.append(await _archive(store, batch, Path(archive).expanduser(), rt.clock.now()))
             # A run may have started or resumed since the listing, so the store checks again as it deletes.
             gone.update(await _delete(rt, batch, if_unneeded=True))
         # A failed run in one batch has held back its thread's runs in the others.
@@ -110,6 +115,25 @@ async def prune(
     for run in old:
         (result.runs if run.lease.run_id in gone else result.spared).append(public_id(run.lease.run_id))
     return result
+
+
+def _home_of(row: RunRow) -> tuple[str, str]:
+    return row.tenant, row.thread_key
+
+
+def _in_files(runs: list[_Old]) -> Iterator[list[Lease]]:
+    """Divide runs among archives. No thread is split, or each archive would hold its earlier turns again."""
+    threads: defaultdict[tuple[str, str], list[Lease]] = defaultdict(list)
+    for run in runs:
+        threads[run.home].append(run.lease)
+    batch: list[Lease] = []
+    for leases in threads.values():
+        batch += leases
+        if len(batch) >= RUNS_PER_FILE:
+            yield batch
+            batch = []
+    if batch:
+        yield batch
 
 
 async def _collect_blobs(rt: Runtime, tenant: str | None) -> None:
@@ -217,12 +241,12 @@ class _Needed:
 
 
 async def _archive(store: Store, runs: list[Lease], folder: Path, now: float) -> Path:
-    lines = []
+    lines, packer = [], LinePacker()
     tenants: dict[str, str] = {}  # by each file's hash, a tenant that has it
     for lease in runs:
         if row := await store.run(lease.run_id):
             data = await Exporter(store, None).export(row)
-            lines.append(f"{dumps(data)}\n".encode())
+            lines.append(await asyncio.to_thread(packer.line, data))
             tenants |= dict.fromkeys(data.get("files", ()), row.tenant)
     path = folder / f"runs-{datetime.fromtimestamp(now, UTC):%Y%m%d-%H%M%S}-{uuid4().hex[:8]}.jsonl.gz"
     try:
@@ -315,7 +339,7 @@ async def erase_user(
             break
     await store.blobs.drop_uploads(tenant, user)
     await store.forget_owner(tenant, user)
-    await _collect_blobs(rt, tenant)
+    await _drop_traces(rt, tenant)
     if left := await _runs_and_copies(store, theirs):
         raise Conflict(
             f"Run {public_id(left[0].id)} of {user!r} is not erased, because an unfinished run on another "
@@ -345,8 +369,14 @@ async def _erase_thread(rt: Runtime, tenant: str, thread: str, caller: Caller | 
         await SPENT.on(store).remove(AccountName(tenant, "thread", thread).key)
         # After the rest, because it also clears the store's own log of what has been removed.
         if await store.forget(tenant, thread):
-            await _collect_blobs(rt, tenant)
+            await _drop_traces(rt, tenant)
             return erased
+
+
+async def _drop_traces(rt: Runtime, tenant: str) -> None:
+    """Free what erasing has left in this process's memory, and the files that nothing holds any more."""
+    rt._state.warm.clear(tenant)
+    await _collect_blobs(rt, tenant)
 
 
 async def _runs_and_copies(store: Store, where: Filter) -> list[RunRow]:
