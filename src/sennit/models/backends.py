@@ -29,6 +29,7 @@ _CLASSES = {
     "ollama": ("ollama.OllamaProvider", "ollama.OllamaModel"),
     "vllm": ("vllm.VLLMProvider", "openai.OpenAIChatModel"),
 }
+_PROMPT = ("messages", "input", "tools")
 _FIXED_BY_KIMI = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 """Kimi's thinking models refuse any value of these but their own."""
 
@@ -58,21 +59,19 @@ def build_model(endpoint: Endpoint) -> Model:
         client.max_retries, _ = 0, client.beta.messages
     elif endpoint.dialect != "gemini":
         client.max_retries = 0
-        resource, prompt = (
-            (client.responses, "input") if endpoint.uses_responses else (client.chat.completions, "messages")
-        )
-        resource.create = _with_prompt_as_it_is(resource.create, prompt)
+        resource = client.responses if endpoint.uses_responses else client.chat.completions
+        resource.create = _with_prompt_as_it_is(resource.create)
     model: Model = _load("models", model_class)(endpoint.model, provider=provider, profile=_quirks(endpoint))
     return model
 
 
-def _with_prompt_as_it_is(create: Callable[..., Any], field: str) -> Callable[..., Any]:
+def _with_prompt_as_it_is(create: Callable[..., Any]) -> Callable[..., Any]:
     """Send a prompt as extra JSON. OpenAI's SDK would walk all of it by its types, and change nothing."""
 
     def send(**arguments: Any) -> Any:
-        if isinstance(prompt := arguments.get(field), list):
-            arguments |= {field: [], "extra_body": {field: prompt} | (arguments.get("extra_body") or {})}
-        return create(**arguments)
+        prompt = {name: arguments[name] for name in _PROMPT if isinstance(arguments.get(name), list)}
+        extra = prompt | (arguments.get("extra_body") or {})
+        return create(**arguments | {name: [] for name in prompt} | {"extra_body": extra})
 
     return send
 
