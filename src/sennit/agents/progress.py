@@ -1,8 +1,8 @@
 """Notes in a speaking agent's records which of its tool calls start and end, for the run's end user."""
 
-import json
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+
+from pydantic_core import from_json
 
 from sennit.extend import CallKey, RunContext, Speaker, ToolProgress
 from sennit.models import ToolCall, ToolSpec
@@ -30,7 +30,7 @@ class AgentSpeaker(Speaker):
         self._open = self._started(turn, [call.name for call in calls])
 
     def of_reply(self, position: str, reply: str | None) -> list[ToolProgress]:
-        calls = json.loads(reply)["message"].get("calls", ()) if reply and '"calls"' in reply else ()
+        calls = from_json(reply)["message"].get("calls", ()) if reply and '"calls"' in reply else ()
         if not calls:
             return self.of_answer()
         started = self._started(CallKey.parse(position).numbers[0], [call["name"] for call in calls])
@@ -38,7 +38,7 @@ class AgentSpeaker(Speaker):
 
     def of_call(self, position: str) -> list[ToolProgress]:
         started = self._open.get(CallKey.parse(position).numbers)
-        return [replace(started, state="ended")] if started else []
+        return [_ended(started)] if started else []
 
     def of_answer(self) -> list[ToolProgress]:
         if not self._open:
@@ -50,7 +50,7 @@ class AgentSpeaker(Speaker):
                 break
             if entry.outcome and not key.startswith("model#"):
                 unrecorded.pop(CallKey.parse(key).numbers, None)
-        return [replace(call, state="ended") for call in unrecorded.values()]
+        return [_ended(call) for call in unrecorded.values()]
 
     def _started(self, turn: int, names: list[str]) -> dict[tuple[int, ...], ToolProgress]:
         path = self._entry.path
@@ -59,3 +59,7 @@ class AgentSpeaker(Speaker):
             for place, name in enumerate(names, 1)
             if any(tool.name == name for tool in self._offered)
         }
+
+
+def _ended(started: ToolProgress) -> ToolProgress:
+    return ToolProgress(started.path, started.tool, "ended")

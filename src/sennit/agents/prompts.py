@@ -13,7 +13,7 @@ from pydantic_core import from_json
 
 from sennit.errors import InvalidValue
 from sennit.extend import Encoded, Marked
-from sennit.extend.labels import beneath
+from sennit.extend.labels import MarkHolder, beneath
 from sennit.extend.values import Exact, ShownFile, Tagged, dumps
 from sennit.models import File, Message, ToolCall, check_fits_prompt
 
@@ -89,7 +89,8 @@ def as_data(value: Any, clearance: Collection[str]) -> Any:
 
 def as_text(value: Any, clearance: Collection[str]) -> str:
     """Return text as it is and anything else as JSON, without what `clearance` does not open."""
-    data = as_data(value, clearance)
+    is_public_text = type(value) is str and not MarkHolder.has_marks(value)
+    data = value if is_public_text else as_data(value, clearance)
     if not isinstance(data, str):
         return dumps(data)
     return data if data.isascii() else data.encode(errors="replace").decode()

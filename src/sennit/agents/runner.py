@@ -18,7 +18,7 @@ from sennit.agents.own_calls import OwnCalls, with_calls
 from sennit.agents.plugins import Source
 from sennit.agents.progress import AgentSpeaker
 from sennit.agents.prompts import AnyInput, as_data, as_messages, as_text
-from sennit.agents.summary import Summary, summarise
+from sennit.agents.summary import NO_SUMMARY, PromptSize, summarise
 from sennit.agents.tool_calls import ToolRunner
 from sennit.agents.turns import Handoff, TurnObserver
 from sennit.errors import AgentError, InvalidValue, UsageError
@@ -45,7 +45,7 @@ _CALL_AS_TEXT = re.compile(
 )
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class TurnOptions:
     """These are what an agent's caller decides for one answer. `Agent.respond` explains them."""
 
@@ -80,7 +80,8 @@ class AgentRunner:
         self._own_calls = OwnCalls(agent) if remembers else None
         self._system: tuple[Message, ...] = ()
         self._asked = ""
-        self._summary = Summary()
+        self._summary = NO_SUMMARY
+        self._size: PromptSize | None = None
         # What has not passed its guards must not reach a listener.
         self._streams = options.stream and not agent.output_guards
         self._streamed = ""
@@ -93,11 +94,12 @@ class AgentRunner:
         self._private_blocks = ExitStack()
         self._allowances = 1 + self._context.failures(AgentError)
         """It may use up `max_turns` and `max_corrections` this often: once more after each giving up."""
-        # Which tools a cleared agent calls may tell what it has read.
-        self._speaker = AgentSpeaker(
-            self._context, agent.clearance | self._context.labels, writes_text=agent.output_type is str
-        )
-        self._context.speak(agent.name, self._speaker if options.stream else None)
+        self._speaker: AgentSpeaker | None = None
+        if options.stream and self._is_stored:
+            # Which tools a cleared agent calls may tell what it has read.
+            labels = agent.clearance | self._context.labels
+            self._speaker = AgentSpeaker(self._context, labels, writes_text=agent.output_type is str)
+        self._context.speak(agent.name, self._speaker)
 
     async def answer(self, input: Any) -> Any:
         """Return the agent's answer, or a Handoff."""
@@ -269,7 +271,7 @@ class AgentRunner:
                 self._private_blocks.enter_context(self._context.private(lost))
 
     async def _ask(self, turn: int) -> Reply:
-        agent, calls = self.agent, count(1)
+        agent, speaker, calls = self.agent, self._speaker, count(1)
         tools = (*self._tools.offered(self.messages), *self._options.handoffs.values())
         output = agent.output_codec.schema
         if agent.summariser:
@@ -277,11 +279,13 @@ class AgentRunner:
 
         async def send(request: Request) -> Reply:
             position = f"model#{turn}" if (number := next(calls)) == 1 else f"model#{turn}.{number}"
-            self._speaker.offer(request.tools)
+            if speaker:
+                speaker.offer(request.tools)
             reply = await ModelCall(
                 agent.name, agent.model, request, agent.labels, self._streams, agent.pinned, agent.clearance
             ).at(position)
-            self._speaker.expect(turn, reply.calls)
+            if speaker:
+                speaker.expect(turn, reply.calls)
             self._streamed = reply.message.content if self._streams else ""
             return reply
 
@@ -295,13 +299,14 @@ class AgentRunner:
     async def _summarise_if_full(self, turn: int, bare: Request) -> None:
         agent, recorded, position = self.agent, self._context.entry.children or {}, f"summary#{turn}"
         if isinstance(agent.model, Model):
-            await measure_files(self.messages)
             room = await prompt_room(agent.model.candidates()[0]) - estimate_tokens(bare)
+            self._size = self._size or PromptSize()
             overflows = (
                 f"model#{turn}" not in recorded
-                and estimate_tokens(self._summary.applied(self.messages, agent.lasting)) > room
+                and await self._size.of(self._summary.applied(self.messages, agent.lasting)) > room
             )
             if overflows or position in recorded:
+                await measure_files(self.messages)
                 self._summary = await summarise(agent, position, self.messages, room)
 
     def _mistake_in(self, reply: Reply) -> str:

@@ -19,6 +19,7 @@ from sennit.models import (
     Request,
     estimate_tokens,
     lasting_results,
+    measure_files,
     message_groups,
     must_stay,
     prompt_room,
@@ -55,6 +56,26 @@ class Summary:
         return [said, *pinned, *lasting_results(messages[: self.covers], lasting), *messages[self.covers :]]
 
 
+NO_SUMMARY = Summary()
+
+
+class PromptSize:
+    """Estimates the tokens of a prompt that grows from call to call, and counts each message only once."""
+
+    def __init__(self) -> None:
+        self._counted: list[Message] = []
+        self._tokens = 0
+
+    async def of(self, messages: list[Message]) -> int:
+        if messages[: len(self._counted)] != self._counted:
+            self._counted, self._tokens = [], 0
+        new = messages[len(self._counted) :]
+        await measure_files(new)
+        self._counted += new
+        self._tokens += estimate_tokens(new)
+        return self._tokens
+
+
 async def summarise(agent: AgentOptions, position: str, messages: list[Message], room: float) -> Summary:
     """Return a summary with which `messages` take at most `room` tokens, if there can be one."""
     body = partial(_summary, agent, messages, room)
@@ -69,7 +90,7 @@ async def _summary(agent: AgentOptions, messages: list[Message], room: float) ->
     # An earlier turn of the thread or chat may have summarised the same start already.
     log = await ThreadCache.open(f"summaries:{agent.name}")
     recent = (Summary(**json.loads(entry)) for entry in reversed(log.entries[-8:]))
-    summary = next((s for s in recent if s.digest == _digest(messages[: s.covers])), Summary())
+    summary = next((s for s in recent if s.digest == _digest(messages[: s.covers])), NO_SUMMARY)
     if summary.covers < len(messages) and estimate_tokens(summary.applied(messages, agent.lasting)) <= room:
         return summary
     assert agent.summariser is not None

@@ -111,14 +111,48 @@ class Activity:
 class Attempt:
     """One attempt at one call, from when it opens until it closes. Attempts form a tree."""
 
+    __slots__ = (
+        "__dict__",
+        "__weakref__",
+        "_on_close",
+        "activity",
+        "before_result",
+        "began",
+        "children",
+        "depth",
+        "details",
+        "digest",
+        "entry",
+        "has_returned",
+        "interruption",
+        "is_open",
+        "kind",
+        "loose_failures",
+        "name",
+        "open_sagas",
+        "parent",
+        "sealed",
+        "started",
+        "task",
+        "unawaited",
+    )
+
+    # Most attempts never change these, and so need no copies of their own.
     turn: object = None
     """If the call has a rate, this is its `Turn`."""
     awaits_turn = False
     before_going_on: Callable[[], Awaitable[None]] | None = None
     """A blocked call awaits this when it is woken, to take back the places that were given up for it."""
-
-    before_result: Callable[[], None] | None = None
-    """It is called just before the result is written, for what must go into the same commit."""
+    blocked = False
+    final = False
+    """The failure that is about to be raised must not be retried."""
+    failed_as_probe = False
+    time_limit: TimeLimit | None = None
+    settled = 0
+    """Failures up to this record stand for good, because a saga has been undone for them."""
+    late_failures: "list[asyncio.Task[Any]] | None" = None
+    """Once the call's code has returned, this collects the tasks whose effects fail after that."""
+    _counts: dict[str, int] | None = None
 
     def __init__(
         self,
@@ -142,28 +176,20 @@ class Attempt:
         self.interruption: Record | None = entry.interruption or (parent.interruption if parent else None)
         """It is set if this call, or one around it, was cancelled by the code before the run resumed."""
         self.is_open = True
-        self.blocked = False
         self.has_returned = False
         self.sealed = False
         """The attempt is over, so a branch that it left behind may start nothing more."""
-        self.final = False
-        """The failure that is about to be raised must not be retried."""
-        self.failed_as_probe = False
         self.digest = ""
         """Identifies the call's input, so that a replay can tell whether it has changed."""
         self.details: Details | None = None
         """What `attach` has collected for the call's outcome."""
-        self.time_limit: TimeLimit | None = None
+        self.before_result: Callable[[], None] | None = None
+        """It is called just before the result is written, for what must go into the same commit."""
         self.loose_failures: dict[int, bool] | None = None
         """The `error` records of its calls that no later call depends on, and whether each was raised."""
-        self.settled = 0
-        """Failures up to this record stand for good, because a saga has been undone for them."""
         self.unawaited: Unawaited | None = None
-        self.late_failures: list[asyncio.Task[Any]] | None = None
-        """Once the call's code has returned, this collects the tasks whose effects fail after that."""
         self.open_sagas: set[asyncio.Future[None]] | None = None
         """For each `saga` block inside this call that has not ended, a future that is done when it has."""
-        self._counts: dict[str, int] | None = None
         self._on_close: tuple[Callable[[], None], ...] = ()
         self.depth: int = parent.depth + 1 if parent else 0
         activity.moves += 1
@@ -175,7 +201,7 @@ class Attempt:
                 parent.loose_failures = {
                     seq: False for seq, raised in parent.loose_failures.items() if not raised
                 }
-            if self.task is not parent.task:
+            if self.task is not parent.task and self.task not in activity.branches:
                 activity.add_branch(self.task)
 
     def close(self) -> None:

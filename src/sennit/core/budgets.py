@@ -95,12 +95,11 @@ class Budget:
     def has_given_bounds(self) -> bool:
         return any(bound is not None for bound in self.given.values())
 
-    @property
-    def needs_attention(self) -> bool:
-        """Tell whether the step just taken needs more than counting: see `count_a_step`."""
-        return bool(
-            self.inherited or self.has_children or self.spent.children or self.spent.steps == self.many_steps
-        )
+    def take_step(self) -> bool:
+        """Count a step, and tell whether it needs more than that: see `count_a_step`."""
+        spent = self.spent
+        spent.steps += 1
+        return bool(self.inherited or self.has_children or spent.children or spent.steps == self.many_steps)
 
     @property
     def is_shared(self) -> bool:
@@ -120,7 +119,9 @@ class Budget:
         }
 
     def _used(self, name: str) -> float:
-        own: float = getattr(self.spent, name) + getattr(self.spent, f"reserved_{name}", 0)
+        own: float = getattr(self.spent, name)
+        if name in ("tokens", "cost"):
+            own += getattr(self.spent, f"reserved_{name}")
         return own + self.carried.get(name, 0)
 
     def refuses(self, steps: int, now: float) -> str | None:

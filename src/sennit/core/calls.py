@@ -1,7 +1,7 @@
 """The recorded call, of which every step, effect, question, node and model call is one."""
 
 import asyncio
-from collections.abc import Coroutine
+from collections.abc import Awaitable, Callable, Coroutine
 from typing import Any, NoReturn
 
 from sennit.core.asyncio_timers import AsyncioTimers
@@ -13,7 +13,7 @@ from sennit.core.family_limits import count_a_step
 from sennit.core.fork_policy import Reused
 from sennit.core.interruptions import record_interruption, wait_to_be_interrupted
 from sennit.core.leftovers import fail_if_it_drops_an_effect, finish_effects, too_late
-from sennit.core.rates.turns import turn_at
+from sennit.core.rates.state import Rate
 from sennit.core.retry import (
     ANY_FAILURE,
     NO_RETRY,
@@ -179,25 +179,40 @@ class RecordedCall:
         self._record_result(result)
         return result
 
-    async def _work(self, reused: Reused | None = None) -> Any:
-        """Pass the limits, wait for a turn, count the attempt against the limits, and run the body."""
+    def _work(self, reused: Reused | None = None) -> Awaitable[Any]:
+        """Pass the limits, wait for a turn, count the attempt against the limits, and run the body.
+
+        Most calls wait for none of that, and get the body's own coroutine with none around it.
+        """
         scope, is_step = self.scope, self.kind.counts_as_step
-        for budget in (budgets := scope.budgets()):
+        for budget in scope.budgets():
             if limit := budget.refuses(is_step, scope.started):
-                await scope.refuse(budget, limit)
+                return scope.refuse(budget, limit)
         if self.policy.rate and not (reused or scope.turn):
-            async with turn_at(self.policy.rate, scope):
-                return await self._work()  # the limits are checked again, since time has passed
+            return self._work_in_turn(self.policy.rate)
         if is_step:
             self.steps = 1
-            for budget in budgets:
-                budget.spent.steps += 1
-            if budgets[0].needs_attention:
-                await count_a_step(scope)
+            for block in limit_blocks.get():
+                block.spent.steps += 1
+            if scope.execution.budget.take_step():
+                return self._run_body(reused, after=count_a_step)
+        return self._run_body(reused) if reused or self.policy.timeout is not None else self.body()
+
+    async def _work_in_turn(self, rate: Rate) -> Any:
+        from sennit.core.rates.turns import turn_at
+
+        async with turn_at(rate, self.scope):
+            return await self._work()  # the limits are checked again, since time has passed
+
+    async def _run_body(
+        self, reused: Reused | None, after: Callable[[Scope], Awaitable[None]] | None = None
+    ) -> Any:
+        if after:
+            await after(self.scope)
         if reused:
             return reused.value
         timeout = self.policy.timeout
-        return await (self.body() if timeout is None else within_timeout(scope, timeout, self.body))
+        return await (self.body() if timeout is None else within_timeout(self.scope, timeout, self.body))
 
     def _next_scope(self) -> Scope:
         """Open a new attempt, so that branches left over from the failed one cannot join it."""

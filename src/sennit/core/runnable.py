@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
 from functools import cached_property, partial
 from inspect import iscoroutinefunction
-from typing import TYPE_CHECKING, Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NoReturn, TypeVar
 
 from sennit.core.caller import check_name
 from sennit.core.calls import call, call_at
@@ -21,6 +21,24 @@ from sennit.journal.paths import key_of
 
 In = TypeVar("In")
 Out = TypeVar("Out")
+
+_AWAIT_IT = "{runnable!r} has no {name!r}. Await it with its input, or use `rt.run(runnable, input)`."
+_CALL_SUPER = "{cls}.__init__ must call `super().__init__(name)`."
+
+
+class _Absent:
+    """Explains why an attribute is missing. A `__getattr__` would slow down reading all the others."""
+
+    def __init__(self, message: str) -> None:
+        self._message = message
+
+    def __set_name__(self, owner: type, name: str) -> None:
+        self._name = name
+
+    def __get__(self, runnable: object, owner: type) -> NoReturn:
+        if runnable is None:
+            raise AttributeError(f"type object {owner.__name__!r} has no attribute {self._name!r}")
+        raise AttributeError(self._message.format(runnable=runnable, name=self._name, cls=owner.__name__))
 
 
 class Runnable(ABC, Generic[In, Out]):
@@ -52,15 +70,8 @@ class Runnable(ABC, Generic[In, Out]):
         return f"<{self.kind} {self.name!r}>"
 
     if not TYPE_CHECKING:
-
-        def __getattr__(self, name):
-            if name in ("compile", "invoke", "ainvoke", "kickoff", "run", "run_sync"):
-                raise AttributeError(
-                    f"{self!r} has no {name!r}. Await it with its input, or use `rt.run(runnable, input)`."
-                )
-            if name in ("name", "_kind"):
-                raise AttributeError(f"{type(self).__name__}.__init__ must call `super().__init__(name)`.")
-            return object.__getattribute__(self, name)
+        compile, invoke, ainvoke, kickoff, run, run_sync = (_Absent(_AWAIT_IT) for _ in range(6))
+        name, _kind = _Absent(_CALL_SUPER), _Absent(_CALL_SUPER)
 
     @abstractmethod
     async def perform(self, input: In) -> Out:

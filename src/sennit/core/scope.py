@@ -39,10 +39,10 @@ class StoppedCalls(list[str]):
 class Scope(Attempt):
     """An attempt together with its execution, so that it can write records and spend from the budgets."""
 
+    __slots__ = ("execution", "speaker")
+
     voices: frozenset[str] | None = None
     """The names that may speak to the end user inside this call. With None, the call around it decides."""
-    speaker: Speaker | None = None
-    """It is set if this call itself speaks to the end user."""
 
     def __init__(
         self,
@@ -54,6 +54,8 @@ class Scope(Attempt):
         began: int | None = None,
     ) -> None:
         self.execution = execution
+        self.speaker: Speaker | None = None
+        """It is set if this call itself speaks to the end user."""
         Attempt.__init__(self, execution.activity, parent, entry, kind, name, began)
 
     def write(self, kind: RecordKind, value: str = "null", details: Details | None = None) -> Record:
@@ -62,7 +64,8 @@ class Scope(Attempt):
             details = {**(details or {}), "digest": self.digest}
         if labels := ambient_labels.get():
             details = {**(details or {}), "veil": sorted(labels)}
-        if kind.ends_call and (voice := self._voice(kind, value)):
+        may_speak = self.speaker or (self.parent and self.parent.speaker)
+        if may_speak and kind.ends_call and (voice := self._voice(kind, value)):
             details = {**(details or {}), "voice": voice}
         journal = self.execution.journal
         return journal.write(self.entry, kind, self.name, value, details, self.started, self.began)

@@ -8,8 +8,8 @@ from pydantic_core import from_json
 from sennit.errors import InvalidValue
 from sennit.extend import TypeCodec
 from sennit.extend.values import digest, dumps
-from sennit.graph.nodes import CompiledGraph, Send
-from sennit.graph.outcome import NO_ITEM, NodeOutcome, OutcomeCodec, PendingNode
+from sennit.graph.nodes import NO_ITEM, CompiledGraph, PendingNode, Send
+from sennit.graph.outcome import NodeOutcome, OutcomeCodec
 from sennit.graph.schema import Change
 
 _PLACE = "a snapshot"

@@ -9,7 +9,8 @@ from sennit.extend import CallEntry, RunContext, StateEdit, TypeCodec
 from sennit.extend.labels import MarkHolder
 from sennit.graph.changes import follow_edges, take_edit
 from sennit.graph.history import StateHistory
-from sennit.graph.outcome import NodeOutcome, OutcomeCodec, PendingNode, Visit
+from sennit.graph.nodes import PendingNode
+from sennit.graph.outcome import NodeOutcome, OutcomeCodec, Visit
 from sennit.graph.records import EDIT, GUARDED, REPLACE, GraphDetails, is_fork_edit, is_pause
 from sennit.graph.schema import Change
 from sennit.graph.shape import START

@@ -28,8 +28,8 @@ class StateHistory:
         self.graph, self.context, self.kept = graph, context, kept
         self.state = State(graph.schema)
         self.defaults: Change = {}
-        self.merged: list[tuple[str, list[Change]]] = []
-        """These are the changes in the order of merging, each list with the position of its record."""
+        self.merged: dict[str, list[Change]] = {}
+        """These are the changes in the order of merging, by the position of their record."""
         self._stored_whole: set[str] = set()
 
     def restore(self, values: Change) -> None:
@@ -54,7 +54,7 @@ class StateHistory:
     def note(self, position: str, changes: list[Change]) -> None:
         """Remember changes that have been merged, for the final state and for the thread."""
         if changes:
-            self.merged.append((position, changes))
+            self.merged[position] = changes
             if self.kept:
                 self.kept.append(position, changes)
 
@@ -110,7 +110,7 @@ class StateHistory:
 
     def _recipe(self, folds: dict[str, Fold]) -> Recipe:
         keys, calls = {*folds, *(REPLACE + name for name in folds)}, self.context.entry.children or {}
-        sources = [calls[at].outcome for at, changes in self.merged if not all(map(keys.isdisjoint, changes))]
+        sources = [calls[at].outcome for at, its in self.merged.items() if not all(map(keys.isdisjoint, its))]
         recipe: Recipe = {"folds": folds, "sources": [record.seq for record in sources if record], "kept": 0}
         if renamed := self.graph.schema.renamed:
             recipe["renamed"] = renamed

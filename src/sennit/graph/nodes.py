@@ -119,6 +119,8 @@ class Node:
 
     def __post_init__(self) -> None:
         self.key = f"{CallKey.escape(self.name)}#"
+        self.pending = PendingNode(self)
+        """Every plain edge to the node shares this."""
         self.place = f"the changes of {self.name!r}"
         self.item_place = f"the item sent to {self.name!r}"
         self.signature = (
@@ -167,6 +169,18 @@ class Node:
     @cached_property
     def _item_codec(self) -> Codec:
         return codec(Any) if self._item_type is Any else codec(self._item_type)
+
+
+NO_ITEM: Any = object()
+
+
+@dataclass(slots=True)
+class PendingNode:
+    """A pending node is due to run, with the item of its Send or the error that it is to handle."""
+
+    node: Node
+    item: Any = NO_ITEM
+    error: Exception | None = None
 
 
 async def _privately(labels: frozenset[str], work: Callable[[], Awaitable[Any]]) -> Any:

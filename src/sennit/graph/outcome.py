@@ -4,36 +4,25 @@ A resumed run reads the routes and calls no router again, so routers need not be
 """
 
 from collections.abc import Hashable, Iterable, Mapping
-from dataclasses import dataclass
 from typing import Any, Self
 
 from pydantic_core import from_json, to_json
 
 from sennit.errors import GraphError, InvalidValue
-from sennit.extend import Encoded
+from sennit.extend import Encoded, TypeCodec
 from sennit.extend.checks import suggest
 from sennit.extend.labels import Mark, beneath, labelled, quotable
 from sennit.extend.values import Exact, Reshaped
 from sennit.graph.frozen import ATOMS
-from sennit.graph.nodes import CompiledGraph, Node, Send
+from sennit.graph.nodes import NO_ITEM, CompiledGraph, PendingNode, Send
 from sennit.graph.records import StoredOutcome, StoredSend
 from sennit.graph.schema import Change, capitalised
 from sennit.graph.shape import END
 from sennit.graph.state import State
 
 MAX_SENDS = 100_000
-NO_ITEM: Any = object()
 _DEPTHS: dict[str | int, int] = {"defaults": 1, "changes": 2, "next": 3}
 """This tells how deep in an outcome's JSON each kind of value lies."""
-
-
-@dataclass(slots=True)
-class PendingNode:
-    """A pending node is due to run, with the item of its Send or the error that it is to handle."""
-
-    node: Node
-    item: Any = NO_ITEM
-    error: Exception | None = None
 
 
 Visit = tuple[str, PendingNode]
@@ -50,6 +39,7 @@ class NodeOutcome(Reshaped):
     __slots__ = (
         "_changes",
         "_has_compound_values",
+        "_is_decoded",
         "_items",
         "_marks",
         "_more",
@@ -76,6 +66,7 @@ class NodeOutcome(Reshaped):
         self._changes: list[str] = []
         self._next: list[str] = []
         self._marks: list[Mark] = []
+        self._is_decoded = False
         self._more = ""
         self._has_compound_values = False
         """Only a value that is more than text, a number, a bool or None can have notes."""
@@ -108,7 +99,7 @@ class NodeOutcome(Reshaped):
         """Add a route to a node or to END."""
         self._next.append(self.graph.quoted[target])
         if target != END:
-            self.next.append(PendingNode(self.graph.nodes[target]))
+            self.next.append(self.graph.nodes[target].pending)
 
     def choose(self, chosen: Any, targets: Mapping[Hashable, str], chooser: str) -> None:
         """Follow what a router or a Command gave, which must be among its declared targets."""
@@ -165,7 +156,7 @@ class NodeOutcome(Reshaped):
 
     def restore(self, marks: Iterable[Mark], notes: dict[str, Any]) -> Self:
         """Give the values of a decoded outcome their labels and notes. A new one has them already."""
-        if self._changes or self._next or self._more:
+        if not self._is_decoded:
             return self
         inside: dict[str, list[Mark]] = {}
         for path, labels in marks:
@@ -191,12 +182,15 @@ class OutcomeCodec:
 
     def encode(self, value: NodeOutcome, place: str) -> Encoded:
         json = f'{{"changes":[{",".join(value._changes)}],"next":[{",".join(value._next)}]{value._more}}}'
-        return Encoded(json, value._marks, value).checked(place)
+        encoded = Encoded(json, value._marks, value)
+        del value._changes, value._next, value._marks  # a fan-out keeps all its outcomes until the join
+        return encoded if len(json) <= TypeCodec.MAX_CHARS else encoded.checked(place)
 
     def decode(self, json: str, place: str) -> NodeOutcome:
         graph = self._graph
         data: StoredOutcome = from_json(json)
         outcome = NodeOutcome(graph)
+        outcome._is_decoded = True
         outcome.changes = [graph.schema.decode(change, place) for change in data["changes"]]
         routes = {
             index: self._pending_node(route, place)
@@ -220,7 +214,7 @@ class OutcomeCodec:
                 f"{self._graph.name!r}. {suggest(name, self._graph.nodes)}"
             )
         if isinstance(route, str):
-            return PendingNode(node)
+            return node.pending
         return PendingNode(
             node, node.item_codec(self._graph.schema).decode(to_json(route["item"]).decode(), place)
         )

@@ -9,8 +9,8 @@ from sennit.errors import InvalidValue
 from sennit.extend import CallEntry, Record
 from sennit.extend.checks import suggest
 from sennit.graph.changes import take_jumps, validated_change
-from sennit.graph.nodes import Node, Send
-from sennit.graph.outcome import NO_ITEM, NodeOutcome, OutcomeCodec
+from sennit.graph.nodes import NO_ITEM, Node, Send
+from sennit.graph.outcome import NodeOutcome, OutcomeCodec
 from sennit.graph.rebuilding import state_for_edit
 from sennit.graph.records import NODE, GraphDetails, input_record
 from sennit.graph.schema import Change, StateSchema

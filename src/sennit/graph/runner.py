@@ -1,6 +1,7 @@
 """Runs a graph in rounds. Each round runs the ready nodes together, then merges their changes in order."""
 
-from collections.abc import Awaitable, Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
 from typing import Any
 
@@ -20,8 +21,8 @@ from sennit.graph.frozen import own_copy
 from sennit.graph.history import StateHistory
 from sennit.graph.inputs import InputCodec, SuccessorInputCodec, UserFields
 from sennit.graph.kept import KeptFields
-from sennit.graph.nodes import CompiledGraph, Node
-from sennit.graph.outcome import NO_ITEM, NodeOutcome, OutcomeCodec, PendingNode, Visit
+from sennit.graph.nodes import NO_ITEM, CompiledGraph, Node, PendingNode
+from sennit.graph.outcome import NodeOutcome, OutcomeCodec, Visit
 from sennit.graph.records import NODE, GraphDetails
 from sennit.graph.replacements import take_replacement
 from sennit.graph.schema import Change, StateSchema
@@ -125,15 +126,23 @@ class GraphRunner:
 
     async def _visit_together(self, visits: list[Visit]) -> list[NodeOutcome]:
         """Make the visits at once, within each node's `concurrency`, and return their outcomes in order."""
-        jobs: dict[Node, list[Callable[[], Awaitable[NodeOutcome]]]] = {}
-        for index, (position, pending) in enumerate(visits):
-            order: GraphDetails = {"round": visits[0][0], "index": index}
+        places: defaultdict[Node, list[int]] = defaultdict(list)
+        for index, (_, pending) in enumerate(visits):
+            places[pending.node].append(index)
+
+        def visit_next(unstarted: Iterator[int]) -> Awaitable[NodeOutcome]:
+            order: GraphDetails = {"round": visits[0][0], "index": (index := next(unstarted))}
             if not index:
                 order["size"] = len(visits)
-            jobs.setdefault(pending.node, []).append(partial(self._visit, position, pending, order))
-        parallel = self._context.parallel
-        groups = await parallel([partial(parallel, its, node.concurrency) for node, its in jobs.items()])
-        outcomes = {node: iter(group) for node, group in zip(jobs, groups, strict=True)}
+            return self._visit(*visits[index], order)
+
+        def visit_all(node: Node) -> Awaitable[list[NodeOutcome]]:
+            # Jobs start in their order, so one function serves them all, however wide the fan-out.
+            jobs = [partial(visit_next, iter(places[node]))] * len(places[node])
+            return self._context.parallel(jobs, node.concurrency)
+
+        groups = await self._context.parallel([partial(visit_all, node) for node in places])
+        outcomes = {node: iter(group) for node, group in zip(places, groups, strict=True)}
         return [next(outcomes[pending.node]) for _, pending in visits]
 
     def _visit(
@@ -194,7 +203,8 @@ class GraphRunner:
             given = shared_input(given, inner.schema)
         input = InputCodec(inner.schema).encode(given, f"the input of {inner.name!r}").value
         history = await GraphRunner(inner, guarded_outside=self._guarded).run(input)
-        changes = [change for _, its in history.merged[1:] for change in its]  # the first is its input
+        made = list(history.merged.values())[1:]  # the first is its input
+        changes = [change for its in made for change in its]
         return handed_back(changes, history.state, self._graph.schema, given if shares else {})
 
 

@@ -7,7 +7,8 @@ from sennit.errors import Diverged, InvalidValue
 from sennit.extend import RunContext
 from sennit.graph.changes import follow_edges, settle
 from sennit.graph.history import StateHistory
-from sennit.graph.outcome import NodeOutcome, OutcomeCodec, PendingNode
+from sennit.graph.nodes import PendingNode
+from sennit.graph.outcome import NodeOutcome, OutcomeCodec
 from sennit.graph.records import INPUT, REPLACE, GraphDetails
 from sennit.graph.schema import Change
 from sennit.graph.shape import START

@@ -270,7 +270,7 @@ ANY = TypeCodec(Any)
 def shown(value: Any, place: str, declared: Any = Any) -> tuple[Any, list[Mark]]:
     """Return a value as JSON data for people and models, with its private paths. It need not come back."""
     _check_nesting(value, place)
-    if not codec(declared).plain and codec(declared).storable.has_private:
+    if declared is not Any and codec(declared).has_private:
         # Marks on a bare value or in a TypedDict are known only from the declared type.
         encoded = codec(declared).encode(value, place)
         return from_json(encoded.json), encoded.marks

@@ -7,6 +7,7 @@ the arguments and a count among equal calls, such as `lookup:adf3f9345d07bd6f#1`
 
 import re
 from dataclasses import dataclass
+from functools import lru_cache
 from typing import NamedTuple
 from urllib.parse import unquote
 
@@ -45,10 +46,15 @@ class CallKey(NamedTuple):
 
     @classmethod
     def parse(cls, key: str) -> "CallKey":
-        found = _KEY.fullmatch(key)
-        assert found is not None
-        numbers = tuple(map(int, found[3].split("."))) if found[3] else ()
-        return cls(unquote(found[1]), found[2] or "", numbers)
+        return _parse_key(key)
+
+
+@lru_cache(maxsize=1024)  # a position such as `model#1` is in nearly every run
+def _parse_key(key: str) -> CallKey:
+    found = _KEY.fullmatch(key)
+    assert found is not None
+    numbers = tuple(map(int, found[3].split("."))) if found[3] else ()
+    return CallKey(unquote(found[1]), found[2] or "", numbers)
 
 
 @dataclass(frozen=True, slots=True)
