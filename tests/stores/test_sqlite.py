@@ -89,3 +89,18 @@ async def test_commits_are_synchronous(db):
     store = SqliteStore(db)
     async with Runtime(store):
         assert await store._file.submit(lambda db: db.execute("PRAGMA synchronous").fetchone()) == (2,)
+
+
+async def test_code_that_polls_without_a_pause_lets_the_run_go_on(db):
+    async with Runtime(db, [echo]) as rt:
+        started = await rt.start(echo, "a")
+        while (await rt.get(started.id)).status != "done":
+            pass
+
+
+async def test_a_look_up_needs_no_turn_of_the_event_loop(db):
+    store = SqliteStore(db)
+    await store.open()
+    with pytest.raises(StopIteration):
+        store.get("space", "key").send(None)
+    await store.close()

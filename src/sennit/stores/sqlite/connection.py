@@ -1,7 +1,8 @@
 """Runs a store's reads and writes on one SQLite connection. Waiting writes share one commit, on a thread.
 
-Waking that thread costs as much as a commit to a fast disk. So while jobs come alone and have been quick,
-they are done on the event loop, and never wait there for a lock.
+Waking that thread costs as much as a commit to a fast disk, and far more than a look-up. So look-ups are
+done on the event loop, and so are jobs that come few at a time while commits are quick. Neither waits
+there for a lock.
 """
 
 import asyncio
@@ -25,6 +26,9 @@ T = TypeVar("T")
 APPLICATION_ID = 0x53454E4E  # "SENN"
 BUSY_SECONDS = 30
 QUICK_SECONDS = 0.001
+FEW_JOBS = 3
+LOOK_UPS_IN_A_ROW = 32
+"""After this many look-ups the event loop gets a turn, so that code which polls cannot starve it."""
 
 _FIXES = {
     "SQLITE_FULL": "Free some disk space; everything committed so far is safe.",
@@ -59,6 +63,7 @@ class SqliteFile:
         """This URI opens the file for reading, and stays right if the working directory changes."""
         self._in_use = threading.Lock()
         self._was_quick = False
+        self._look_ups = 0
         self._gathered: list[_Job] = []
         """These are the jobs of this turn of the event loop."""
         self._queue: queue.SimpleQueue[list[_Job]] = queue.SimpleQueue()
@@ -89,6 +94,20 @@ class SqliteFile:
             self._loop.call_soon(self._dispatch)
         self._gathered.append(_Job(work, writes, future))
         return future
+
+    async def look_up(self, work: Callable[[sqlite3.Connection], T]) -> T:
+        """Do a read that goes by an index, at once if the connection is free. It has no transaction."""
+        self._look_ups += 1
+        if self._look_ups % LOOK_UPS_IN_A_ROW == 0:
+            await asyncio.sleep(0)
+        if self._thread and self._in_use.acquire(False):
+            try:
+                return work(self._db)
+            except Exception:  # the thread will wait for the lock or report the cause
+                pass
+            finally:
+                self._in_use.release()
+        return await self.submit(work)
 
     def write_and_wait(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Do one write and block until it is committed. Any thread may call this, with no event loop."""
@@ -147,9 +166,11 @@ class SqliteFile:
 
     def _dispatch(self) -> None:
         jobs, self._gathered = self._gathered, []
-        if len(jobs) == 1 and self._was_quick and self._queue.empty() and self._in_use.acquire(False):
+        is_short = 0 < len(jobs) <= FEW_JOBS and self._was_quick
+        if is_short and self._queue.empty() and self._in_use.acquire(False):
             try:
-                return _resolve(jobs, self._transact([jobs[0].work], jobs[0].writes))
+                writes = any(job.writes for job in jobs)
+                return _resolve(jobs, self._transact([job.work for job in jobs], writes))
             except Exception:  # nothing was stored, and the thread will wait for the lock or report the cause
                 self._was_quick = False
             finally:

@@ -7,7 +7,7 @@ import asyncio
 import json
 import os
 import time
-from collections.abc import Collection, Sequence
+from collections.abc import Awaitable, Collection, Sequence
 from pathlib import Path
 from sqlite3 import Connection
 from typing import Any
@@ -110,7 +110,7 @@ class SqliteStore(SqliteSearch):
             return [_runs(db, "WHERE r.number = ?", number)[0] for number in claim.take(db, lease)]
 
         # An idle worker only reads, so it never takes the file's write lock.
-        while await self._file.submit(claim.has_work):
+        while await self._file.look_up(claim.has_work):
             if (rows := await self._file.submit(work, writes=True)) is not None:
                 return rows
         return []
@@ -133,16 +133,16 @@ class SqliteStore(SqliteSearch):
         query = (
             f"SELECT kind, question, value, author, number FROM inbox WHERE run = {_NUMBER} AND number > ?"
         )
-        return [Signal(*row) for row in await self._select(f"{query} ORDER BY number", run_id, after)]
+        return [Signal(*row) for row in await self._look_up(f"{query} ORDER BY number", run_id, after)]
 
     async def signalled(self) -> dict[str, int]:
         query = """SELECT id, max(i.number) FROM runs r INDEXED BY runs_running
             CROSS JOIN inbox i ON i.run = r.number
             WHERE status = 'running' AND EXISTS (SELECT 1 FROM inbox) GROUP BY id"""
-        return dict(await self._select(query))
+        return dict(await self._look_up(query))
 
     async def run(self, run_id: str) -> RunRow | None:
-        return next(iter(await self._file.submit(lambda db: _runs(db, "WHERE r.id = ?", run_id))), None)
+        return next(iter(await self._file.look_up(lambda db: _runs(db, "WHERE r.id = ?", run_id))), None)
 
     async def runs(self, where: Filter) -> list[RunRow]:
         tests = sql.run_tests(where, "?") | sql.search_test(where, "?", "instr")
@@ -160,7 +160,7 @@ class SqliteStore(SqliteSearch):
         return await self._file.submit(lambda db: writes.publish(db, event), writes=True)
 
     async def next_event(self, tenant: str, name: str, after: int, alive_at: float) -> EventRow | None:
-        rows = await self._select(sql.next_event_query("?"), tenant, name, after, alive_at)
+        rows = await self._look_up(sql.next_event_query("?"), tenant, name, after, alive_at)
         return EventRow(*rows[0]) if rows else None
 
     async def awaited_schemas(self, tenant: str, name: str) -> set[str]:
@@ -192,7 +192,8 @@ class SqliteStore(SqliteSearch):
         query = """SELECT id, status,
             (SELECT max(j.id) FROM records j WHERE j.id < (number + 1) << 32) - (number << 32)
             FROM runs WHERE id IN (SELECT value FROM json_each(?))"""
-        return {id: (status, seq) for id, status, seq in await self._select(query, json.dumps(list(run_ids)))}
+        rows = await self._look_up(query, json.dumps(list(run_ids)))
+        return {id: (status, seq) for id, status, seq in rows}
 
     async def backlog(self, tenant: str | None = None) -> Backlog:
         ours = "(?1 IS NULL OR tenant = ?1)"
@@ -205,10 +206,10 @@ class SqliteStore(SqliteSearch):
     async def records(self, run_id: str, after: int = 0, limit: int | None = None) -> list[Record]:
         query = """SELECT j.* FROM runs r CROSS JOIN records j WHERE r.id = ?
             AND j.id > (r.number << 32) + ? AND j.id < (r.number + 1) << 32 ORDER BY j.id LIMIT ?"""
-        return [_record(row) for row in await self._select(query, run_id, after, _limit(limit))]
+        return [_record(row) for row in await self._look_up(query, run_id, after, _limit(limit))]
 
     async def question(self, question_id: str) -> QuestionRow | None:
-        rows = await self._select(f"{sql.QUESTIONS} WHERE q.id = ?", question_id)
+        rows = await self._look_up(f"{sql.QUESTIONS} WHERE q.id = ?", question_id)
         return QuestionRow(*rows[0]) if rows else None
 
     async def questions(self, where: Filter) -> list[QuestionRow]:
@@ -232,11 +233,11 @@ class SqliteStore(SqliteSearch):
         query = f"""SELECT topic, value, marks FROM kept WHERE thread = ? AND tenant = ? AND topic = ?
             {others} ORDER BY number LIMIT ? OFFSET ?"""
         writers = [json.dumps([*without])] if without else []
-        rows = await self._select(query, thread_key, tenant, topic, *writers, _limit(count), after)
+        rows = await self._look_up(query, thread_key, tenant, topic, *writers, _limit(count), after)
         return [LogEntry(*row) for row in rows]
 
     async def get(self, space: str, key: str) -> str | None:
-        return await self._file.submit(lambda db: writes.shared_value(db, space, key))
+        return await self._file.look_up(lambda db: writes.shared_value(db, space, key))
 
     async def scan(self, space: str) -> dict[str, str]:
         return dict(await self._select("SELECT key, value FROM shared WHERE space = ? ORDER BY key", space))
@@ -285,6 +286,9 @@ class SqliteStore(SqliteSearch):
 
     async def _select(self, query: str, *values: Any) -> list[Any]:
         return await self._file.submit(lambda db: db.execute(query, values).fetchall())
+
+    def _look_up(self, query: str, *values: Any) -> Awaitable[list[Any]]:
+        return self._file.look_up(lambda db: db.execute(query, values).fetchall())
 
 
 def _runs(db: Connection, clause: str, *values: Any) -> list[RunRow]:
