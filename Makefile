@@ -36,6 +36,7 @@ lint: $(READY)
 	$(BIN)/lint-imports
 
 bench: $(READY)
+	$(BIN)/python benchmarks/wire.py
 	$(BIN)/python benchmarks/compare.py
 	$(BIN)/python benchmarks/growth.py
 	$(BIN)/python benchmarks/families.py

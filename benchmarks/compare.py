@@ -1,21 +1,16 @@
 """Runs the same workloads in turn on Sennit and on its peers, and prints medians and ratios.
 
 Each peer has an environment of its own under .cache, and is credited with the fastest of its modes. Each
-workload checks its own result. Name workloads to run only those. A whole run draws docs/benchmarks.svg.
+workload checks its own result. Name workloads to run only those. A whole run redraws its part of
+docs/benchmarks.svg.
 """
 
 import sys
 from typing import NamedTuple
 
-from chart import bars
-from rounds import HERE, fastest, medians, ratio_of, shown
+from chart import redraw
+from rounds import NAMES, fastest, medians, ratio_of, shown
 
-NAMES = {
-    "langgraph": "LangGraph",
-    "pydantic_graph": "pydantic-graph",
-    "maf": "Agent Framework",
-    "autogen": "AutoGen",
-}
 ROUNDS, SLOW = 7, {"fanout n=10000": 3, "concurrent": 3}
 BRIEF = ("loop_memory", "agent_turn", "group_chat")
 BOTH = ("", "async")
@@ -23,8 +18,8 @@ BOTH = ("", "async")
 
 class Peer(NamedTuple):
     script: str
-    goal: float
-    """How many times faster Sennit should be."""
+    goal: float | None
+    """How many times faster Sennit should be, if there is a goal."""
     modes: tuple[str, ...] = ("",)
     floor: str = ""
 
@@ -33,11 +28,11 @@ WORKLOADS = {
     "loop_memory": ("Step, in memory", [Peer("langgraph", 12, BOTH), Peer("pydantic_graph", 5)]),
     "loop_durable": (
         "Step, durable",
-        [Peer("langgraph", 3, BOTH), Peer("floor", 1 / 1.8, floor="A raw commit")],
+        [Peer("langgraph", 3, BOTH), Peer("dbos", None, BOTH), Peer("floor", 1 / 1.8, floor="A raw commit")],
     ),
     "history": ("1,000 messages of 1 KB", [Peer("langgraph", 3, ("delta", "delta async"))]),
     "fanout n=10000": ("Fan-out of 10,000", [Peer("langgraph", 25, BOTH)]),
-    "concurrent": ("1,000 concurrent runs", [Peer("langgraph", 15)]),
+    "concurrent": ("1,000 concurrent runs", [Peer("langgraph", 15), Peer("dbos", None)]),
     "agent_turn": ("Agent turn with a tool call", [Peer("maf", 3), Peer("langgraph", 15, BOTH)]),
     "group_chat": ("Group chat message", [Peer("autogen", 8)]),
     "cold": ("Start to a finished graph", [Peer("langgraph", 4), Peer("maf", 1)]),
@@ -66,13 +61,13 @@ def main(wanted: list[str]) -> None:
             if peer.floor:
                 verdict = [f"takes {1 / ratio:.2f}× as long", f"{1 / peer.goal:.1f}×"]
             else:
-                verdict = [f"{ratio:.1f}× faster", f"{peer.goal:g}×"]
+                verdict = [f"{ratio:.1f}× faster", f"{peer.goal:g}×" if peer.goal else ""]
                 ratios.append((f"{title}, against {name}", ratio, peer.goal))
-            verdict[1] += "" if ratio >= peer.goal else ", missed"
+            verdict[1] += "" if ratio >= (peer.goal or 0) else ", missed"
             first = ["", ""] if index else [title, with_size(ours)]
             print("|", " | ".join([*first, name, with_size(theirs), *verdict]), "|", flush=True)
     if not wanted:
-        (HERE.parent / "docs" / "benchmarks.svg").write_text(bars(ratios), encoding="utf-8")
+        redraw("engine", ratios)
 
 
 if __name__ == "__main__":

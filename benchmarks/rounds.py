@@ -10,15 +10,28 @@ from statistics import median
 HERE = Path(__file__).resolve().parent
 sys.path.insert(0, str(HERE.parent))
 
-from scripts.peers.environments import peer_python  # noqa: E402
+from scripts.peers.environments import WANTED, peer_python  # noqa: E402
 
-ENVIRONMENTS = {"langgraph": "langgraph", "pydantic_graph": "langgraph", "maf": "maf", "autogen": "autogen"}
+ENVIRONMENTS = {name: name for name in WANTED} | {"pydantic_graph": "langgraph"}
+NAMES = {
+    "langgraph": "LangGraph",
+    "pydantic_graph": "pydantic-graph",
+    "pydantic_ai": "pydantic-ai",
+    "openai_agents": "OpenAI Agents",
+    "maf": "Agent Framework",
+    "autogen": "AutoGen",
+    "dbos": "DBOS",
+}
 
 
 def measure(contender: str, *more: str) -> dict:
-    """A contender is a script's name, a workload and its options, as in "langgraph history delta"."""
+    """A contender is a script's name, a workload and its options, as in "langgraph history delta".
+
+    A script that serves several frameworks is told which by an option, as in "wire turn on=langgraph".
+    """
     name, *arguments = contender.split()
-    python = peer_python(ENVIRONMENTS[name]) if name in ENVIRONMENTS else sys.executable
+    peer = next((option.removeprefix("on=") for option in arguments if option.startswith("on=")), name)
+    python = peer_python(ENVIRONMENTS[peer]) if peer in ENVIRONMENTS else sys.executable
     printed = subprocess.check_output([python, HERE / f"{name}_bench.py", *arguments, *more], text=True)
     # Temporal's SDK prints its warnings there too.
     return json.loads(next(line for line in printed.splitlines() if line.startswith('{"workload"')))

@@ -57,10 +57,10 @@ class Connection:
 
 
 @asynccontextmanager
-async def serving(store: Path) -> AsyncIterator[Server]:
+async def serving(store: Path, app: str = f"{served.__file__}:everything") -> AsyncIterator[Server]:
     async with Runtime(store, worker=False) as rt:
         key, _ = await ops.create_key(rt, roles=["operator"])
-    command = [sys.executable, "-m", "sennit", "serve", f"{served.__file__}:everything", "--store", store]
+    command = [sys.executable, "-m", "sennit", "serve", app, "--store", store]
     options = ["--port", "0", "--rate", "100000", "--json"]
     with subprocess.Popen([*command, *options], stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
         try:

@@ -15,7 +15,7 @@ import types
 from pathlib import Path
 
 ROOT = Path(__file__).resolve().parents[1]
-PEERS = [pins.stem for pins in sorted(ROOT.glob("scripts/peers/*.txt"))]
+PEERS = [file.stem.removeprefix("check_") for file in sorted(ROOT.glob("tests/live/frameworks/check_*.py"))]
 BLOCK = re.compile(r"^ *(`{3,})(?:python|py)\b *([^\n]*)\n(.*?)^ *\1 *$", re.MULTILINE | re.DOTALL)
 
 

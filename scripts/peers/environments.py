@@ -26,6 +26,10 @@ WANTED = {
     # With LangGraph, for examples/mixed.py.
     "crewai": ["crewai==1.15.44", "langgraph==1.3.6"],
     "maf": ["agent-framework-core==1.26.0", "agent-framework-openai", "agent-framework-orchestrations"],
+    # Only the benchmarks use these.
+    "openai_agents": ["openai-agents==0.30.0"],
+    "pydantic_ai": ["pydantic-ai-slim[openai]==2.82.0"],
+    "dbos": ["dbos==3.9.0"],
 }
 IN_EACH = ["genai-prices", "pytest", "pytest-asyncio"]
 QUIET = {
@@ -40,6 +44,7 @@ QUIET = {
     "ENABLE_INSTRUMENTATION": "false",
     "LANGCHAIN_TRACING_V2": "false",
     "LANGSMITH_TRACING": "false",
+    "OPENAI_AGENTS_DISABLE_TRACING": "true",
     "OTEL_SDK_DISABLED": "true",
     "PYDANTIC_AI_NO_BANNER": "1",
     "PYDANTIC_AI_NO_VERSION_CHECK": "1",
