@@ -5,10 +5,11 @@ import random
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import partial
+from functools import lru_cache, partial
 from operator import attrgetter
 from typing import Any
 
+from sennit.core.breakers import Breaker
 from sennit.core.calls import call, call_at
 from sennit.core.metering import Quote, can_afford, has_spending_limit, reserve
 from sennit.core.rates.turns import turn_at
@@ -137,6 +138,10 @@ class ModelCall:
 
     async def _affordable(self, scope: Scope, model: ModelBase, known: Omitted, run_id: str) -> Omitted:
         """Add to the omissions an earlier input that got no answer, if it alone would pass a limit again."""
+        if model._is_loaded and not self._has_files:  # most prompts fit, and need no look at each message
+            tokens = scope.execution.locals.of(ContextWindow, (self.name, model.name)).estimate(self.request)
+            if can_afford(scope, Quote(model.name, tokens, model.max_tokens, model._highest_cost)):
+                return known
         omitted = known
         while more := more_to_omit(self.request, omitted, run_id):
             if await _can_afford(scope, model, without(self.request, omitted)):
@@ -216,7 +221,7 @@ class ModelCall:
         return reply
 
     async def _with_retries(self, scope: Scope, model: ModelBase, *, is_last: bool) -> Reply:
-        policy = RetryPolicy(model.attempts, None, BACKOFF, model.breaker, has_fallback=not is_last)
+        policy = _retry_policy(model.attempts, BACKOFF, model.breaker, not is_last)
         clock, failures, throttles, wait = scope.execution.clock, 0, 0, 0.0
 
         async def request() -> Reply:
@@ -338,6 +343,11 @@ def private_parts(reply: Reply, labels: frozenset[str]) -> list[Mark]:
     """Return the marks for the parts of a reply that may repeat what the model was shown."""
     marks = marks_for(labels)
     return beneath(marks, "message") + (beneath(marks, "citations") if reply.citations else [])
+
+
+@lru_cache(maxsize=64)
+def _retry_policy(attempts: int, backoff: float, breaker: Breaker | None, has_fallback: bool) -> RetryPolicy:
+    return RetryPolicy(attempts, None, backoff, breaker, has_fallback)
 
 
 def _most_tokens(model: ModelBase, request: Request, estimate: int) -> int:

@@ -50,13 +50,16 @@ class ContextWindow:
         self._refused = math.inf
         """This is the estimate of the smallest prompt that the provider has found too long."""
 
+    def estimate(self, request: Request) -> int:
+        """Return what `estimate_tokens` does, counting only what the last request did not hold."""
+        if self._schemas != (request.tools, request.output):
+            self._schemas, self._schema_tokens = (request.tools, request.output), schema_tokens(request)
+        return self._counted.over(request.messages) + self._schema_tokens
+
     def fit(self, request: Request, model: ModelBase) -> FittedPrompt:
         """Return the request without the oldest messages that do not fit, or raise ContextOverflow."""
         window = self._reported or model.context_window
-        if self._schemas != (request.tools, request.output):
-            self._schemas, self._schema_tokens = (request.tools, request.output), schema_tokens(request)
-        size = self._counted.over(request.messages) + self._schema_tokens
-        room = min(_room(window, model), self._ceiling)
+        size, room = self.estimate(request), min(_room(window, model), self._ceiling)
         if size > room:
             request = _trimmed(request, size, room)
             size = estimate_tokens(request)

@@ -9,7 +9,7 @@ import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, fields
 from hashlib import sha256
-from itertools import chain
+from itertools import chain, pairwise
 from typing import NamedTuple
 from zlib import crc32
 
@@ -24,7 +24,8 @@ from sennit.journal.records import dumps
 from sennit.models.messages import Message, Request, ToolSpec
 from sennit.models.tokens import BYTES_PER_TOKEN, RunningTotal, running_tokens, shared_start
 
-_BOUNDARY = re.compile(r'(?<=\\n)|(?<=["}\]],)')
+_BOUNDARY = re.compile(r'\\n|",|},|],')
+"""A line may be cut after any of these."""
 _SMALL, _LARGE = 64, 512
 _MAX_JOBS = 1000
 _BYTES_PER_MESSAGE = 700
@@ -162,8 +163,8 @@ def cut(line: str) -> list[str]:
     if len(line) <= _LARGE:
         return [f"{line}\n"]
     pieces, piece = [], ""
-    for part in _BOUNDARY.split(line):
-        piece += part
+    for start, end in pairwise([0, *(found.end() for found in _BOUNDARY.finditer(line)), len(line)]):
+        piece += (part := line[start:end])
         if len(part) > _LARGE or (len(piece) > _SMALL and not crc32(part.encode()) % 3) or len(piece) > 8192:
             pieces.append(piece)
             piece = ""
