@@ -51,12 +51,14 @@ def test_type_checkers_see_the_names_that_are_loaded_on_first_use():
     assert sorted(ast.literal_eval(ast.parse(stub.read_text()).body[-1].value)) == sennit.__all__
 
 
-def test_a_graph_of_plain_values_runs_without_importing_pydantic_or_the_runtime():
+def test_a_graph_of_plain_values_runs_without_importing_what_it_does_not_use():
     program = """
 import asyncio, sys, typing
 from sennit import END, START, Graph
 graph = Graph(typing.TypedDict("State", {"n": int})).add_node("a", lambda state: {"n": 1})
 asyncio.run(graph.add_edge(START, "a").add_edge("a", END)({"n": 0}))
-print(*{"pydantic", "sennit.runtime", "sennit.models"} & sys.modules.keys())
+unused = "questions breakers file_versions functions threads rates.state".split()
+unused = {"pydantic", "sennit.runtime", "sennit.models", *(f"sennit.core.{name}" for name in unused)}
+print(*unused & sys.modules.keys())
 """
     assert subprocess.check_output([sys.executable, "-c", program], text=True).split() == []

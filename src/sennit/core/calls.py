@@ -1,4 +1,7 @@
-"""The recorded call, of which every step, effect, question, node and model call is one."""
+"""The recorded call, of which every step, effect, question, node and model call is one.
+
+Rates and doubts are imported on first use, so that a process starts fast.
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Coroutine
@@ -8,12 +11,11 @@ from sennit.core.asyncio_timers import AsyncioTimers
 from sennit.core.budgets import limit_blocks
 from sennit.core.causes import causes_of, raised
 from sennit.core.driver import Body, run_alone
-from sennit.core.effects.doubts import Doubts
 from sennit.core.family_limits import count_a_step
 from sennit.core.fork_policy import Reused
 from sennit.core.interruptions import record_interruption, wait_to_be_interrupted
 from sennit.core.leftovers import fail_if_it_drops_an_effect, finish_effects, too_late
-from sennit.core.rates.state import Rate
+from sennit.core.rates.rate import Rate
 from sennit.core.retry import (
     ANY_FAILURE,
     NO_RETRY,
@@ -279,6 +281,8 @@ class RecordedCall:
             scope.note_failure(record.seq, raised=True)
             raise raised(record, Failure.decode(record.value))
         if record.kind == kinds.EFFECT and scope.entry.last_note(kinds.INTERRUPTED):
+            from sennit.core.effects.doubts import Doubts
+
             (await execution.stored(Doubts.of(execution))).hand_over_result(scope.entry)
         try:
             return read_record(self.codec, record, f"the recorded result of {scope.name!r} at {record.path}")

@@ -21,10 +21,9 @@ from sennit.core.clock import Duration, seconds
 from sennit.core.event_cursors import Cursor, Cursors, read_cursor, save_cursor
 from sennit.core.execution import Execution
 from sennit.core.new_runs import NewRun
-from sennit.core.questions import NO_DEFAULT
 from sennit.core.retry import NO_RETRY
 from sennit.core.scope import Scope, current_scope
-from sennit.core.waiting import durable_scope, refuse_inside_effect
+from sennit.core.waiting import NO_DEFAULT, durable_scope, refuse_inside_effect
 from sennit.errors import Expired, InvalidValue
 from sennit.journal import kinds
 from sennit.journal.codec import TypeCodec, codec

@@ -29,7 +29,7 @@ from sennit.core.question_texts import (
     translations_for,
 )
 from sennit.core.scope import Scope, ambient_labels, current_scope
-from sennit.core.waiting import refuse_inside_effect
+from sennit.core.waiting import NO_DEFAULT, refuse_inside_effect
 from sennit.errors import Expired, Final, InvalidValue, UsageError, Withdrawn
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry
@@ -45,7 +45,6 @@ from sennit.journal.stored import json_and_details, unpacked
 
 T = TypeVar("T", default=str)
 Kind = Literal["ask", "approval", "in_doubt"]
-NO_DEFAULT: Any = object()
 
 
 @dataclass(frozen=True)

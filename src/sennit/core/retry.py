@@ -3,17 +3,19 @@
 import random
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
-from sennit.core.breakers import Breaker, pass_through
 from sennit.core.clock import Duration, TimeLimit, seconds
 from sennit.core.family_limits import take_one
-from sennit.core.rates.state import Rate
+from sennit.core.rates.rate import Rate
 from sennit.core.scope import Scope
 from sennit.errors import BreakerOpen, Final, whole_number
 from sennit.journal import kinds
 from sennit.journal.details import Details
 from sennit.journal.failure import Failure
+
+if TYPE_CHECKING:
+    from sennit.core.breakers import Breaker
 
 T = TypeVar("T")
 
@@ -29,7 +31,7 @@ class RetryPolicy:
     attempts: int = 1
     timeout: float | None = None
     backoff: float = 0.1
-    breaker: Breaker | None = None
+    breaker: "Breaker | None" = None
     has_fallback: bool = False
     """Something else will be tried if this call fails, so it does not wait for an open breaker."""
     reports_success: bool = True
@@ -43,7 +45,7 @@ class RetryPolicy:
         attempts: int,
         timeout: Duration | None,
         backoff: Duration,
-        breaker: Breaker | None = None,
+        breaker: "Breaker | None" = None,
         *,
         per_minute: int | None = None,
         concurrency: int | None = None,
@@ -145,6 +147,8 @@ async def behind_breaker(
     is_outage: Callable[[Exception], bool | None] | None = None,
 ) -> T:
     """Wait for the policy's breaker, do the work, and tell the breaker how it went."""
+    from sennit.core.breakers import pass_through  # on first use, since most programs have no breaker
+
     passage = await pass_through(policy.breaker, scope, waits=not policy.has_fallback)
     try:
         value = await work()

@@ -11,6 +11,9 @@ from sennit.journal import kinds
 
 F = TypeVar("F", bound=Callable[..., Coroutine[Any, Any, Any]])
 
+NO_DEFAULT: Any = object()
+"""A wait with this default raises Expired when its time is up."""
+
 
 class _Named(NamedTuple):
     kind: str

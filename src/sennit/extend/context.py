@@ -1,28 +1,24 @@
-"""`RunContext`: a style's handle on the call that it is running in."""
+"""`RunContext`: a style's handle on the call that it is running in.
+
+What only some runs use, such as questions and files, is imported on first use, so that a process starts fast.
+"""
 
 import json
 from collections.abc import Awaitable, Callable, Collection, Coroutine, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
-from typing import Any, Literal, NamedTuple, NoReturn, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Literal, NamedTuple, NoReturn, TypeVar, cast
 
 from sennit.core.calls import call_at
 from sennit.core.clock import Duration, seconds
-from sennit.core.deltas import Delta
-from sennit.core.file_versions import FileSource, RunFiles, Work
 from sennit.core.parallel import in_thread, together
-from sennit.core.questions import NO_DEFAULT, Escalation, QuestionSpec
-from sennit.core.recorded_values import WriteOnly
 from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.scope import Scope, ambient_labels, current_scope, earlier_attempts, private_to
 from sennit.core.shared import Unstored, shared_values
 from sennit.core.speakers import Speaker
-from sennit.core.succession import SuccessorInput
-from sennit.core.thread_logs import branch_read
-from sennit.core.threads import take_messages
 from sennit.core.voice import has_voice, pass_voice
+from sennit.core.waiting import NO_DEFAULT
 from sennit.errors import UsageError
 from sennit.extend.fork import Fork
-from sennit.extend.thread import Thread
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry
 from sennit.journal.codec import ANY, Codec, Marked, TypeCodec, codec, shown
@@ -32,6 +28,11 @@ from sennit.journal.failure import Failure, without_reason
 from sennit.journal.kinds import RecordKind
 from sennit.journal.private import marks_for
 from sennit.journal.shared import SharedValues, Space
+
+if TYPE_CHECKING:
+    from sennit.core.file_versions import FileSource, Work
+    from sennit.core.questions import Escalation
+    from sennit.extend.thread import Thread
 
 T = TypeVar("T")
 
@@ -78,7 +79,9 @@ class RunContext:
         return self._scope.execution.durable is not None
 
     @property
-    def thread(self) -> Thread:
+    def thread(self) -> "Thread":
+        from sennit.extend.thread import Thread
+
         return Thread(self._scope.execution)
 
     @property
@@ -122,6 +125,7 @@ class RunContext:
 
     async def note(self, kind: RecordKind, name: str, position: str, value: Any) -> None:
         """Record a value for whoever reads the run later."""
+        from sennit.core.recorded_values import WriteOnly
 
         async def body() -> Any:
             return value
@@ -149,7 +153,7 @@ class RunContext:
         type: Any = str,
         *,
         about: Any = None,
-        to: str | Escalation | None = None,
+        to: "str | Escalation | None" = None,
         kind: Literal["ask", "approval"] = "ask",
         timeout: Duration | None = None,
         default: Any = NO_DEFAULT,
@@ -158,6 +162,8 @@ class RunContext:
 
         `type` may be a codec from `codec`. The private parts of an approval's `about` are opened to its role.
         """
+        from sennit.core.questions import QuestionSpec
+
         answer = type if isinstance(type, TypeCodec) else codec(type)
         limit = None if timeout is None else seconds(timeout, f"The timeout of {prompt!r}")
         subject = shown(about, f"`about` of {prompt!r}")
@@ -179,6 +185,8 @@ class RunContext:
                 return []
 
         async def take() -> list[Any]:
+            from sennit.core.threads import take_messages
+
             taken = take_messages(current_scope("`messages`"))
             return [{"by": sent.by, "value": json.loads(sent.json)} for sent in taken]
 
@@ -217,7 +225,7 @@ class RunContext:
             earlier_attempts.reset(token)
 
     async def with_files(
-        self, source: FileSource, work: Work[T], *, input: Any = None, codec: Codec | None = None
+        self, source: "FileSource", work: "Work[T]", *, input: Any = None, codec: Codec | None = None
     ) -> T:
         """Do this call's work, in a thread, on the current version of the run's workspace.
 
@@ -225,6 +233,8 @@ class RunContext:
         the workspace is locked, so make no other call before returning. Give the call's `input` and the
         `codec` of its result if a replay may reuse that result for the same files.
         """
+        from sennit.core.file_versions import RunFiles
+
         scope = self._scope
         if codec is not None:
             scope.digest = digest(input, scope.name)
@@ -275,6 +285,8 @@ class RunContext:
 
     def derive_output(self, recipe: Recipe) -> None:
         """Have readers add the run's output up from its records, so that it need not be stored whole."""
+        from sennit.core.thread_logs import branch_read
+
         if branch := branch_read(self._scope.execution, recipe.get("topic", "")):
             recipe = {**recipe, "branch": branch}
         self._scope.attach({"derived": recipe})
@@ -295,6 +307,8 @@ class RunContext:
 
     def encode_successors_input(self, codec: Codec) -> None:
         """Have `continue_as_new` encode its input with this codec, if this call is the whole run."""
+        from sennit.core.succession import SuccessorInput
+
         if self.is_root:
             self._scope.execution.locals.add(SuccessorInput(codec))
 
@@ -322,6 +336,8 @@ class RunContext:
         self, name: str, position: str, text: str, *, labels: Collection[str] = (), reset: bool = False
     ) -> None:
         """Stream text to listeners as that of the call at `position`. `reset` voids its earlier text."""
+        from sennit.core.deltas import Delta
+
         speaker = self._scope.speaker
         voice = speaker is not None and (speaker.writes_text or not text)
         delta = Delta(name, f"{self._scope.entry.path}/{position}", text, reset, voice=voice)

@@ -2,7 +2,7 @@
 
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping
 from functools import cached_property, partial
-from typing import Any, Self, TypeVar, cast
+from typing import TYPE_CHECKING, Any, Self, TypeVar, cast
 
 from sennit import Duration, Runnable
 from sennit.errors import GraphError, InvalidValue
@@ -11,7 +11,6 @@ from sennit.extend.checks import Option, Signature, Voice, suggest, voice_names
 from sennit.extend.labels import label_set
 from sennit.graph.checkpoint import Checkpoint
 from sennit.graph.inputs import FieldsCodec, InputCodec, StateCodec, UserFields
-from sennit.graph.kept import KeptFields
 from sennit.graph.nodes import Branch, CompiledGraph, Exits, Node, declared_jumps, declared_routes
 from sennit.graph.records import GRAPH
 from sennit.graph.replacements import check_edit, read_replacement
@@ -19,6 +18,9 @@ from sennit.graph.runner import GraphRunner
 from sennit.graph.schema import StateSchema
 from sennit.graph.shape import END, START, Edge, Shape
 from sennit.graph.topology import Topology
+
+if TYPE_CHECKING:
+    from sennit.graph.kept import KeptFields
 
 S = TypeVar("S")
 Targets = Mapping[Any, str] | Iterable[str]
@@ -194,8 +196,12 @@ class Graph(Runnable[S | Mapping[str, Any], S]):
         except InvalidValue as error:  # a state that is too large whole can be stored as its changes
             raise NeedsWholeJournal from error
 
-    def _kept_fields(self) -> KeptFields | None:
-        return KeptFields(self._schema, self.was) if self._schema.kept else None
+    def _kept_fields(self) -> "KeptFields | None":
+        if not self._schema.kept:
+            return None
+        from sennit.graph.kept import KeptFields  # on first use, since it brings all that a thread needs
+
+        return KeptFields(self._schema, self.was)
 
     def _connect(self, *edges: Edge) -> Self:
         """Add edges. Every change of the graph ends here, even with none, so that it is checked again."""

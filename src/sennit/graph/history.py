@@ -4,16 +4,20 @@ The journal holds every change already. So a large field of the final state is s
 the records that add up to it.
 """
 
+from typing import TYPE_CHECKING
+
 from sennit.errors import GraphError
 from sennit.extend import Encoded, RunContext
 from sennit.extend.labels import Mark, MarkHolder, beneath, combined, marks_on
 from sennit.extend.values import Fold, Recipe
-from sennit.graph.kept import KeptFields
 from sennit.graph.nodes import CompiledGraph
 from sennit.graph.outcome import NodeOutcome
 from sennit.graph.records import REPLACE
 from sennit.graph.schema import Change
 from sennit.graph.state import State
+
+if TYPE_CHECKING:
+    from sennit.graph.kept import KeptFields
 
 # A value that is shorter than this is simply stored again.
 _MIN_DERIVED_CHARS = 256
@@ -24,7 +28,7 @@ _MANY_ITEMS = 8
 class StateHistory:
     """A state history is the present state of one call of a graph, and the changes merged into it so far."""
 
-    def __init__(self, graph: CompiledGraph, context: RunContext, kept: KeptFields | None) -> None:
+    def __init__(self, graph: CompiledGraph, context: RunContext, kept: "KeptFields | None") -> None:
         self.graph, self.context, self.kept = graph, context, kept
         self.state = State(graph.schema)
         self.defaults: Change = {}

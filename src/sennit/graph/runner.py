@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Iterator
 from functools import partial
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from sennit.errors import UsageError
 from sennit.extend import CallKey, RunContext
@@ -20,7 +20,6 @@ from sennit.graph.edits import StateEditor, routes_of
 from sennit.graph.frozen import own_copy
 from sennit.graph.history import StateHistory
 from sennit.graph.inputs import InputCodec, SuccessorInputCodec, UserFields
-from sennit.graph.kept import KeptFields
 from sennit.graph.nodes import NO_ITEM, CompiledGraph, Node, PendingNode
 from sennit.graph.outcome import NodeOutcome, OutcomeCodec, Visit
 from sennit.graph.records import NODE, GraphDetails
@@ -30,6 +29,9 @@ from sennit.graph.shape import END, START
 from sennit.graph.start import GraphStart
 from sennit.graph.topology import Topology
 
+if TYPE_CHECKING:
+    from sennit.graph.kept import KeptFields
+
 
 class GraphRunner:
     """A graph runner takes one call of a graph from its input to its end."""
@@ -37,7 +39,7 @@ class GraphRunner:
     def __init__(
         self,
         graph: CompiledGraph,
-        kept: KeptFields | None = None,
+        kept: "KeptFields | None" = None,
         guarded_outside: Callable[[], frozenset[str]] = frozenset,
     ) -> None:
         """`guarded_outside` gives the guarded fields of an outer graph that shares fields with this one."""

@@ -9,7 +9,6 @@ from collections import defaultdict, deque
 from collections.abc import Mapping
 from datetime import datetime, time, timezone
 from typing import Any
-from zoneinfo import ZoneInfo
 
 from pydantic_core import to_json
 
@@ -72,6 +71,8 @@ def notes_on(value: Any) -> Notes:
 
 
 def _time_notes(value: datetime | time) -> Notes:
+    from zoneinfo import ZoneInfo  # on first use, since it is slow to import
+
     notes: Notes = {"fold": 1} if value.fold else {}
     zone = value.tzinfo
     if isinstance(zone, ZoneInfo) and zone.key:
@@ -117,6 +118,8 @@ def with_notes(value: Any, notes: Notes | None) -> Any:
 
 
 def _time_with_notes(value: datetime | time, notes: Notes) -> datetime | time:
+    from zoneinfo import ZoneInfo
+
     zone = value.tzinfo
     if "zone" in notes:
         try:

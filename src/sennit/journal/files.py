@@ -23,7 +23,6 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from functools import partial
-from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Protocol, Self
 
 from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer, core_schema
@@ -145,9 +144,9 @@ class File:
             raise UsageError(
                 f"The type of {path} is not known from its name. Write File.read(path, media_type)."
             )
-        with Path(path).open("rb") as source:
+        with open(path, "rb") as source:
             chunks = iter(partial(source.read, CHUNK_BYTES), b"")
-            return cls.from_chunks(media_type, chunks, name=Path(path).name)
+            return cls.from_chunks(media_type, chunks, name=os.path.basename(path))
 
     @classmethod
     def from_chunks(cls, media_type: str, chunks: Iterable[bytes], *, name: str = "") -> Self:
@@ -183,6 +182,8 @@ class File:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the bytes to `path`. If that fails, what was at `path` is left as it was."""
+        from pathlib import Path  # on first use, since it is slow to import
+
         target = Path(path)
         unfinished = target.with_name(f".{os.urandom(8).hex()}.part")
         try:

@@ -9,7 +9,7 @@ from functools import cached_property
 from typing import Self
 
 from sennit.core.breakers import Breaker
-from sennit.core.rates.state import Rate
+from sennit.core.rates.rate import Rate
 from sennit.errors import UsageError
 from sennit.models.messages import Reply, Request
 

@@ -7,7 +7,8 @@ from typing import NamedTuple, TypeVar
 
 from sennit.core.rates import waiting
 from sennit.core.rates.line import Change, Line
-from sennit.core.rates.state import MINUTE, Rate, RateState
+from sennit.core.rates.rate import MINUTE, Rate
+from sennit.core.rates.state import RateState
 from sennit.core.scope import Scope
 from sennit.journal import kinds
 from sennit.journal.records import dumps

@@ -14,7 +14,8 @@ from weakref import WeakValueDictionary
 
 from sennit.core.activity import wake
 from sennit.core.execution import Execution
-from sennit.core.rates.state import RATES, Place, Rate, RateState
+from sennit.core.rates.rate import Rate
+from sennit.core.rates.state import RATES, Place, RateState
 from sennit.journal.shared import KeyValueStore
 from sennit.journal.store import Tags
 

@@ -1,4 +1,4 @@
-"""A rate, and what a store holds of it.
+"""What a store holds of a rate.
 
 `per_minute` has two parts. Each call books a time, evenly spaced after the last one, so that it can sleep
 until then without asking again. A log of the last minute's starts has the final word, since calls that are
@@ -9,40 +9,15 @@ the run that holds it.
 from collections.abc import Collection
 from dataclasses import dataclass, field, replace
 from typing import Self
-from uuid import uuid4
 
-from sennit.errors import whole_number
+from sennit.core.rates.rate import Rate
 from sennit.journal.shared import Space
 
-MINUTE = 60.0
 UNUSED_AFTER = 30.0
 """When booked times have gone unused for this many seconds, their runs must have been cancelled."""
 SLOWEST_PACE = 0.2
 """Calls that have left the line for a place come back at most this many seconds apart."""
 MOST_AT_ONCE = 64
-
-
-@dataclass(frozen=True)
-class Rate:
-    """A rate limits how often and how many at once. All calls whose rates have one name count together."""
-
-    name: str
-    per_minute: float | None = None
-    concurrency: int | None = None
-    local_id: str = field(default_factory=lambda: uuid4().hex, compare=False, repr=False)
-    """With no Runtime there is no store, and only the calls that share this object count together."""
-
-    @classmethod
-    def of(cls, name: str, per_minute: int | None, concurrency: int | None) -> Self | None:
-        """Check the options that a user gave for the call `name`, and return None if there are none."""
-        for option, value in ("per_minute", per_minute), ("concurrency", concurrency):
-            if value is not None:
-                whole_number(value, f"`{option}` of {name!r}")
-        return cls(name, per_minute, concurrency) if per_minute or concurrency else None
-
-    @property
-    def interval(self) -> float:
-        return MINUTE / self.per_minute if self.per_minute else 0.0
 
 
 @dataclass(frozen=True)

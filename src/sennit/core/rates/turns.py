@@ -13,7 +13,8 @@ from uuid import uuid4
 from sennit.core.rates import waiting
 from sennit.core.rates.bookings import Booking, Bookings
 from sennit.core.rates.line import CHECK_INTERVAL, Change, Line, Waiter
-from sennit.core.rates.state import Place, Rate, RateState
+from sennit.core.rates.rate import Rate
+from sennit.core.rates.state import Place, RateState
 from sennit.core.scope import Scope
 
 T = TypeVar("T")
