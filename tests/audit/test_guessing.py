@@ -98,6 +98,20 @@ async def test_running_the_same_code_on_a_guess_does_not_tell_whether_it_is_righ
     assert real and real & await hashes("1234") == real & await hashes("9999")
 
 
+async def test_the_sources_of_a_prompt_do_not_tell_whether_a_guess_is_right():
+    clerk = Agent("clerk", model=Rules(lambda messages: "fine"))
+
+    @flow
+    async def review(card: Card) -> str:
+        return await clerk(card)
+
+    async with Runtime(":memory:") as rt:
+        run = await rt.run(review, Card(holder="Li", pin="1234"))
+        [call] = [event async for event in rt.events(run.id, caller=OPERATOR) if event.kind == "model"]
+        real, seen = [(await rt.prompt(run.id, call.seq, caller=by)).messages[-1] for by in (None, OPERATOR)]
+    assert seen.source == run.id + call.path.replace("model#1", "input") != real.source
+
+
 async def test_one_last_hash_vouches_for_the_store_and_for_every_export(store, tmp_path):
     async with Runtime(store, [pay]) as rt:
         run = await paid(rt)
@@ -164,7 +178,7 @@ async def test_an_operator_sees_an_idempotency_key_only_with_all_the_arguments(s
     async with Runtime(store, [pay]) as rt:
         run = await paid(rt)
         assert await keys(Caller("wu", roles=["operator", "vault"])) == await keys(None)
-        assert set(await keys(OPERATOR)).isdisjoint(await keys(None))
+        assert set(await keys(OPERATOR)) == {"[private]"}
 
 
 async def test_a_run_from_format_1_keeps_its_hashes_and_a_redacted_file_leaves_them_out(db, tmp_path):

@@ -13,7 +13,7 @@ from hashlib import shake_256
 from typing import Any
 
 from sennit.journal.details import FOR_OPERATORS, all_marks
-from sennit.journal.private import redact
+from sennit.journal.private import HIDDEN, redact
 from sennit.journal.records import Record, dumps, secret_of
 from sennit.journal.store import RunRow
 
@@ -69,6 +69,10 @@ class Reader:
         """Mask the digests in a call's path."""
         return path if self._clearance is None else self._masks.apply(path)
 
+    def text(self, text: str) -> str:
+        """Mask the digests of the paths that a text quotes."""
+        return text if self._clearance is None else self._masks.apply(text, DIGEST_IN_TEXT)
+
     def record(self, record: Record) -> Record:
         """Mask a record's digests. Its private fields are left for `event_view` to hide."""
         if self._clearance is None:
@@ -78,9 +82,10 @@ class Reader:
         if "exact" in details and not self._sees_all(record):
             meta = without_notes(meta, ["exact"])
         # An operator needs an idempotency key to look an effect up at its receiver. It is made with the run's
-        # secret or from a `once` value, so it tells nothing to a reader who sees all the arguments.
-        if "key" in details and self._sees_all(record):
-            meta = dumps(json.loads(meta) | {"key": details["key"]})
+        # secret or from a `once` value, so it tells nothing to a reader who sees all the arguments. Any other
+        # reader must not take a mask for it, and conclude that the receiver never got the call.
+        if "key" in details:
+            meta = dumps(json.loads(meta) | {"key": details["key"] if self._sees_all(record) else HIDDEN})
         if not _USERS_DATA.isdisjoint(details):
             meta = dumps(self._with_users_data(json.loads(meta), details))
         return record._replace(

@@ -222,7 +222,11 @@ async def prompt_view(store: Store, row: RunRow, seq: int, clearance: Clearance)
             f"The prompt of event {seq} may hold private text, for which this caller lacks a role."
         )
     with Files(store, holders_of(row)).in_use():
-        return last_prompt(entry.value for entry in kept)
+        request = last_prompt(entry.value for entry in kept)
+    # A source names a call by its path, which holds a digest of arguments that the prompt may have hidden.
+    masked = Reader(row, clearance).text
+    messages = tuple(each.placed(masked(each.source), each.pinned) for each in request.messages)
+    return replace(request, messages=messages)
 
 
 def _moment(seconds: float) -> datetime:
