@@ -1,6 +1,7 @@
 """Carries a cancel or a resume down to a run's descendants, and adds up what they have done."""
 
 import json
+from collections import Counter
 from collections.abc import AsyncIterator
 
 from sennit.core.execution import Execution
@@ -26,8 +27,10 @@ def may_have_children(run: RunRow) -> bool:
 async def usage_with_descendants(store: Store, run: RunRow) -> Usage:
     """Return what a run has used together with all its descendants."""
     usage = Usage(**json.loads(run.usage))
-    for descendant in await store.descendants(run.tenant, public_id(run.id)) if usage.children else ():
-        usage.add(json.loads(descendant.usage))
+    descendants = await store.descendants(run.tenant, public_id(run.id)) if usage.children else ()
+    # Thousands of children often have only a few different usages between them.
+    for stored, times in Counter(descendant.usage for descendant in descendants).items():
+        usage.add({name: amount * times for name, amount in json.loads(stored).items()})
     return usage
 
 

@@ -23,6 +23,7 @@ from sennit.journal.records import dumps
 from sennit.journal.run_ids import public_id
 from sennit.journal.series import latest_of
 from sennit.journal.store import RunRow
+from sennit.journal.usage import Usage
 from sennit.runtime import access
 from sennit.runtime.families import usage_with_descendants
 from sennit.runtime.queries import RunQueries
@@ -181,8 +182,8 @@ class RequestContext:
         self.who.require("operator")
         return row
 
-    async def summary(self, row: RunRow) -> dict[str, Any]:
-        """Return the fields that a list shows of a run, and its input."""
+    async def summary(self, row: RunRow, usage: Usage | None = None) -> dict[str, Any]:
+        """Return the fields that a list shows of a run, and its input. Give its `usage` if that is known."""
         input = event_view(row.first, self.queries.clearance).value
         return {
             "id": public_id(row.id),
@@ -191,7 +192,7 @@ class RequestContext:
             "thread": row.thread,
             "tenant": row.tenant,
             "input": input,
-            "usage": asdict(await usage_with_descendants(self.rt.store, row)),
+            "usage": asdict(usage or await usage_with_descendants(self.rt.store, row)),
             "preview": (input if isinstance(input, str) else "" if input is None else dumps(input))[:200],
             "created_at": datetime.fromtimestamp(row.started_at, UTC),
             "updated_at": datetime.fromtimestamp(row.last.at / 1e6, UTC),
@@ -220,7 +221,7 @@ class RequestContext:
             for intent in run.in_doubt
         ]
         return wire.Run(
-            **await self.summary(row),
+            **await self.summary(row, run.usage),
             output=output,
             error=error,
             questions=shown,

@@ -21,8 +21,9 @@ function exactly(_, value, context) {
   return numberFrom(context.source);
 }
 
-/** A reviver is slow, and no number of fewer than 16 digits needs it. */
-export const fromJson = (text) => (/\d{16}/.test(text) ? JSON.parse(text, exactly) : JSON.parse(text));
+/** A reviver is slow, so it is used only if a number may end with 16 digits. Those inside an id do not. */
+const LONG_NUMBER = /\d{16}\s*([,\]}]|$)/;
+export const fromJson = (text) => (LONG_NUMBER.test(text) ? JSON.parse(text, exactly) : JSON.parse(text));
 
 function withDigits(_, value) {
   if (typeof value !== "bigint") return value;
