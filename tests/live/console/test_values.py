@@ -83,6 +83,7 @@ def test_calls_that_are_running_or_cancelled_show_what_they_were_given(each_clie
     expect(part(page, "Output")).to_contain_text("cut off")
     expect(part(page, "Prompt")).to_contain_text("Take your time")
     expect(fact(page, "Cost")).to_have_text("Not known")
+    expect(page.locator(".heading .facts")).to_contain_text("CostNot known")
     row(page, "brew").click()
     expect(part(page, "Input")).to_contain_text("600")
 
@@ -169,7 +170,7 @@ def test_a_node_shows_the_state_that_it_read_and_a_fork_before_it_edits_that(eac
     row(page, "slow").click()
     expect(part(page, "the state that it read")).to_contain_text("calm")
     answer(each_client, run, True)
-    expect(part(page, "Changes to the state").locator("ins")).to_have_text("0slow read tea and calm")
+    expect(part(page, "Changes to the state").locator("ins")).to_have_text("[0]slow read tea and calm")
     expect(part(page, "the state that it read")).not_to_contain_text("glad")
     press(page, "Fork here")
     state = page.get_by_label("State at that point")
@@ -181,3 +182,35 @@ def test_a_node_shows_the_state_that_it_read_and_a_fork_before_it_edits_that(eac
     press(page, "Yes")
     expect_status(page, "Done")
     expect(part(page, "Output")).to_contain_text("slow read coffee and calm")
+
+
+def test_what_validators_work_out_is_shown_and_what_they_refuse_is_not_forked(client, page):
+    visit(page, f"runs/{start(client, 'cart', {})['id']}")
+    row(page, "fill").click()
+    expect(part(page, "Changes to the state").locator(".change")).to_have_text(
+        ["prices[][20,31]", "total051"]
+    )
+    row(page, "buy").click()
+    expect(part(page, "the state that it read")).to_contain_text("total51")
+    press(page, "Fork here")
+    state = page.get_by_label("State at that point")
+    state.fill(state.input_value().replace("31", "310"))
+    press(page, "Fork")
+    expect(page.get_by_role("dialog")).to_contain_text("it costs too much")
+    assert len(client.get("/v1/runs").json()["items"]) == 1
+
+
+def test_an_idempotency_key_that_is_hidden_does_not_look_real(client, page):
+    visit(page, f"runs/{start(client, 'cart', {})['id']}")
+    row(page, "charge").click()
+    expect(part(page, "Input")).to_contain_text("Idempotency key: [private]")
+
+
+def test_a_replaced_node_is_given_another_jump(client, page):
+    visit(page, f"runs/{start(client, 'cart', {})['id']}")
+    row(page, "fill").click()
+    press(page, "Replay with a change")
+    expect(page.get_by_role("dialog")).to_contain_text("It makes the same jumps")
+    page.get_by_label("Its new result").fill('{"update": {"prices": [1]}, "goto": "leave"}')
+    press(page, "Replay")
+    expect(page.get_by_label("Copy", exact=True).get_by_role("tree")).to_contain_text("leave")

@@ -3,12 +3,12 @@
 import asyncio
 import operator
 import os
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, model_validator
 
 from sennit import END, LLM, START, Agent, Graph, Price, Private, Runtime, ask, effect, flow, saga, step
-from sennit.graph import Send
+from sennit.graph import Command, Send
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 
@@ -112,4 +112,34 @@ async def invert(number: int):
 fan = Graph(Board, "fan").add_node(invert).add_edge("invert", END)
 fan.add_conditional_edges(START, lambda _: [Send("invert", number) for number in (4, 0, 8)], ["invert"])
 
-app = Runtime("unused.db", [free, both, release, tea, stuck, odd_values, order, wire, called_off, pair, fan])
+
+class Cart(BaseModel):
+    prices: Annotated[list[int], operator.add] = []
+    total: int = 0
+    card: Annotated[str, Private("hr")] = "4111"
+
+    @model_validator(mode="after")
+    def _add_up(self):
+        self.total = sum(self.prices)
+        if self.total > 100:
+            raise ValueError("it costs too much")
+        return self
+
+
+@effect
+async def charge(total: int, card: str) -> None: ...
+
+
+async def fill(_) -> Command[Literal["buy", "leave"]]:
+    return Command({"prices": [20, 31]}, "buy")
+
+
+async def buy(cart: Cart):
+    await charge(cart.total, cart.card)
+
+
+cart = Graph(Cart, "cart").add_node(fill).add_node(buy).add_node("leave", lambda _: None)
+cart.add_edge(START, "fill").add_edge("buy", END).add_edge("leave", END)
+
+flows = [both, release, tea, stuck, order, called_off]
+app = Runtime("unused.db", [*flows, free, odd_values, wire, pair, fan, cart])

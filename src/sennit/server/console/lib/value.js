@@ -6,6 +6,7 @@ import { t } from "./i18n.js";
 import { toJson } from "./json.js";
 
 const MOST_ITEMS = 40;
+const MOST_IN_LINE = 10;
 const MOST_CHARACTERS = 3000;
 
 function folded(label, content) {
@@ -34,9 +35,16 @@ function entries(pairs, depth) {
   return h("div", null, h("dl.value", null, shown), more);
 }
 
+/** An index is in brackets, so that it is not taken for an item or a key. A few numbers fit on one line. */
+function pairsOf(value) {
+  if (!Array.isArray(value)) return isRecord(value) ? Object.entries(value) : [];
+  const isLine = value.length <= MOST_IN_LINE && value.every((item) => typeof item === "number");
+  return isLine ? [] : value.map((item, index) => [`[${index}]`, item]);
+}
+
 export function valueView(value, depth = 0) {
   if (typeof value === "string" && value.trim()) return text(value);
-  const pairs = isRecord(value) || Array.isArray(value) ? Object.entries(value) : [];
+  const pairs = pairsOf(value);
   if (!pairs.length) return h("code.literal", null, toJson(value ?? null));
   if (depth < 2) return entries(pairs, depth);
   return folded(t("value.items", { count: count(pairs.length) }), () => entries(pairs, 1));

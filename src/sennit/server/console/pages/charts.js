@@ -103,7 +103,7 @@ async function charts(hours, signal) {
       series: [["cost", "strong"]],
       format: money,
       describe: costOf,
-      least: 0.02,
+      least: 0.0002,
     },
     {
       title: t("charts.costPerRun"),

@@ -1,7 +1,7 @@
 import { get, hasEnded, path, post, queryOf, session } from "../lib/api.js";
 import { runQuestions } from "../lib/cards.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { costOf, count, time, tokens } from "../lib/format.js";
+import { count, time, tokens } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import {
   attempt,
@@ -25,7 +25,7 @@ import { eventsPanel } from "../run/events.js";
 import { graphPanel } from "../run/graph.js";
 import { planPanel } from "../run/plan.js";
 import { timeline } from "../run/timeline.js";
-import { culprit, watchRun, whyLine } from "../run/watch.js";
+import { costOfRun, culprit, watchRun, whyLine } from "../run/watch.js";
 import { workspacePanel } from "../run/workspace.js";
 
 const reload = () => dispatchEvent(new Event("hashchange"));
@@ -128,7 +128,8 @@ function threadLinks({ thread, tenant }) {
   return [h("a", { href: conversation }, thread), h("small", null, " · ", runs)];
 }
 
-function summary({ run, root }, { predecessor }) {
+function summary(calls, { predecessor }) {
+  const { run, root } = calls;
   const forked = root.find("forked");
   const source = forked?.details.from;
   return facts([
@@ -140,7 +141,7 @@ function summary({ run, root }, { predecessor }) {
     run.successor && [t("run.successor"), h("a", { href: runLink(run.successor) }, run.successor)],
     [t("limit.model_calls"), count(run.usage.model_calls)],
     [t("tokens"), count(tokens(run.usage))],
-    [t("cost"), costOf(run.usage)],
+    [t("cost"), costOfRun(calls)],
   ]);
 }
 

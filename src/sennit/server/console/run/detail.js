@@ -13,6 +13,7 @@ import { forkDialog } from "./copies.js";
 import { inputView, readVisit } from "./inputs.js";
 import { rawEvent, rawValues, rawView } from "./raw.js";
 import { titleOf } from "./timeline.js";
+import { costOfRun } from "./watch.js";
 
 const MOST_EVENTS = 50;
 const UNKNOWN_PART = /"\[(private|needs the code)\]"/;
@@ -27,9 +28,10 @@ export const failureView = (failure) => [
 function diffView(call, { state, after }) {
   const keys = [call.outcome.value.changes].flat().filter(isRecord).flatMap(Object.keys);
   const written = new Set(keys.map((key) => key.replace(/^=/, "")));
-  // A value that is partly hidden may have changed, though it looks the same.
-  const hasChanged = (name) => !same(state[name], after[name]) || UNKNOWN_PART.test(toJson(after[name]));
-  const rows = [...written].filter(hasChanged).map((name) => [name, state[name], after[name]]);
+  // Validators can change a field that was not written. One that was, and is partly hidden, may look the same.
+  const hasChanged = (name) =>
+    !same(state[name], after[name]) || (written.has(name) && UNKNOWN_PART.test(toJson(after[name])));
+  const rows = Object.keys(after).filter(hasChanged).map((name) => [name, state[name], after[name]]);
   return rows.length ? changesView(rows) : hint(t("call.noChange"));
 }
 
@@ -77,7 +79,7 @@ function factsOf(calls, call, status) {
     hasEnded && [t(call.isWait ? "call.waited" : "time"), duration(call.seconds)],
     hasEnded && call.elapsed - call.seconds > 0.5 && [t("call.elapsed"), duration(call.elapsed)],
     !isUnbilled && [t("tokens"), `${details.estimated ? "≈ " : ""}${count(tokens(usage))}`],
-    [t("cost"), isUnbilled ? t("call.unbilled") : costOf(usage)],
+    [t("cost"), isUnbilled ? t("call.unbilled") : call.parent ? costOf(usage) : costOfRun(calls)],
     most && [t("call.mostUnbilled"), most],
     details.by && [t("by"), details.by],
     details.variant && [t("by.variant"), details.variant],

@@ -4,6 +4,7 @@ import { fill, h } from "../lib/dom.js";
 import { keepTyped } from "../lib/form.js";
 import { count, isRecord } from "../lib/format.js";
 import { t, term } from "../lib/i18n.js";
+import { toJson } from "../lib/json.js";
 import { hint, labelled, select } from "../lib/ui.js";
 import { START } from "./calls.js";
 import { checkbox, refuseStandIns, valueBox } from "./copy_form.js";
@@ -67,6 +68,12 @@ function resultOf(call) {
   return others.length ? value.changes : first;
 }
 
+function jumpsNote(call) {
+  const edges = call.kind === "node" ? call.parent.graph.shape.edges : [];
+  const jump = edges.find(([source, , kind]) => source === call.name && kind === "jump");
+  return jump && hint(t("replay.jumps", { example: `{"update": {…}, "goto": ${toJson(jump[1])}}` }));
+}
+
 const doesWork = (call) => ["step", "model", "files"].includes(call.kind) || call.children.some(doesWork);
 
 function changeForm({ call, name, number, total, ownsName }, kept) {
@@ -84,7 +91,7 @@ function changeForm({ call, name, number, total, ownsName }, kept) {
   const [which, effect] = [labelled(t("replay.which"), scope), h("p.hint", { role: "status" })];
   const isNode = call.kind === "node" && !outputOf(call);
   const note = recorded === undefined ? "replay.noResult" : isNode && "replay.changes";
-  const value = h("div.part", null, box.element, note && hint(t(note)));
+  const value = h("div.part", null, box.element, note && hint(t(note)), jumpsNote(call));
   const update = () => {
     [value.hidden, which.hidden] = [again.read(), !canMeanAll()];
     const says = again.read()

@@ -60,6 +60,10 @@ export default {
     "只重新执行 {name} 的这一次调用，以及其中的步骤和模型调用。",
   ],
   "replay.rerunsAll": ["Every call of {name} runs again.", "{name} 的每一次调用都会重新执行。"],
+  "replay.jumps": [
+    "It makes the same jumps as in this run. To change them, write {example}.",
+    "它会做出与本次运行相同的跳转。如需更改，请写成 {example}。",
+  ],
   "replay.changes": [
     "These are the node’s changes. A field that is left out stays as it was.",
     "这些是该节点所做的修改，未列出的字段保持原值。",

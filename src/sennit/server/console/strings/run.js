@@ -57,6 +57,7 @@ export default {
   "call.waited": ["Waited", "等待时长"],
   "call.elapsed": ["With waits", "含等待"],
   "call.unbilled": ["Not known", "未知"],
+  "call.atLeast": ["At least {cost}", "至少 {cost}"],
   "call.mostUnbilled": ["Unreported, at most", "未回报费用上限"],
   "call.noInput": ["No arguments are recorded for this call.", "此调用没有记录参数。"],
   "call.shortInput": ["Long, private and secret parts are left out.", "过长、私密和机密的部分已省略。"],
