@@ -82,8 +82,8 @@ async def first_token() -> None:
     ]:
         row(title, *(f"{result[key]:,.0f} ms" for result in results.values()))
     print(
-        f"\nThis is over TLS 1.3, with a round trip of {ROUND_TRIP * 1e3:.0f} ms, half of it each way. A call "
-        "takes one round trip, and a new connection two more.\n"
+        f"\nThis is over TLS 1.3, with a round trip of {ROUND_TRIP * 1e3:.0f} ms, half of it each way. "
+        "A call takes one round trip, and a new connection two more.\n"
     )
 
 
