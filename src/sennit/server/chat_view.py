@@ -12,17 +12,18 @@ from typing import Any, Literal, Self
 from pydantic import BaseModel, Field
 
 from sennit.client import wire
-from sennit.core.caller import END_USER
+from sennit.core.question_texts import translations_for
 from sennit.journal.branches import Branches
 from sennit.journal.files import REFERENCE_KEY, references_in
-from sennit.journal.private import HIDDEN, redact
+from sennit.journal.private import HIDDEN
 from sennit.journal.run_ids import public_id, run_of_tenant
+from sennit.journal.series import latest_of
 from sennit.journal.store import Filter, QuestionRow, RunRow, ThreadRow
 from sennit.runtime import access
 from sennit.runtime.files import output_of, value_of
 from sennit.runtime.runtime import is_at_work
 from sennit.runtime.threads import UNFINISHED, Threads
-from sennit.runtime.transcript.items import Place, TranscriptItem
+from sennit.runtime.transcript.items import Place, TranscriptItem, as_a_user_sees, user_clearance
 from sennit.runtime.transcript.pages import read_transcript
 from sennit.runtime.views import question_view
 from sennit.server.context import RequestContext, question
@@ -32,17 +33,29 @@ _MOST_AT_ONCE = 100
 """A view has at most this many runs of each unfinished status, and of their waiting children."""
 
 
+class AskedQuestion(BaseModel):
+    """An asked question has what it takes to word a question and its answer in the reader's language."""
+
+    state: Literal["open", "answered", "expired", "withdrawn"]
+    kind: str
+    prompt: str
+    about: Any = Field(None, description="An approval's arguments, which its answer may have edited.")
+    labels: dict[str, dict[str, Any]] = {}
+    translations: dict[str, dict[str, str]] = {}
+
+
 class ChatItem(wire.TranscriptItem):
     """A chat item is a transcript's item, with what it takes to draw it."""
 
     is_input: bool = Field(description="It started its run, so `replacing` can edit it.")
     elements: list[Element | str] | None = Field(description="A reply's Markdown, if it is text.")
-    state: Literal["open", "answered", "expired", "withdrawn"] | None = Field(description="A question's.")
+    question: AskedQuestion | None
 
 
 class ChatRun(BaseModel):
-    """A chat run says how one of the thread's runs stands."""
+    """A chat run says how one of the thread's runs stands, or the latest of those that have continued it."""
 
+    latest: str = Field(description="The run's own id, unless it has continued as new.")
     runnable: str
     owner: str | None
     status: wire.Status
@@ -112,6 +125,8 @@ class ThreadState:
         for run_id in {item.run_id for item in shown} - rows.keys():
             if row := await run_of_tenant(store, tenant, run_id):
                 rows[run_id] = row
+        latest = {run_id: await latest_of(store, row) for run_id, row in rows.items()}
+        latest |= {public_id(row.id): row for row in latest.values()}
         summary = await Threads(store, caller, tenant).summary(self.thread)
         return ChatView(
             thread=wire.ThreadSummary(**vars(summary)),
@@ -119,7 +134,7 @@ class ThreadState:
             branch=branches.current,
             items=[await self._item(item) for item in shown],
             earlier=shown[0].id if len(items) > limit else None,
-            runs={run_id: await self._run(row) for run_id, row in rows.items()},
+            runs={run_id: await self._run(row) for run_id, row in latest.items()},
             questions=[
                 self._question(asked)
                 for asked, row in self.questions
@@ -128,29 +143,44 @@ class ThreadState:
         )
 
     async def _item(self, item: TranscriptItem) -> ChatItem:
-        place, fields, state, elements = Place.parse(item.id), vars(item), None, None
-        if item.role == "question":
-            row = await self.ctx.rt.store.question(item.data["id"])
-            state, fields = row.state if row else "withdrawn", fields | {"data": None}
-        elif item.role == "tool":
-            fields = fields | {"data": {"ended": item.data["ended"]}}
-        elif item.role == "assistant" and isinstance(item.data, str):
-            elements = await asyncio.to_thread(elements_of, item.text)
+        place = Place.parse(item.id)
         is_input = item.role == "user" and place is not None and (place.seq, place.number) == (1, 0)
-        return ChatItem.model_validate(fields | {"is_input": is_input, "elements": elements, "state": state})
+        fields = vars(item) | {"is_input": is_input, "elements": None, "question": None}
+        if item.role == "question":
+            fields |= {"data": None, "question": await self._asked(item)}
+        elif item.role == "assistant" and isinstance(item.data, str):
+            fields["elements"] = await asyncio.to_thread(elements_of, item.text)
+        return ChatItem.model_validate(fields)
 
-    @property
-    def _user_clearance(self) -> set[str]:
-        """Return the labels that the reader holds as a user. Notes for staff need others."""
-        clearance = self.ctx.queries.clearance
-        return {END_USER} if clearance is None or END_USER in clearance else set()
+    async def _asked(self, item: TranscriptItem) -> AskedQuestion:
+        """Return the question of an item. Its labels and translations are in its row, not in the journal."""
+        row = await self.ctx.rt.store.question(item.data["id"])
+        if row is None:
+            return AskedQuestion(state="withdrawn", kind=item.data["kind"], prompt=item.text)
+        asked = self._question(row)
+        return AskedQuestion(
+            state=row.state,
+            kind=asked.kind,
+            prompt=item.text,
+            about=asked.about if asked.kind == "approval" else None,
+            labels=asked.labels,
+            translations=asked.translations,
+        )
 
     def _question(self, row: QuestionRow) -> wire.Question:
         """Show a question without the notes for staff in its subject, even to a reader who may see those."""
-        asked = question_view(row, self.thread.tenant, self.ctx.queries.clearance)
-        about = question_view(row, self.thread.tenant, self._user_clearance).about
+        clearance = self.ctx.queries.clearance
+        asked = question_view(row, self.thread.tenant, clearance)
+        for_user = question_view(row, self.thread.tenant, user_clearance(clearance))
         # Nobody is asked to approve a call, or to decide on a subject, that they cannot see.
-        return question(asked if asked.kind != "ask" or about == HIDDEN else replace(asked, about=about))
+        if asked.kind != "ask" or for_user.about == HIDDEN:
+            return question(asked)
+        translations = translations_for(
+            [asked.prompt, for_user.about, for_user.labels, asked.schema], asked.translations
+        )
+        return question(
+            replace(asked, about=for_user.about, labels=for_user.labels, translations=translations)
+        )
 
     async def _files_of(self, row: RunRow) -> list[dict[str, Any]]:
         """Return the files in a run's output, but not those that it was given."""
@@ -160,8 +190,7 @@ class ThreadState:
         if not any(REFERENCE_KEY in record.value for record in records):
             return []
         data, marks, _ = await output_of(store, row)
-        output = redact(data, marks, self._user_clearance)
-        output = redact(data, marks, self.ctx.queries.clearance) if output == HIDDEN else output
+        output = as_a_user_sees(data, marks, self.ctx.queries.clearance)
         given = {file[REFERENCE_KEY] for file in references_in(value_of(row.first).data)}
         return [file for file in references_in(output) if file[REFERENCE_KEY] not in given][::-1]
 
@@ -171,6 +200,7 @@ class ThreadState:
             failure = (await self.ctx.queries.view(row)).error
             error = f"{failure.type}: {failure.message}" if failure else None
         return ChatRun(
+            latest=public_id(row.id),
             runnable=row.name,
             owner=row.owner,
             status=row.status,

@@ -8,7 +8,7 @@ from typing import Annotated
 from pydantic import BaseModel
 
 import sennit
-from sennit import END, LLM, START, Agent, Graph, Private, Runtime, effect, flow
+from sennit import END, LLM, START, Agent, Chat, Graph, Private, Runtime, effect, flow
 from sennit.models import File, Message
 
 model = LLM("openai-chat:mock", base_url=os.environ["MOCK_URL"])
@@ -29,7 +29,13 @@ async def refund(order: str) -> str:
     return "refunded"
 
 
-helper = Agent("helper", model=model, tools=[look_up, refund])
+@effect(approve=True)
+async def send_mail(to: str) -> str:
+    """Send a mail."""
+    return "sent"
+
+
+helper = Agent("helper", model=model, tools=[look_up, refund, send_mail])
 reviewer = Agent("reviewer", model=model)
 
 
@@ -96,4 +102,34 @@ turns = Graph(Talk, "turns").add_node(
 )
 turns.add_edge(START, "answer").add_edge("answer", END)
 
-app = Runtime("unused.db", [helper, reviewed, echo, confirming, asking_child, shout, turns])
+
+class Noted(BaseModel):
+    message: str
+    said: str = ""
+    note: Annotated[str, Private("staff")] = ""
+
+
+noting = Graph(Noted, "noting").add_node("answer", lambda _: {"said": "Noted.", "note": "SECRET note"})
+noting.add_edge(START, "answer").add_edge("answer", END)
+
+
+@flow
+async def filing(message: str) -> Case:
+    return Case(order="5521", note="SECRET note")
+
+
+@flow
+async def monitor(message: str) -> None:
+    """It continues as new twice, and then does what the message says."""
+    if not message.endswith("++"):
+        await sennit.continue_as_new(f"{message}+")
+    if message == "fail++":
+        raise ValueError("SECRET reason")
+    if message == "wait++":
+        await sennit.sleep(3600)
+
+
+team = Chat([Agent("front", model=model), Agent("billing", model=model)], speaker="handoff", name="team")
+
+flows = [reviewed, echo, confirming, asking_child, shout, filing, monitor]
+app = Runtime("unused.db", [helper, *flows, turns, noting, team])

@@ -218,6 +218,66 @@ def test_a_wait_for_staff_has_words_and_nothing_of_theirs(site, page, token_for,
     assert "SECRET" not in page.content()
 
 
+def test_a_closed_question_reads_in_the_readers_language(desk, page):
+    sign_in(page, desk.address, desk.key("user", tenant="default"), "conversations")
+    page.get_by_label("Customer Id").fill("900008")
+    say(page, "I want a refund for order 700110.")
+    page.locator("[data-key=language]").click()
+    expect(page.locator(".question h2")).to_contain_text("退款")
+    wording = page.locator(".question h2").inner_text()
+    press(page, "否")
+    expect(page.locator(".mine .bubble").last).to_have_text("否")
+    page.reload()
+    expect(page.locator(".asked .bubble")).to_have_text(wording)
+
+
+def test_a_tool_that_was_not_approved_is_not_shown_as_used(bo, page, model):
+    model += [calls(("send_mail", {"to": "a"})), calls(("send_mail", {"to": "b"})), "One is sent."]
+    begin(page, "helper", "Mail them")
+    page.get_by_role("button", name="Approve", exact=True).dblclick()
+    press(page, "Reject")
+    page.get_by_label("Reason").fill("Not b")
+    page.keyboard.press("Enter")
+    expect(page.get_by_text("One is sent.")).to_be_visible()
+    page.reload()
+    asked = "^Approve send_mail"
+    expect_said(page, "^Mail them$", asked, "^Approved$", asked, "^RejectedReasonNot b$", "^One is sent.$")
+    expect(page.locator(".tool")).to_have_text(["Usedsend_mail", "Not approved to usesend_mail"])
+
+
+@pytest.mark.parametrize(("runnable", "reply"), [("noting", "^Noted.$"), ("filing", "5521")])
+def test_a_note_for_staff_is_no_part_of_a_reply_even_for_staff(site, page, tenant, runnable, reply):
+    sign_in(page, site.address, site.key("operator", "staff", tenant=tenant), "conversations")
+    begin(page, runnable, "hello")
+    expect_said(page, "^hello$", reply)
+    assert "SECRET" not in page.content()
+
+
+@pytest.mark.parametrize(("message", "ending"), [("fail", "Something went wrong"), ("end", "with no reply")])
+def test_a_run_that_continues_as_new_ends_as_its_last_successor_does(bo, page, message, ending):
+    begin(page, "monitor", message)
+    expect(page.locator(".standing")).to_contain_text(ending)
+    expect(page.get_by_role("button", name="Regenerate")).to_be_visible()
+
+
+def test_a_monitor_says_that_it_waits_and_can_be_stopped(bo, page):
+    begin(page, "monitor", "wait")
+    expect(page.locator(".standing")).to_contain_text("Waiting, until")
+    press(page.locator(".standing"), "Stop")
+    expect(page.locator(".standing")).to_contain_text("Stopped.")
+
+
+def test_a_handoff_is_heard_from_both_speakers_and_a_follow_up_waits_its_turn(bo, page, model):
+    handoff = calls(("transfer_to_billing", {})) | {"content": "Passing you on."}
+    model += [handoff, reply := Paused("Billing", " here."), "Noted."]
+    begin(page, "team", "My bill")
+    expect(page.locator(".live")).to_have_text("Billing")
+    say(page, "And more")
+    expect_said(page, "^My bill$", "^Passing you on.$", "^And more$", "^Billing$")
+    reply.go_on.set()
+    expect_said(page, "^My bill$", "^Passing you on.$", "^And more$", "^Billing here.$", "^Noted.$")
+
+
 def test_a_childs_question_is_answered_in_its_parents_conversation(bo, page):
     begin(page, "asking_child", "go")
     press(page, "No")
@@ -303,6 +363,7 @@ def test_a_refused_message_can_be_changed(bo, page):
     expect(page.get_by_role("alert")).to_have_text("Not sent. Too rude.")
     page.unroute_all(behavior="wait")
     press(page, "Change it")
+    page.reload()  # its thread does not exist yet
     expect(box(page)).to_have_value("rude")
     say(page, "kind")
     expect_said(page, "^kind$", "^echo: kind$")
@@ -317,6 +378,46 @@ def test_each_conversation_keeps_its_draft_through_a_change_of_language(bo, page
     page.locator("[data-key=language]").click()
     page.get_by_role("link", name="about a").click()
     expect(page.get_by_role("textbox", name="消息")).to_have_value("draft a")
+
+
+def test_two_tabs_share_a_draft_so_that_a_sent_message_is_left_in_neither(bo, page):
+    start(bo, "echo", "one", thread="t")
+    visit(page, "conversations/t")
+    box(page).fill("tw")
+    other = page.context.new_page()
+    other.goto(page.url)
+    expect(box(other)).to_have_value("tw")
+    say(other, "two")
+    expect(box(page)).to_have_value("")
+    expect_said(page, "^one", "echo: one", "^two", "echo: two")
+
+
+def test_an_upload_that_outlasts_a_change_of_language_joins_what_is_typed_since(bo, page):
+    uploads = []
+    page.route("**/v1/files?*", lambda route: uploads.append(route))
+    box(page).fill("before")
+    page.locator("input[type=file]").set_input_files(
+        {"name": "a.png", "mimeType": "image/png", "buffer": PIXEL}
+    )
+    page.locator("[data-key=language]").click()
+    page.get_by_role("textbox", name="消息").fill("after")
+    uploads.pop().continue_()
+    expect(page.get_by_role("button", name="移除 a.png")).to_be_visible()
+    page.reload()
+    expect(page.get_by_role("textbox", name="消息")).to_have_value("after")
+
+
+def test_an_edit_is_kept_while_another_message_is_edited(bo, page):
+    for text in ("one", "two"):
+        start(bo, "echo", text, thread="t")
+    visit(page, "conversations/t")
+    press(page.locator(".mine", has_text="one"), "Edit")
+    expect(box(page)).to_have_value("one")
+    box(page).fill("one, at length")
+    press(page.locator(".mine", has_text="two"), "Edit")
+    expect(box(page)).to_have_value("two")
+    press(page.locator(".mine", has_text="one"), "Edit")
+    expect(box(page)).to_have_value("one, at length")
 
 
 def test_a_conversation_is_renamed_and_deleted(ann, page):

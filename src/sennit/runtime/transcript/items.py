@@ -9,13 +9,14 @@ from functools import cached_property
 from itertools import count, zip_longest
 from typing import Any, Literal, NamedTuple, Self
 
-from sennit.core.caller import Caller
+from sennit.core.caller import END_USER, Caller
+from sennit.errors import Rejected
 from sennit.journal import kinds
 from sennit.journal.details import all_marks
 from sennit.journal.folds import REPLACE, final_value
 from sennit.journal.owners import is_or_acts_for
 from sennit.journal.paths import CallKey, CallPath
-from sennit.journal.private import HIDDEN, redact
+from sennit.journal.private import HIDDEN, Mark, redact
 from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id, run_of_tenant
 from sennit.journal.sent import Sent
@@ -87,13 +88,24 @@ class _Said(NamedTuple):
     question_id: str | None = None
 
 
+def user_clearance(clearance: Collection[str] | None) -> set[str]:
+    """Return the labels that a reader holds as a user. Notes for staff need others."""
+    return {END_USER} if clearance is None or END_USER in clearance else set()
+
+
+def as_a_user_sees(value: Any, marks: Collection[Mark], clearance: Collection[str] | None) -> Any:
+    """Hide the notes for staff in a value. One that is private as a whole is for whoever has its labels."""
+    shown = redact(value, marks, user_clearance(clearance))
+    return redact(value, marks, clearance) if shown == HIDDEN else shown
+
+
 class TranscriptReader:
     """A user reads what they sent and what was said to them. An operator also reads what staff were asked."""
 
     def __init__(
         self, store: Store, caller: Caller | None, roles: Collection[str] | None, *, as_chat: bool = False
     ) -> None:
-        """`as_chat` leaves out what staff were asked, and any answer that a message has given already."""
+        """`as_chat` leaves out staff's questions and notes, tools' values, and answers given by message."""
         self._store, self._caller, self._as_chat = store, caller, as_chat
         self._clearance = access.clearance(caller) if roles is None else roles
 
@@ -118,7 +130,8 @@ class TranscriptReader:
         if reply in (None, "", HIDDEN) or reply in journal.spoken:
             return None
         if journal.follow_up and (other := await run_of_tenant(self._store, row.tenant, journal.follow_up)):
-            theirs = _Journal(other, await self._store.records(other.id), self._caller, self._clearance)
+            records = await self._store.records(other.id)
+            theirs = _Journal(other, records, self._caller, self._clearance, as_chat=self._as_chat)
             if access.controls(self._caller, other) and await self._reply(other, theirs) == reply:
                 return None
         return _Said("assistant", as_text(reply), row.name, reply)
@@ -136,9 +149,9 @@ class TranscriptReader:
         if name in folded:  # adding a state up reads all that its thread has kept
             output = json.loads((await final_value(self._store, row))[0])
         if name is None:
-            return redact(output, all_marks(details), self._clearance)
+            return journal.shown(output, all_marks(details))
         marks = [(path[1:], labels) for path, labels in all_marks(details) if path[:1] in ([], [name])]
-        return redact(output.get(name), marks, self._clearance)
+        return journal.shown(output.get(name), marks)
 
 
 def _placed(row: RunRow, said: list[tuple[Record, list[_Said]]]) -> Iterator[tuple[Place, TranscriptItem]]:
@@ -185,6 +198,10 @@ class _Journal:
         """Tell whether the run is a graph, whose output is its whole state."""
         return any("fields" in record.details() for record in self._own_outcomes())
 
+    def shown(self, value: Any, marks: Collection[Mark]) -> Any:
+        """Return a value without the private parts that are not for this reader, or not for a chat."""
+        return (as_a_user_sees if self._as_chat else redact)(value, marks, self._clearance)
+
     def last_words(self) -> Any:
         """Return the last text that a graph's nodes wrote to its state."""
         for record in reversed(self._own_outcomes()):
@@ -198,7 +215,9 @@ class _Journal:
 
     def said_in(self, record: Record) -> Iterator[_Said]:
         if record.seq == 1:
-            if self._row.continues is None and (input := without_envelope(self._value(record))) is not None:
+            # An input keeps all that its reader may see, since Regenerate sends it again.
+            input = redact(json.loads(record.value), all_marks(record.details()), self._clearance)
+            if self._row.continues is None and (input := without_envelope(input)) is not None:
                 yield from self.message(input, self._row.owner)
         elif record.kind == kinds.ASKED:
             yield from self._question(record)
@@ -334,10 +353,17 @@ class _Journal:
         for address, call in calls.items():
             outcome = self._outcomes.get(address)
             data: dict[str, Any] = {"ended": outcome is not None or address in self._ended_calls}
-            if self._user is None:
+            if self._as_chat:
+                data["rejected"] = outcome is not None and self._is_rejection(outcome)
+            elif self._user is None:
                 data["arguments"] = call.get("arguments")
                 data["result"] = self._value(outcome) if outcome and outcome.kind != kinds.ERROR else None
             yield _Said("tool", call["name"], record.name, data)
+
+    def _is_rejection(self, outcome: Record) -> bool:
+        """Tell whether a call ended because it was not approved."""
+        error = self._value(outcome) if outcome.kind == kinds.ERROR else None
+        return isinstance(error, dict) and error.get("type") == Rejected.__name__
 
     @cached_property
     def _ended_calls(self) -> set[str]:
@@ -349,4 +375,4 @@ class _Journal:
         return [record for path, record in self._outcomes.items() if path.count("/") == 1]
 
     def _value(self, record: Record) -> Any:
-        return redact(json.loads(record.value), all_marks(record.details()), self._clearance)
+        return self.shown(json.loads(record.value), all_marks(record.details()))

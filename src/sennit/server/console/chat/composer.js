@@ -1,6 +1,7 @@
 // The box in which a message is written, with its files and the input's other fields.
 
-import { fill, h } from "../lib/dom.js";
+import { fill, h, onChange } from "../lib/dom.js";
+import { watchDrafts } from "../lib/drafts.js";
 import { size, upload } from "../lib/files.js";
 import { editorFor, keepTyped } from "../lib/form.js";
 import { t } from "../lib/i18n.js";
@@ -8,8 +9,17 @@ import { attempt, button, problem } from "../lib/ui.js";
 import { filesIn, inputOf } from "./input.js";
 
 /** The input's other fields. They are folded once they have been filled in, and open if one is wrong. */
-function otherFields(shape, root, input, draft) {
+function otherFields(shape, root, input, drafts) {
   if (!shape.others) return { read: () => ({}) };
+  // The drafts of a new conversation get another name with its first message.
+  const draft = {
+    get value() {
+      return drafts().fields.value;
+    },
+    set value(value) {
+      drafts().fields.value = value;
+    },
+  };
   const editor = editorFor(shape.others, root, shape.othersOf(input), { required: true });
   keepTyped(editor.element, draft).classList.add("across");
   const open = editor.element.querySelector(":invalid") !== null;
@@ -18,53 +28,70 @@ function otherFields(shape, root, input, draft) {
   return { element, read: editor.read };
 }
 
-/** The files of a message, which are uploaded as soon as they are chosen. */
-function attachments(most, tenant, outlet, onChange) {
-  const element = h("div.row.attached");
-  const self = { element, files: [], uploading: [] };
-  const chip = (file) =>
-    h(
-      "span.chip",
-      null,
-      h("span.cut", null, file.name || file.media_type),
-      h("small", null, size(file.size)),
-      h(
-        "button.quiet",
-        {
-          type: "button",
-          "aria-label": t("chat.removeFile", { name: file.name }),
-          onclick: () => self.set(self.files.filter((each) => each !== file)),
-        },
-        "×",
-      ),
-    );
-  self.set = (files = self.files) => {
-    self.files = files.slice(-most);
-    const busy = self.uploading.map(({ name }) => h("span.chip.hint", null, t("chat.uploading", { name })));
-    fill(element, self.files.map(chip), busy);
-    onChange();
+/**
+ * The message that is being written, as { text, files }. Its draft is the only copy, so that all tabs have the
+ * same one, and an upload that ends after the page was drawn anew still joins it.
+ */
+function draftMessage(drafts) {
+  const read = () => drafts().message.value ?? { text: "", files: [] };
+  const change = (changes) => {
+    const { text, files } = { ...read(), ...changes };
+    drafts().message.value = text || files.length ? { text, files } : undefined;
   };
-  self.add = async (chosen) => {
+  return { read, change };
+}
+
+function fileChip(file, onclick) {
+  const label = t("chat.removeFile", { name: file.name });
+  return h(
+    "span.chip",
+    null,
+    h("span.cut", null, file.name || file.media_type),
+    h("small", null, size(file.size)),
+    h("button.quiet", { type: "button", "aria-label": label, onclick }, "×"),
+  );
+}
+
+/** The files of a message, which are uploaded as soon as they are chosen. */
+function attachments(message, mostFiles, tenant, outlet) {
+  const [element, uploading] = [h("div.row.attached"), []];
+  // The draft may have been written for another runnable, which takes more files.
+  const read = () => (mostFiles ? message.read().files.slice(-mostFiles) : []);
+  const show = onChange(([files, names]) => {
+    const chips = files.map((file, at) => fileChip(file, () => message.change({ files: files.toSpliced(at, 1) })));
+    const busy = names.map((name) => h("span.chip.hint", null, t("chat.uploading", { name })));
+    fill(element, chips, busy);
+  });
+  const draw = () => show([read(), uploading.map(({ name }) => name)]);
+  const add = async (chosen) => {
     fill(outlet);
-    self.uploading.push(...chosen);
-    self.set();
+    uploading.push(...chosen);
+    draw();
     for (const file of chosen) {
       const stored = await upload(file, { tenant }).catch((error) => {
         outlet.append(problem({ message: `${file.name}: ${error.message}` }));
       });
-      self.uploading.splice(self.uploading.indexOf(file), 1);
-      self.set(stored ? [...self.files, stored] : self.files);
+      uploading.splice(uploading.indexOf(file), 1);
+      if (stored) message.change({ files: [...read(), stored] });
+      draw();
     }
   };
-  return self;
+  return { element, read, draw, add, isUploading: () => uploading.length > 0 };
+}
+
+/** Enter sends, unless it chooses a word in an input method. Safari tells that only by the key code. */
+function sendOnEnter(event) {
+  if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return;
+  event.preventDefault();
+  event.target.form.requestSubmit();
 }
 
 /** Let files be chosen, pasted and dropped. Gives the button. */
-function takeFiles(form, files, multiple) {
+function takeFiles(form, onChosen, multiple) {
   const add = (event, list) => {
     if (!list.length) return;
     event.preventDefault();
-    files.add([...list]);
+    onChosen([...list]);
   };
   const onchange = (event) => {
     add(event, chooser.files);
@@ -84,53 +111,44 @@ function takeFiles(form, files, multiple) {
  * `drafts()` gives the drafts of the `message` and of the other `fields`, and `input` is an earlier input to
  * take those fields from. `onSend` gets { runnable, input, text, files }. `actions` stand beside the button.
  */
-export function composer({ runnable, tenant, input, drafts, label, actions, onSend }) {
+export function composer({ runnable, tenant, input, drafts, label, actions, onSend, signal }) {
   const shape = inputOf(runnable);
-  const fieldsDraft = {
-    get value() {
-      return drafts().fields.value;
-    },
-    set value(value) {
-      drafts().fields.value = value;
-    },
-  };
-  const fields = otherFields(shape, runnable.input_schema, input, fieldsDraft);
+  const message = draftMessage(drafts);
+  const fields = otherFields(shape, runnable.input_schema, input, drafts);
   const outlet = h("div.stack");
-  const save = () => {
-    const isEmpty = !text.value && !files.files.length;
-    drafts().message.value = isEmpty ? undefined : { text: text.value, files: files.files };
-  };
-  const onkeydown = (event) => {
-    if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return;
-    event.preventDefault();
-    element.requestSubmit();
-  };
-  const attributes = { rows: 1, "aria-label": t("chat.message"), placeholder: t("chat.keys") };
-  const text = h("textarea", { ...attributes, "data-key": "message", onkeydown, oninput: save });
-  const files = attachments(shape.mostFiles, tenant, outlet, save);
+  const files = attachments(message, shape.mostFiles, tenant, outlet);
+  const attributes = { rows: 1, "aria-label": t("chat.message"), placeholder: t("chat.keys"), "data-key": "message" };
+  const oninput = () => message.change({ text: text.value });
+  const text = h("textarea", { ...attributes, onkeydown: sendOnEnter, oninput });
   const send = () => {
-    if (files.uploading.length) throw new Error(t("chat.stillUploading"));
-    if (!text.value.trim() && !files.files.length) return text.focus();
-    const message = { text: text.value, files: files.files };
-    const input = shape.build({ ...message, others: fields.read() });
-    text.value = "";
-    files.set([]);
+    if (files.isUploading()) throw new Error(t("chat.stillUploading"));
+    const written = { text: text.value, files: files.read() };
+    if (!written.text.trim() && !written.files.length) return text.focus();
+    const input = shape.build({ ...written, others: fields.read() });
+    message.change({ text: "", files: [] });
     fields.element?.removeAttribute("open");
-    onSend({ runnable: runnable.name, input, ...message });
+    onSend({ runnable: runnable.name, input, ...written });
     return text.focus();
   };
   const element = h("form.composer", { onsubmit: attempt(outlet, send) });
-  const attach = shape.mostFiles > 0 && takeFiles(element, files, shape.mostFiles > 1);
+  const attach = shape.mostFiles > 0 && takeFiles(element, files.add, shape.mostFiles > 1);
   const submit = h("button.primary", { type: "submit" }, label);
   const buttons = h("div.row", null, attach, h("span.push"), actions, submit);
   fill(element, fields.element, outlet, h("div.box", null, files.element, text, buttons));
 
-  /** Put words and files into the box, before whatever it holds. */
-  const put = (message) => {
-    text.value = [message.text, text.value].filter(Boolean).join("\n\n");
-    files.set(shape.mostFiles ? [...message.files, ...files.files] : []);
+  const draw = () => {
+    // Setting the same text again would move the caret, and end a word that an input method has begun.
+    if (text.value !== message.read().text) text.value = message.read().text;
+    files.draw();
   };
-  put(drafts().message.value ?? { text: "", files: [] });
+  draw();
+  watchDrafts(draw, signal);
+
+  /** Put words and files into the box, before whatever it holds. */
+  const put = (more) => {
+    const words = [more.text, text.value].filter(Boolean).join("\n\n");
+    message.change({ text: words, files: [...more.files, ...files.read()] });
+  };
   const putInput = (earlier) => put({ text: shape.wordsOf(earlier), files: filesIn(earlier) });
   return { element, put, putInput, focus: () => text.focus() };
 }

@@ -4,6 +4,10 @@ import { follow, get, isActive, path } from "../lib/api.js";
 import { batched } from "../lib/dom.js";
 
 const KINDS_THAT_SHOW = ["asked", "answer"];
+const UNFINISHED = ["queued", "running", "waiting"];
+
+/** The index among `items` of a page's first item, or -1. */
+const startOf = (page, items) => items.findIndex((item) => item.id === page.items[0]?.id);
 
 export class Feed {
   /** The latest view from the server, or null until there is one. */
@@ -19,6 +23,21 @@ export class Feed {
 
   constructor(thread, tenant, onChange, signal) {
     Object.assign(this, { thread, tenant, onChange, signal });
+  }
+
+  /** The latest message that started a run. */
+  get lastInput() {
+    return this.items.findLast((item) => item.is_input);
+  }
+
+  /** The ids of the runs that are at work or wait for their turn, oldest first. */
+  get working() {
+    return this.#latestRuns.filter(([, run]) => run.at_work).map(([id]) => id);
+  }
+
+  /** The [id, run] of the view's runs, without those that have continued as new. */
+  get #latestRuns() {
+    return Object.entries(this.view?.runs ?? {}).filter(([id, run]) => run.latest === id);
   }
 
   /** Read what has changed. The result is never older than this call. */
@@ -54,22 +73,28 @@ export class Feed {
     const latest = await this.#get({ unless: this.view?.version });
     if (!latest) return this.#followActiveRun();
     const known = latest.branch === this.view?.branch ? this.items : [];
-    // Pages are read back to the last known item that cannot have changed.
-    const isUnsettled = (item) => ["queued", "running", "waiting"].includes(this.runs.get(item.run_id)?.status);
-    const settled = known.some(isUnsettled) ? known.findIndex(isUnsettled) : known.length - 1;
-    const placeOf = (page) => known.findIndex((item) => item.id === page.items[0]?.id);
-    const isBeforeKnown = (page) => Date.parse(page.items[0].at) < Date.parse(known[0].at);
-    const reachesBack = (page) => (placeOf(page) >= 0 ? placeOf(page) <= settled : isBeforeKnown(page));
-    const pages = [latest];
-    while (known.length && pages[0].earlier && !reachesBack(pages[0])) {
-      pages.unshift(await this.#get({ before: pages[0].earlier }));
-    }
-    const kept = pages[0].earlier ? known.slice(0, Math.max(placeOf(pages[0]), 0)) : [];
+    const pages = await this.#pagesBackTo(known, latest);
+    const kept = pages[0].earlier ? known.slice(0, Math.max(startOf(pages[0], known), 0)) : [];
     if (!kept.length) [this.runs, this.earlier] = [new Map(), pages[0].earlier];
     this.#learn(pages, true);
     [this.view, this.items] = [latest, [...kept, ...pages.flatMap((page) => page.items)]];
     this.#dropFinishedText();
     this.#followActiveRun();
+  }
+
+  /** Read back from the `latest` page to the last of the `known` items that cannot have changed. */
+  async #pagesBackTo(known, latest) {
+    const mayChange = (item) => UNFINISHED.includes(this.runs.get(item.run_id)?.status);
+    const settled = known.some(mayChange) ? known.findIndex(mayChange) : known.length - 1;
+    const reachesBack = (page) => {
+      const start = startOf(page, known);
+      return start >= 0 ? start <= settled : Date.parse(page.items[0].at) < Date.parse(known[0].at);
+    };
+    const pages = [latest];
+    while (known.length && pages[0].earlier && !reachesBack(pages[0])) {
+      pages.unshift(await this.#get({ before: pages[0].earlier }));
+    }
+    return pages;
   }
 
   #learn(pages, isNewer) {
@@ -81,7 +106,7 @@ export class Feed {
   /** Streamed text stays until the transcript has it, so that a reply never blinks. */
   #dropFinishedText() {
     for (const [speaker, { run }] of this.live) {
-      if (!isActive(this.view.runs[run] ?? {})) this.live.delete(speaker);
+      if (!this.#latestRuns.some(([id, each]) => id === run && isActive(each))) this.live.delete(speaker);
     }
   }
 
@@ -94,7 +119,7 @@ export class Feed {
 
   /** A thread's runs take turns, so one stream is enough. */
   #followActiveRun() {
-    const active = Object.entries(this.view.runs).filter(([, run]) => isActive(run));
+    const active = this.#latestRuns.filter(([, run]) => isActive(run));
     const id = (active.find(([, run]) => run.status === "running") ?? active[0])?.[0];
     if (id === this.#stream?.id) return;
     this.#stream?.stop.abort();

@@ -1,11 +1,13 @@
 // What each row of a conversation looks like.
 
-import { path, session } from "../lib/api.js";
+import { hasEnded, path, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { download, imagePreview, size } from "../lib/files.js";
 import { moment, time } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { markdown } from "../lib/markdown.js";
+import { answerView } from "../lib/outcome.js";
+import { titleOf } from "../lib/subject.js";
 import { attempt, button, problem, runLink } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
 import { filesIn, isFile } from "./input.js";
@@ -70,29 +72,31 @@ export function replyRow(item, tenant, actions) {
   );
 }
 
-/** `state` is "running", "waiting", "done" or "cancelled". A user is not told whether a tool has failed. */
+/** `state` is "running", "waiting", "done", "rejected" or "cancelled". A tool that has failed is "done" too. */
 export const toolRow = (item, state) =>
   h(`div.tool.${state}`, null, t(`chat.tool.${state}`), h("code", null, item.text));
 
 /** A question that is closed, or has gone on to someone else. */
-export const closedQuestionRow = (item) =>
+export const closedQuestionRow = ({ question, at }) =>
   h(
     "div.message.theirs.asked",
     null,
-    h("div.bubble", null, words(item.text)),
-    h("div.meta", null, time(item.at), item.state !== "open" && h("span", null, t(`outcome.${item.state}`))),
+    h("div.bubble", null, words(titleOf(question))),
+    h("div.meta", null, time(at), question.state !== "open" && h("span", null, t(`outcome.${question.state}`))),
   );
 
-/** An answer quotes its question, if other messages have come between. */
-export function answerRow(item, tenant, prompt) {
-  const verdict = typeof item.data === "boolean" && t(item.data ? "yes" : "no");
-  const value = verdict ? words(verdict) : valueView(item.data);
-  return h(
-    "div.message.mine",
-    null,
-    h("div.bubble", null, prompt && h("q", null, prompt), value),
-    footer(item, tenant),
-  );
+function answerWords(answer, question) {
+  const verdict = answer?.approved ?? answer;
+  if (question?.kind === "approval" && typeof verdict === "boolean")
+    return [words(t(verdict ? "outcome.approved" : "outcome.rejected")), answerView(question, { answer })];
+  return typeof answer === "boolean" ? words(t(answer ? "yes" : "no")) : valueView(answer);
+}
+
+/** An answer quotes its question, unless that is right above. `asked` is the question's item, if it is shown. */
+export function answerRow(item, tenant, asked, isRightAbove) {
+  const quote = asked && !isRightAbove && h("q", null, titleOf(asked.question));
+  const bubble = h("div.bubble", null, quote, answerWords(item.data, asked?.question));
+  return h("div.message.mine", null, bubble, footer(item, tenant));
 }
 
 export function unsentRow(message, takeBack) {
@@ -115,10 +119,9 @@ export function unsentRow(message, takeBack) {
   );
 }
 
-/** The key of the words for how a run stands, or null if its messages and questions say it all. */
-export function standingOf(run) {
-  if (run.status === "failed" || run.status === "cancelled") return `chat.${run.status}`;
-  if (run.status === "done" || run.waits_for === "user") return null;
+/** The key of the words for how a run stands. */
+function standingOf(run) {
+  if (hasEnded(run)) return `chat.${run.status}`;
   if (run.waits_for === "staff") return "chat.waitsForStaff";
   if (run.at_work) return run.status === "queued" ? "chat.queued" : "chat.working";
   return run.wakes_at ? "chat.waitsUntil" : "chat.waits";

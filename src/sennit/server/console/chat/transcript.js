@@ -1,6 +1,6 @@
 // Lays a conversation out in time order. A row is drawn again only if it has changed.
 
-import { session } from "../lib/api.js";
+import { hasEnded, session } from "../lib/api.js";
 import { questionCard } from "../lib/cards.js";
 import { h, keyedList } from "../lib/dom.js";
 import { t } from "../lib/i18n.js";
@@ -15,6 +15,7 @@ const NEAR_THE_END = 60;
 export const isMine = (owner) => owner === (session.me.tenant === null ? null : session.me.id);
 
 function toolState(item, run) {
+  if (item.data.rejected) return "rejected";
   if (item.data.ended || run.status === "done") return "done";
   return run.at_work ? "running" : run.status === "waiting" ? "waiting" : "cancelled";
 }
@@ -28,7 +29,7 @@ export class Transcript {
   #isAtEnd = true;
   element = h("div.log", { role: "log", tabindex: 0, "aria-label": t("conversation") }, this.#list, this.#outlet);
 
-  /** `actions` has `canReplace(run)`, `edit(item)`, `regenerate(item)` and `takeBack(message)`. */
+  /** `actions` has `canReplace(run)`, `edit(item)`, `regenerate(item)`, `stop(item)` and `takeBack(message)`. */
   constructor(actions, signal) {
     this.actions = actions;
     const { element } = this;
@@ -63,22 +64,26 @@ export class Transcript {
 
   /** Each row is [key, data, draw]. What a run is doing now stands after its last item, or else at the end. */
   #rows() {
-    const { items, runs, view } = this.feed;
-    const lastOfRun = new Map(items.map((item) => [item.run_id, item]));
+    const { items, view, working } = this.feed;
+    const lastOfRun = new Map(items.map((item) => [this.#latestOf(item), item]));
     const asked = new Map(items.filter(({ role }) => role === "question").map((item) => [item.question_id, item]));
     const open = new Map(view.questions.map((question) => [question.id, question]));
     for (const [id, { card }] of this.#cards) if (card.isOpen && !open.has(id)) card.update();
-    this.lastInput = items.findLast((item) => item.is_input);
-    const working = Object.keys(view.runs).filter((id) => runs.get(id).at_work);
     const placed = items.flatMap((item, index) => {
-      const isLast = lastOfRun.get(item.run_id) === item;
+      const run = this.#latestOf(item);
+      const isLast = lastOfRun.get(run) === item;
       const isCard = item.role === "question" && asked.get(item.question_id) === item;
       const card = isCard && this.#cardRow(item.question_id, open.get(item.question_id));
-      const ending = isLast && !working.includes(item.run_id) ? this.#ending(item.run_id, item) : [];
+      const ending = isLast && !working.includes(run) ? this.#ending(run, item) : [];
       return [card || this.#itemRow(item, index, isLast), ...ending];
     });
     const elsewhere = view.questions.filter(({ id }) => !asked.has(id));
     return [...placed, ...elsewhere.map((each) => this.#cardRow(each.id, each)), ...this.#work(working)];
+  }
+
+  /** The id of the item's run, or of the latest that has continued it. */
+  #latestOf(item) {
+    return this.feed.runs.get(item.run_id)?.latest ?? item.run_id;
   }
 
   #itemRow(item, index, isLast) {
@@ -96,16 +101,16 @@ export class Transcript {
         return [item.id, [mayEdit, isEdited], draw];
       }
       case "assistant": {
-        const isOffered = isLast && run.status === "done" && this.#mayRegenerate(item.run_id);
+        const isOffered = isLast && run.status === "done" && this.#mayRegenerate(this.#latestOf(item));
         return [item.id, isOffered, () => rows.replyRow(item, tenant, isOffered && this.#regenerateButton())];
       }
       case "tool":
         return [item.id, toolState(item, run), () => rows.toolRow(item, toolState(item, run))];
       case "question":
-        return [item.id, item.state, () => rows.closedQuestionRow(item)];
+        return [item.id, item.question.state, () => rows.closedQuestionRow(item)];
       default: {
         const question = items.find((each) => each.role === "question" && each.question_id === item.question_id);
-        return [item.id, null, () => rows.answerRow(item, tenant, question !== items[index - 1] && question?.text)];
+        return [item.id, null, () => rows.answerRow(item, tenant, question, question === items[index - 1])];
       }
     }
   }
@@ -122,19 +127,30 @@ export class Transcript {
 
   /** The files that a run has made, and why it has not replied. */
   #ending(id, lastItem) {
-    const { items, runs, tenant } = this.feed;
+    const { runs, tenant } = this.feed;
     const run = runs.get(id);
     if (!run) return [];
-    // A graph's state may keep the files of earlier turns.
-    const before = run.files.length ? items.slice(0, items.indexOf(lastItem) + 1) : [];
-    const shown = before.flatMap((item) => filesIn([item.data, item.run_id !== id && runs.get(item.run_id)?.files]));
-    const files = run.files.filter((file) => !shown.some((other) => other.$file === file.$file));
-    const isOffered = ["failed", "cancelled"].includes(run.status) && this.#mayRegenerate(id);
-    const standing = () => rows.standingRow(id, run, tenant, isOffered && this.#regenerateButton());
-    return [
-      files.length > 0 && [`files ${id}`, files, () => rows.filesRow(files, id, tenant)],
-      rows.standingOf(run) && [`standing ${id}`, [run, isOffered], standing],
-    ].filter(Boolean);
+    const files = this.#newFiles(id, lastItem);
+    if (files.length) return [[`files ${id}`, files, () => rows.filesRow(files, id, tenant)]];
+    const hasSaidAll = run.status === "done" ? !lastItem.is_input : run.waits_for === "user";
+    if (hasSaidAll) return [];
+    const mayRegenerate = hasEnded(run) && this.#mayRegenerate(id);
+    const mayStop = run.waits_for === "other" && isMine(run.owner);
+    const actions = () => [
+      mayRegenerate && this.#regenerateButton(),
+      mayStop && this.#action("chat.stop", "stop", lastItem),
+    ];
+    return [[`standing ${id}`, [run, mayRegenerate], () => rows.standingRow(id, run, tenant, actions())]];
+  }
+
+  /** The files in a run's output that are not shown above. A graph's state may keep those of earlier turns. */
+  #newFiles(id, lastItem) {
+    const { items, runs } = this.feed;
+    const { files } = runs.get(id);
+    if (!files.length) return [];
+    const outputOf = (item) => this.#latestOf(item) !== id && runs.get(item.run_id)?.files;
+    const shown = items.slice(0, items.indexOf(lastItem) + 1).flatMap((item) => filesIn([item.data, outputOf(item)]));
+    return files.filter((file) => !shown.some((other) => other.$file === file.$file));
   }
 
   /** The replies that are being written, or else one line that says that work goes on. */
@@ -147,16 +163,17 @@ export class Transcript {
       return [`live ${key}`, null, () => h("div.message.theirs", null, h("div.bubble", null, reply.element))];
     });
     const id = working.find((each) => runs.get(each).status !== "queued") ?? working[0];
-    if (replies.length || !id || !rows.standingOf(runs.get(id))) return replies;
+    if (replies.length || !id || runs.get(id).waits_for === "user") return replies;
     return [["working", [id, runs.get(id)], () => rows.standingRow(id, runs.get(id), tenant)]];
   }
 
   #mayRegenerate(id) {
-    return this.lastInput?.run_id === id && this.actions.canReplace(this.feed.runs.get(id));
+    const { lastInput, runs } = this.feed;
+    return Boolean(lastInput) && this.#latestOf(lastInput) === id && this.actions.canReplace(runs.get(id));
   }
 
   #regenerateButton() {
-    return this.#action("chat.regenerate", "regenerate", this.lastInput);
+    return this.#action("chat.regenerate", "regenerate", this.feed.lastInput);
   }
 
   #action(label, name, item) {

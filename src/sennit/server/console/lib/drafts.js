@@ -24,8 +24,14 @@ export function draft(...name) {
       if (!isOwn()) return;
       if (value === undefined) storage.remove(key);
       else storage.set(key, toJson({ at: Date.now(), value }));
+      dispatchEvent(new Event("draft"));
     },
   };
+}
+
+/** Call `work` whenever a draft may have changed, in this tab or another, until `signal` is aborted. */
+export function watchDrafts(work, signal) {
+  for (const name of ["draft", "storage"]) addEventListener(name, work, { signal });
 }
 
 /** Remove all the drafts of the person who is signed in. */

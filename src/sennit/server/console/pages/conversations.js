@@ -1,7 +1,7 @@
 // Conversations: the threads on one side, and one of them on the other. Each message is a run on its thread.
 
 import { inputOf } from "../chat/input.js";
-import { Pane } from "../chat/pane.js";
+import { conversationPane } from "../chat/pane.js";
 import { threadLink, threadList } from "../chat/threads.js";
 import { get, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
@@ -30,11 +30,12 @@ export async function conversationsPage({ parts, query, signal }) {
       history.replaceState(null, "", threadLink(thread, tenant));
     },
   };
-  const pane = new Pane({ thread, tenant, runnables: runnables.filter(inputOf), preferred: query.runnable, page, signal });
+  const options = { thread, tenant, runnables: runnables.filter(inputOf), preferred: query.runnable, page, signal };
+  const pane = await conversationPane(options);
   const begin = h("a.button", { href: `${LIST}?new` }, t("chat.new"));
   const side = h("aside", { "aria-label": t("page.conversations") }, begin, list.element);
   const isChosen = thread !== null || "new" in query || "runnable" in query;
-  const element = h(isChosen ? "div.conversations.chosen" : "div.conversations", null, side, await pane.open());
+  const element = h(isChosen ? "div.conversations.chosen" : "div.conversations", null, side, pane.element);
   list.element.addEventListener("scroll", () => (listTop = list.element.scrollTop));
   requestAnimationFrame(() => {
     list.element.scrollTop = listTop;

@@ -74,10 +74,12 @@ export default {
     "正在等待，最迟到 {at}。回复将显示在这里。",
   ],
   "chat.waits": ["Waiting for something to happen. The reply will appear here.", "正在等待后续进展，回复将显示在这里。"],
+  "chat.done": ["Finished, with no reply.", "已结束，没有回复。"],
   "chat.cancelled": ["Stopped.", "已停止。"],
   "chat.failed": ["Something went wrong, and there is no reply.", "出现错误，未能回复。"],
   "chat.tool.running": ["Using", "正在使用"],
   "chat.tool.waiting": ["Waiting to use", "等待使用"],
   "chat.tool.done": ["Used", "已使用"],
+  "chat.tool.rejected": ["Not approved to use", "未获准使用"],
   "chat.tool.cancelled": ["Stopped using", "已停止使用"],
 };

@@ -1,0 +1,126 @@
+// The foot of a conversation, where the next message is written or an earlier one is edited.
+
+import { path, send } from "../lib/api.js";
+import { fill, h, onChange } from "../lib/dom.js";
+import { upload } from "../lib/files.js";
+import { t } from "../lib/i18n.js";
+import { button, empty, hint } from "../lib/ui.js";
+import { composer } from "./composer.js";
+import { filesIn, hasHiddenParts, inputOf } from "./input.js";
+import { withdraw } from "./outbox.js";
+import { isMine } from "./transcript.js";
+
+/** A reference works only for whoever has uploaded the file lately, so an earlier message's are sent anew. */
+async function uploadAgain({ data, run_id: run }, tenant) {
+  for (const { $file: hash, name, media_type: type } of filesIn(data)) {
+    const response = await send("GET", path`runs/${run}/files/${hash}`, { query: { tenant } });
+    await upload(new File([await response.blob()], name ?? "", { type }), { tenant });
+  }
+}
+
+export class Footer {
+  element = h("footer");
+  #box = null;
+
+  /** `onSend` gets each message, and `stop` is an element that stands beside the button for sending. */
+  constructor(conversation, { onSend, stop, signal }) {
+    Object.assign(this, { conversation, onSend, stop, signal });
+  }
+
+  /** The { run, runnable, input } of the message that is being edited, if one is. */
+  get editing() {
+    return this.conversation.draft("editing").value;
+  }
+
+  draw() {
+    const { conversation, editing } = this;
+    const runnable = conversation.runnable(editing?.runnable) ?? conversation.recipient;
+    this.#show([conversation.isMissing, runnable?.name, editing]);
+  }
+
+  focus() {
+    this.#box?.focus();
+  }
+
+  /** Begin to edit a message, or go back to an edit of it that was left for another. */
+  async edit({ run_id: run, data: input }) {
+    const { feed, tenant } = this.conversation;
+    const isBegun = this.#editDrafts(run).message.value !== undefined;
+    if (!isBegun) await uploadAgain({ run_id: run, data: input }, tenant);
+    this.#setEditing({ run, runnable: feed.runs.get(run).runnable, input });
+    if (!isBegun) this.#box.putInput(input);
+  }
+
+  async regenerate(item) {
+    // What this reader cannot see of the message has to be given again.
+    if (hasHiddenParts(item.data)) return this.edit(item);
+    const { conversation } = this;
+    await uploadAgain(item, conversation.tenant);
+    const { runnable } = conversation.feed.runs.get(item.run_id);
+    const text = inputOf(conversation.runnable(runnable)).wordsOf(item.data);
+    return this.onSend({ runnable, input: item.data, replacing: item.run_id, text, files: filesIn(item.data) });
+  }
+
+  /** Put a message that the server has refused back into the box. */
+  takeBack(message) {
+    const { id, replacing: run, runnable, input } = message;
+    this.#setEditing(run && { run, runnable, input });
+    if (!this.#box) return; // it has nowhere to go, and stays where it can be copied
+    this.#box.put(message);
+    withdraw(id);
+  }
+
+  #show = onChange(([isMissing, name, editing]) => {
+    const runnable = this.conversation.runnable(name);
+    this.#box = null;
+    if (isMissing) return fill(this.element, empty(t("chat.gone"), t("chat.goneHint")));
+    if (!runnable) return fill(this.element, hint(t("chat.readOnly")));
+    this.#box = editing ? this.#editor(runnable, editing) : this.#writer(runnable);
+    const owner = this.conversation.feed.view?.thread.owner;
+    const note = editing ? t("chat.editHint") : owner && !isMine(owner) && t("chat.notYours", { owner });
+    return fill(this.element, note && hint(note), this.#box.element);
+  });
+
+  #composer(options) {
+    return composer({ ...options, tenant: this.conversation.tenant, signal: this.signal });
+  }
+
+  #writer(runnable) {
+    const { conversation } = this;
+    const drafts = () => ({
+      message: conversation.draft("message"),
+      fields: conversation.draft("message fields", runnable.name),
+    });
+    const onSend = (message) => {
+      // The next new conversation may be about someone else.
+      if (!conversation.hasStarted) drafts().fields.value = undefined;
+      this.onSend(message);
+    };
+    const input = conversation.feed.lastInput?.data ?? conversation.pending.at(-1)?.input;
+    return this.#composer({ runnable, input, drafts, onSend, label: t("chat.send"), actions: this.stop });
+  }
+
+  #editor(runnable, { run, input }) {
+    const drafts = () => this.#editDrafts(run);
+    const end = () => {
+      for (const each of Object.values(drafts())) each.value = undefined;
+      this.#setEditing(undefined);
+    };
+    const onSend = (message) => {
+      this.onSend({ ...message, replacing: run });
+      end();
+    };
+    const actions = button(t("chat.cancelEdit"), end);
+    return this.#composer({ runnable, input, drafts, onSend, label: t("chat.sendEdit"), actions });
+  }
+
+  #editDrafts(run) {
+    return { message: this.conversation.draft("edit", run), fields: this.conversation.draft("edit fields", run) };
+  }
+
+  #setEditing(editing) {
+    this.conversation.draft("editing").value = editing;
+    this.conversation.onChange();
+    this.focus();
+  }
+}
