@@ -7,7 +7,7 @@ from typing import NamedTuple, cast
 from sennit.core.execution import Execution, Locals
 from sennit.journal.branches import Branches
 from sennit.journal.call_tree import CallTree
-from sennit.journal.run_ids import public_id, run_of_tenant
+from sennit.journal.run_ids import public_id, root_of
 from sennit.journal.store import RunRow, Store
 
 FOLLOW_UP_PERIOD = 86_400
@@ -78,9 +78,7 @@ async def replaced_runs(execution: Execution) -> ReplacedRuns | None:
 async def _replaced_by_family(execution: Execution) -> ReplacedRuns | None:
     assert execution.durable is not None
     store, row, worker = execution.durable
-    root = row
-    while root.parent and (parent := await run_of_tenant(store, row.tenant, root.parent)):
-        root = parent
+    root = await root_of(store, row)
     if root.thread is None:
         return None
     branches = await (

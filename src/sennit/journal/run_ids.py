@@ -29,3 +29,10 @@ async def run_of_tenant(store: Store, tenant: str, run_id: str) -> RunRow | None
     if row is not None and row.tenant == tenant:
         return row
     return await store.run(qualified_key(tenant, run_id))
+
+
+async def root_of(store: Store, run: RunRow) -> RunRow:
+    """Return the topmost ancestor of a run that is still stored, or else the run itself."""
+    while run.parent and (parent := await run_of_tenant(store, run.tenant, run.parent)):
+        run = parent
+    return run

@@ -18,7 +18,7 @@ from sennit.journal.folds import final_value
 from sennit.journal.masks import Reader
 from sennit.journal.private import HIDDEN, redact
 from sennit.journal.records import Record, dumps
-from sennit.journal.run_ids import public_id, run_of_tenant
+from sennit.journal.run_ids import public_id, root_of, run_of_tenant
 from sennit.journal.store import Filter, QuestionRow, RunRow, Status, Store
 from sennit.journal.stored import read_for
 from sennit.journal.usage import Usage
@@ -138,9 +138,7 @@ async def question_with_origin(
     question = question_view(row, run.tenant, clearance)
     if not is_party_to(caller, row, run):
         return question
-    root = run
-    while root.parent and (parent := await run_of_tenant(store, run.tenant, root.parent)):
-        root = parent
+    root = await root_of(store, run)
     input = without_envelope(event_view(root.first, clearance).value)
     words = message_text(input)
     has_words = words != HIDDEN and words != dumps(input)

@@ -16,7 +16,7 @@ from sennit.core.question_texts import translations_for
 from sennit.journal.branches import Branches
 from sennit.journal.files import REFERENCE_KEY, references_in
 from sennit.journal.private import HIDDEN
-from sennit.journal.run_ids import public_id, run_of_tenant
+from sennit.journal.run_ids import public_id, root_of, run_of_tenant
 from sennit.journal.series import latest_of
 from sennit.journal.store import Filter, QuestionRow, RunRow, ThreadRow
 from sennit.runtime import access
@@ -205,12 +205,13 @@ class ThreadState:
             owner=row.owner,
             status=row.status,
             at_work=await is_at_work(self.ctx.rt, row),
-            waits_for=self._waits_for(row) if row.status == "waiting" else None,
+            waits_for=await self._waits_for(row) if row.status == "waiting" else None,
             wakes_at=None if row.wake_at is None else datetime.fromtimestamp(row.wake_at, UTC),
             error=error,
             files=await self._files_of(row) if row.status == "done" else [],
         )
 
-    def _waits_for(self, row: RunRow) -> Literal["user", "staff", "other"]:
-        asked = [each for each, run in self.questions if run.id == row.id or run.parent == public_id(row.id)]
+    async def _waits_for(self, row: RunRow) -> Literal["user", "staff", "other"]:
+        store = self.ctx.rt.store
+        asked = [each for each, run in self.questions if (await root_of(store, run)).id == row.id]
         return "user" if any(map(access.is_for_end_user, asked)) else "staff" if asked else "other"

@@ -200,6 +200,11 @@ def test_the_desks_question_answer_and_result_stand_in_order(desk, page):
     page.reload()
     expect_said(page, "^I want a refund", "700110", "^Where is", ".", "700110.*Yes$", "has been refunded")
     expect(page.get_by_role("button", name="Yes")).to_have_count(0)
+    # A closed question is in the reader's language too, and so is its quote.
+    for wording in ("^[ -~¥]+$", "^[^a-z]*退款[^a-z]*$"):
+        for place in (".asked .bubble", "q"):
+            expect(page.locator(place)).to_have_text(re.compile(wording))
+        page.locator("[data-key=language]").click()
 
 
 @pytest.mark.parametrize("roles", [("user",), ("user", "staff"), ("admin", "staff")])
@@ -216,19 +221,6 @@ def test_a_wait_for_staff_has_words_and_nothing_of_theirs(site, page, token_for,
     staff.post(f"/v1/questions/{question['id']}/answer", json={"value": "It is paid."}).raise_for_status()
     expect_said(page, "^refund$", "^Yes$", "^It is paid.$")
     assert "SECRET" not in page.content()
-
-
-def test_a_closed_question_reads_in_the_readers_language(desk, page):
-    sign_in(page, desk.address, desk.key("user", tenant="default"), "conversations")
-    page.get_by_label("Customer Id").fill("900008")
-    say(page, "I want a refund for order 700110.")
-    page.locator("[data-key=language]").click()
-    expect(page.locator(".question h2")).to_contain_text("退款")
-    wording = page.locator(".question h2").inner_text()
-    press(page, "否")
-    expect(page.locator(".mine .bubble").last).to_have_text("否")
-    page.reload()
-    expect(page.locator(".asked .bubble")).to_have_text(wording)
 
 
 def test_a_tool_that_was_not_approved_is_not_shown_as_used(bo, page, model):
@@ -281,7 +273,9 @@ def test_a_handoff_is_heard_from_both_speakers_and_a_follow_up_waits_its_turn(bo
 def test_a_childs_question_is_answered_in_its_parents_conversation(bo, page):
     begin(page, "asking_child", "go")
     press(page, "No")
-    expect_said(page, "^go$", "^Kept.$")
+    expect_said(page, "^go$", "^No$", "^Kept.$")
+    page.reload()
+    expect_said(page, "^go$", "^Refund order 5521", "^No$", "^Kept.$")
 
 
 def test_a_failure_is_told_to_a_user_without_its_reason(bo, page):

@@ -10,8 +10,9 @@ from dataclasses import dataclass, field, replace
 from sennit.core.caller import Caller
 from sennit.errors import UsageError
 from sennit.journal.branches import left_behind
-from sennit.journal.run_ids import public_id
+from sennit.journal.run_ids import public_id, root_of
 from sennit.journal.store import Filter, RunRow, Store
+from sennit.runtime.access import is_for_end_user
 from sennit.runtime.queries import page_size
 from sennit.runtime.threads import Threads
 from sennit.runtime.transcript.items import Place, TranscriptItem, TranscriptReader
@@ -39,6 +40,8 @@ async def read_transcript(
     page = _Page(reader, await left_behind(store, found.tenant, thread), start, limit, newest_first)
     where = Filter(found.tenant, thread, user, limit=_RUNS_AT_ONCE)
     await (_fill_backwards if newest_first else _fill_forwards)(page, store, where)
+    if as_chat:
+        await _add_childrens_questions(page, store, Filter(found.tenant, owner=user, root_thread=thread))
     return [item for _, item in page.items]
 
 
@@ -61,13 +64,15 @@ class _Page:
 
     async def take(self, row: RunRow, *, may_have_items: bool) -> None:
         if may_have_items and row.id not in self.replaced:
-            items = await self.reader.items_of(row)
-            ordered = reversed(items) if self.newest_first else items
-            self.items += [each for each in ordered if self._is_after_start(each[0])]
-            # The sort is stable, so items with equal times stay in the order of their runs.
-            self.items.sort(key=lambda each: each[0].at, reverse=self.newest_first)
-            del self.items[self.limit :]
+            self.add(await self.reader.items_of(row))
         self.has_passed_start |= self.start is not None and public_id(row.id) == self.start.run_id
+
+    def add(self, items: list[tuple[Place, TranscriptItem]]) -> None:
+        ordered = reversed(items) if self.newest_first else items
+        self.items += [each for each in ordered if self._is_after_start(each[0])]
+        # The sort is stable, so items with equal times stay in the order of their runs.
+        self.items.sort(key=lambda each: each[0].at, reverse=self.newest_first)
+        del self.items[self.limit :]
 
     def _is_after_start(self, place: Place) -> bool:
         if self.start is None:
@@ -101,6 +106,18 @@ async def _fill_backwards(page: _Page, store: Store, where: Filter) -> None:
             await page.take(row, may_have_items=may_have_items(row))
         active_since = None if page.ends_at is None else page.ends_at / 1e6
         where = replace(where, after=rows[-1].id, active_since=active_since)
+
+
+async def _add_childrens_questions(page: _Page, store: Store, where: Filter) -> None:
+    """Add what a thread's child runs have asked the user, and the answers, as items of their roots."""
+    asked = [*await store.questions(where), *await store.questions(replace(where, answered=True))]
+    for key in dict.fromkeys(question.run_id for question in asked if is_for_end_user(question)):
+        if (child := await store.run(key)) is None:
+            continue
+        root = await root_of(store, child)
+        if root.thread == where.root_thread and root.id not in page.replaced:
+            items = [each for each in await page.reader.items_of(child) if each[1].question_id]
+            page.add([(place, replace(item, run_id=public_id(root.id))) for place, item in items])
 
 
 def _place_of(after: TranscriptItem | str | None) -> Place | None:
