@@ -1,17 +1,16 @@
 """The recorded call, of which every step, effect, question, node and model call is one.
 
-Rates and doubts are imported on first use, so that a process starts fast.
+Rates, doubts and a family's limits are imported on first use, so that a process starts fast.
 """
 
 import asyncio
-from collections.abc import Awaitable, Callable, Coroutine
+from collections.abc import Awaitable, Coroutine
 from typing import Any, NoReturn
 
 from sennit.core.asyncio_timers import AsyncioTimers
 from sennit.core.budgets import limit_blocks
 from sennit.core.causes import causes_of, raised
 from sennit.core.driver import Body, run_alone
-from sennit.core.family_limits import count_a_step
 from sennit.core.fork_policy import Reused
 from sennit.core.interruptions import record_interruption, wait_to_be_interrupted
 from sennit.core.leftovers import fail_if_it_drops_an_effect, finish_effects, too_late
@@ -197,7 +196,7 @@ class RecordedCall:
             for block in limit_blocks.get():
                 block.spent.steps += 1
             if scope.execution.budget.take_step():
-                return self._run_body(reused, after=count_a_step)
+                return self._count_in_family(reused)
         return self._run_body(reused) if reused or self.policy.timeout is not None else self.body()
 
     async def _work_in_turn(self, rate: Rate) -> Any:
@@ -206,11 +205,13 @@ class RecordedCall:
         async with turn_at(rate, self.scope):
             return await self._work()  # the limits are checked again, since time has passed
 
-    async def _run_body(
-        self, reused: Reused | None, after: Callable[[Scope], Awaitable[None]] | None = None
-    ) -> Any:
-        if after:
-            await after(self.scope)
+    async def _count_in_family(self, reused: Reused | None) -> Any:
+        from sennit.core.family_limits import count_a_step
+
+        await count_a_step(self.scope)
+        return await self._run_body(reused)
+
+    async def _run_body(self, reused: Reused | None) -> Any:
         if reused:
             return reused.value
         timeout = self.policy.timeout

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 from sennit.core.clock import Duration, TimeLimit, seconds
-from sennit.core.family_limits import take_one
 from sennit.core.rates.rate import Rate
 from sennit.core.scope import Scope
 from sennit.errors import BreakerOpen, Final, whole_number
@@ -126,6 +125,8 @@ async def retry_after(
 
 async def _take_a_retry(scope: Scope) -> bool:
     """Take one from the retries that all the calls under a limit share, if one is left."""
+    from sennit.core.family_limits import take_one
+
     budgets = scope.budgets()
     if any(budget.left("retries") < 1 for budget in budgets) or await take_one(scope, "retries"):
         return False

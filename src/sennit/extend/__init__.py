@@ -20,8 +20,6 @@ from sennit.journal.codec import Codec, Encoded, Marked, TypeCodec, codec
 from sennit.journal.kinds import RecordKind
 from sennit.journal.paths import CallKey, CallPath
 from sennit.journal.records import Record
-from sennit.journal.shared import Seen, SharedValues, Space
-from sennit.journal.voice import ToolProgress
 
 if TYPE_CHECKING:
     from sennit.core.thread_logs import LogEntries, ThreadCache, ThreadLog
@@ -30,6 +28,8 @@ if TYPE_CHECKING:
     from sennit.extend.team import Contribution, Participant
     from sennit.extend.thread import OtherRun, Thread
     from sennit.journal.search import IndexEntry
+    from sennit.journal.shared import Seen, SharedValues, Space
+    from sennit.journal.voice import ToolProgress
 else:
     # Only some styles need these, so each loads its module on first use.
     _MODULES = {
@@ -40,10 +40,14 @@ else:
         "LogEntries": "core.thread_logs",
         "OtherRun": "extend.thread",
         "Participant": "extend.team",
+        "Seen": "journal.shared",
+        "SharedValues": "journal.shared",
+        "Space": "journal.shared",
         "StoreIndex": "extend.search",
         "Thread": "extend.thread",
         "ThreadCache": "core.thread_logs",
         "ThreadLog": "core.thread_logs",
+        "ToolProgress": "journal.voice",
     }
 
     def __getattr__(name: str) -> Any:

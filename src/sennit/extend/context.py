@@ -13,7 +13,6 @@ from sennit.core.clock import Duration, seconds
 from sennit.core.parallel import in_thread, together
 from sennit.core.retry import NO_RETRY, RetryPolicy
 from sennit.core.scope import Scope, ambient_labels, current_scope, earlier_attempts, private_to
-from sennit.core.shared import Unstored, shared_values
 from sennit.core.speakers import Speaker
 from sennit.core.voice import has_voice, pass_voice
 from sennit.core.waiting import NO_DEFAULT
@@ -27,12 +26,12 @@ from sennit.journal.digest import digest
 from sennit.journal.failure import Failure, without_reason
 from sennit.journal.kinds import RecordKind
 from sennit.journal.private import marks_for
-from sennit.journal.shared import SharedValues, Space
 
 if TYPE_CHECKING:
     from sennit.core.file_versions import FileSource, Work
     from sennit.core.questions import Escalation
     from sennit.extend.thread import Thread
+    from sennit.journal.shared import SharedValues, Space
 
 T = TypeVar("T")
 
@@ -314,17 +313,19 @@ class RunContext:
 
     def shared(
         self,
-        space: Space[T],
+        space: "Space[T]",
         *,
         unstored: dict[str, Any] | None = None,
         personal: bool = False,
         expires_at: float | None = None,
-    ) -> SharedValues[T]:
+    ) -> "SharedValues[T]":
         """Open values that all runs on the store share. Reads are not recorded, so make them inside a call.
 
         With no Runtime they live in `unstored`. What is written as `personal` is erased with the run's thread
         or user, and only that can expire. A fork's or replay's writes are seen by nobody else.
         """
+        from sennit.core.shared import Unstored, shared_values
+
         own = cast(Unstored | None, unstored)
         return shared_values(
             self._scope.execution, space, unstored=own, personal=personal, expires_at=expires_at

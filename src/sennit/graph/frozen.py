@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from datetime import date, time, timedelta
 from decimal import Decimal
 from enum import Enum
-from functools import cache
+from pathlib import PurePath
 from typing import Any, NoReturn
+from uuid import UUID
 
 from sennit.errors import GraphError
 from sennit.extend import codec
@@ -14,6 +15,8 @@ from sennit.extend.values import Exact
 
 ATOMS = codec(Any).plain
 """Values of these types are their own JSON, and have no parts."""
+
+_IMMUTABLE = (int, bytes, Enum, date, time, timedelta, Decimal, UUID, PurePath)
 
 
 class _ReadOnly:
@@ -120,25 +123,15 @@ def thaw(value: Any) -> Any:
 def is_inert(value: Any) -> bool:
     """Tell whether nothing in a value can be changed."""
     cls: Any = type(value)
-    if cls in ATOMS:
+    if cls in ATOMS or isinstance(value, _IMMUTABLE):
         return True
     if isinstance(value, _SEALED):
         return ATOMS.issuperset(map(type, value)) or all(map(is_inert, value))
     if cls is ReadOnlyDict:
         return all(map(is_inert, value.values()))
-    if isinstance(value, _immutable_types()):
-        return True
     frozen_model = getattr(cls, "model_config", {}).get("frozen")
     frozen = frozen_model or getattr(getattr(cls, "__dataclass_params__", None), "frozen", False)
     return bool(frozen) and all(map(is_inert, (Exact.fields(value) or {}).values()))
-
-
-@cache
-def _immutable_types() -> tuple[type, ...]:
-    from pathlib import PurePath  # on first use, since these two are slow to import
-    from uuid import UUID
-
-    return int, bytes, Enum, date, time, timedelta, Decimal, UUID, PurePath
 
 
 def read_only_copy(frozen: Any) -> Any:

@@ -13,7 +13,6 @@ from sennit.graph.checkpoint import Checkpoint
 from sennit.graph.inputs import FieldsCodec, InputCodec, StateCodec, UserFields
 from sennit.graph.nodes import Branch, CompiledGraph, Exits, Node, declared_jumps, declared_routes
 from sennit.graph.records import GRAPH
-from sennit.graph.replacements import check_edit, read_replacement
 from sennit.graph.runner import GraphRunner
 from sennit.graph.schema import StateSchema
 from sennit.graph.shape import END, START, Edge, Shape
@@ -175,9 +174,13 @@ class Graph(Runnable[S | Mapping[str, Any], S]):
         return history.encode_as_output()
 
     def check_state_edit(self, values: Mapping[str, Any], call: CallEntry) -> None:
+        from sennit.graph.replacements import check_edit
+
         check_edit(self._schema, values, call)
 
     def check_replacement(self, name: str, value: Any) -> None:
+        from sennit.graph.replacements import read_replacement
+
         for node in self._nodes.values():
             if name in (node.name, node.was):
                 read_replacement(self._schema, node, value)

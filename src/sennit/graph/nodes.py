@@ -206,7 +206,7 @@ class _ChangesCodec(NamedTuple):
         return self.own.decode(json, place)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False, repr=False)
 class CompiledGraph:
     """A compiled graph has passed its check, and does not change while it runs."""
 

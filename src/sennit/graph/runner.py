@@ -23,7 +23,6 @@ from sennit.graph.inputs import InputCodec, SuccessorInputCodec, UserFields
 from sennit.graph.nodes import NO_ITEM, CompiledGraph, Node, PendingNode
 from sennit.graph.outcome import NodeOutcome, OutcomeCodec, Visit
 from sennit.graph.records import NODE, GraphDetails
-from sennit.graph.replacements import take_replacement
 from sennit.graph.schema import Change, StateSchema
 from sennit.graph.shape import END, START
 from sennit.graph.start import GraphStart
@@ -184,6 +183,8 @@ class GraphRunner:
             given = node.input(given)
         if self._is_copy and (replaced := RunContext.current().fork.replacement()):
             position = RunContext.current().entry.path.rpartition("/")[2]
+            from sennit.graph.replacements import take_replacement  # only a copy of a run needs it
+
             take_replacement(outcome, node, replaced.value, state, self._context.fork.outcome(position))
         elif node.is_plain:
             take_result(outcome, node, await node.action(given), state)

@@ -7,7 +7,9 @@ from decimal import Decimal
 from enum import Enum
 from functools import cache
 from hashlib import sha256
+from pathlib import PurePath
 from typing import Any
+from uuid import UUID
 
 from pydantic_core import to_jsonable_python
 
@@ -68,9 +70,6 @@ def _canonical(value: Any, name: str, by_value: bool) -> str:
         )
     if hasattr(value, "get_secret_value"):
         return _canonical(value.get_secret_value(), name, by_value)
-    from pathlib import PurePath  # on first use, since these two are slow to import
-    from uuid import UUID
-
     if isinstance(value, date | time | timedelta | Decimal | UUID | PurePath):
         return ascii(str(value))
     if not isinstance(value, Iterator):

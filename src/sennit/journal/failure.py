@@ -10,8 +10,9 @@ from dataclasses import asdict, dataclass, field, replace
 from datetime import date, datetime, timedelta
 from decimal import Decimal
 from functools import cache
-from os.path import basename, splitext
+from pathlib import Path
 from typing import Any
+from uuid import UUID
 
 from pydantic_core import PydanticCustomError, ValidationError
 
@@ -25,6 +26,7 @@ from sennit.journal.scrubbing import Scrubber
 _MAX_TEXT = 20_000
 # Pydantic quotes the input that it refused, which may be private.
 _QUOTED_INPUT = re.compile(r", input_value=.*, input_type=\w+(?=\])")
+_SCALARS = {cls.__name__: cls for cls in (bytes, Decimal, datetime, date, timedelta, UUID, type(Path()))}
 _CONTAINERS = {cls.__name__: cls for cls in (tuple, set, frozenset)}
 
 
@@ -158,7 +160,7 @@ def _packed(value: Any, scrub: Scrubber) -> Any:
     cls: Any = type(value)
     if cls is str:
         return scrub(value)
-    if cls in _scalars().values():
+    if cls in _SCALARS.values():
         return {"$type": cls.__name__, "json": codec(cls).encode(value, "an exception").json}
     if cls in _CONTAINERS.values():
         return {"$type": cls.__name__, "items": _packed(list(value), scrub)}
@@ -167,20 +169,11 @@ def _packed(value: Any, scrub: Scrubber) -> Any:
     return [_packed(item, scrub) for item in value] if cls is list else value
 
 
-@cache
-def _scalars() -> dict[str, type]:
-    from pathlib import Path  # on first use, since these two are slow to import
-    from uuid import UUID
-
-    classes = bytes, Decimal, datetime, date, timedelta, UUID, Path, type(Path())
-    return {cls.__name__: cls for cls in classes}
-
-
 def _unpacked(data: Any) -> Any:
     if not isinstance(data, dict):
         return list(map(_unpacked, data)) if isinstance(data, list) else data
     if data.keys() == {"$type", "json"}:
-        return codec(_scalars().get(data["$type"], _scalars()["Path"])).decode(data["json"], "an exception")
+        return codec(_SCALARS.get(data["$type"], Path)).decode(data["json"], "an exception")
     if data.keys() == {"$type", "items"}:
         return _CONTAINERS[data["$type"]](_unpacked(data["items"]))
     return {key: _unpacked(item) for key, item in data.items()}
@@ -196,7 +189,7 @@ def _class_name(cls: type) -> str:
     """Name a class with its module. A script goes by its file's name, as in a worker that imports it."""
     module = cls.__module__
     if module == "__main__":
-        module = splitext(basename(getattr(sys.modules[module], "__file__", module)))[0]
+        module = Path(getattr(sys.modules[module], "__file__", module)).stem
     return f"{module}:{cls.__qualname__}"
 
 

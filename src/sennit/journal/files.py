@@ -23,6 +23,7 @@ import weakref
 from collections.abc import Iterable, Iterator
 from contextvars import ContextVar
 from functools import partial
+from pathlib import Path
 from typing import Any, BinaryIO, ClassVar, Protocol, Self
 
 from pydantic_core import PydanticSerializationUnexpectedValue, SchemaSerializer, core_schema
@@ -144,9 +145,9 @@ class File:
             raise UsageError(
                 f"The type of {path} is not known from its name. Write File.read(path, media_type)."
             )
-        with open(path, "rb") as source:
+        with Path(path).open("rb") as source:
             chunks = iter(partial(source.read, CHUNK_BYTES), b"")
-            return cls.from_chunks(media_type, chunks, name=os.path.basename(path))
+            return cls.from_chunks(media_type, chunks, name=Path(path).name)
 
     @classmethod
     def from_chunks(cls, media_type: str, chunks: Iterable[bytes], *, name: str = "") -> Self:
@@ -182,8 +183,6 @@ class File:
 
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the bytes to `path`. If that fails, what was at `path` is left as it was."""
-        from pathlib import Path  # on first use, since it is slow to import
-
         target = Path(path)
         unfinished = target.with_name(f".{os.urandom(8).hex()}.part")
         try:

@@ -9,6 +9,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 from typing import NamedTuple
+from urllib.parse import unquote
 
 _KEY = re.compile(r"(.*?)(?::([0-9a-f]{16}))?(?:#(\d+(?:\.\d+)*))?", re.S)
 _APPROVAL = "approval:"
@@ -50,8 +51,6 @@ class CallKey(NamedTuple):
 
 @lru_cache(maxsize=1024)  # a position such as `model#1` is in nearly every run
 def _parse_key(key: str) -> CallKey:
-    from urllib.parse import unquote  # on first use, since it is slow to import
-
     found = _KEY.fullmatch(key)
     assert found is not None
     numbers = tuple(map(int, found[3].split("."))) if found[3] else ()
