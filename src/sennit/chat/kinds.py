@@ -2,8 +2,8 @@
 
 from sennit.extend import RecordKind
 
-CHAT = RecordKind("chat")
-PERSON = RecordKind("person")
+CHAT = RecordKind("chat", may_stay_in_memory=True)
+PERSON = RecordKind("person", may_stay_in_memory=True)
 SPEAKER = RecordKind(
     "speaker",
     does_work=True,

@@ -35,11 +35,24 @@ class Stop(NamedTuple):
     awaits_children: bool = False
 
 
-async def drive(execution: Execution, name: str, body: Body, kind: RecordKind = kinds.RUNNABLE) -> Stop:
+Park = Callable[[Scope, LeftoverTasks], bool]
+"""It is asked when the code has nothing to do but wait. If it returns True, the code stays suspended."""
+
+
+async def drive(
+    execution: Execution, name: str, body: Body, kind: RecordKind = kinds.RUNNABLE, park: Park | None = None
+) -> Stop:
     """Run `body` until it ends, is interrupted, or has nothing left to do but wait."""
     activity, leftovers = execution.activity, LeftoverTasks()
     activity.root = root = Scope(execution, None, execution.journal.calls.root, kind, name)
-    root.task = task = activity.loop.create_task(_run_root(root, body, leftovers))
+    root.task = activity.loop.create_task(_run_root(root, body, leftovers))
+    return await follow(root, leftovers, park)
+
+
+async def follow(root: Scope, leftovers: LeftoverTasks, park: Park | None) -> Stop:
+    """Wait until code that is under way can go no further, and then cancel or park what is left of it."""
+    execution, activity, task = root.execution, root.activity, root.task
+    assert task is not None
     try:
         await IdleDetector(root).wait()
         if activity.interrupted == "cancel":
@@ -48,8 +61,12 @@ async def drive(execution: Execution, name: str, body: Body, kind: RecordKind = 
         awaits_turn = any(call.awaits_turn for call in activity.timers)
         stop = Stop(task if task.done() else None, wake_at, awaits_turn, execution.inbox.awaits_children)
         dropped = dropped_effect(root, activity.branches)
+        if park and stop.task is None and not dropped and park(root, leftovers):
+            execution.is_parked = activity.unwinding = True  # so nothing is recorded or read from the inbox
+            return stop
     finally:
-        await _unwind(activity, task)
+        if not execution.is_parked:
+            await unwind(activity, task)
     if not dropped and leftovers.may_exist:
         dropped = dropped_effect(root, asyncio.all_tasks())
     if dropped and not activity.interrupted and (stop.task is None or root.has_returned):
@@ -99,7 +116,8 @@ async def _let_sagas_catch_up(root: Scope) -> None:
                 await asyncio.sleep(0.01)
 
 
-async def _unwind(activity: Activity, task: "asyncio.Task[Any]") -> None:
+async def unwind(activity: Activity, task: "asyncio.Task[Any]") -> None:
+    """Cancel the code's task and its branches, and wait for them to end."""
     activity.unwinding = True
     if alive := [branch for branch in (task, *activity.branches) if branch.cancel()]:
         # The wait is bounded, because user code may swallow the cancellation. It can record nothing any more.

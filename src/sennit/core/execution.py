@@ -81,12 +81,18 @@ class Locals:
         found = self._objects.get((cls, key))
         return self.add(cls(), key) if found is None else found
 
+    def keep_only(self, classes: Container[type]) -> None:
+        self._objects = {key: value for key, value in self._objects.items() if key[0] in classes}
+
 
 class Execution:
     """One period of a run in memory, from reading its journal until it ends or every branch is blocked.
 
     It only holds the parts together. `driver` runs the code, and `calls` records what the code does.
     """
+
+    is_parked = False
+    """Its code is suspended at a question, although the run has been released: see `runtime.parking`."""
 
     def __init__(self, clock: Clock, durable: Durable | None = None, *, is_dry: bool = False) -> None:
         """Make the parts. With `is_dry`, nothing is stored, and the run stops where it would do new work."""
@@ -110,6 +116,16 @@ class Execution:
         self.locals = Locals()
         self.on_checkpoint: Callable[[Callable[[], Any]], None] | None = None
         """It is set if a snapshot is due: see `RunContext.checkpoint`."""
+
+    def lease_again(self, durable: Durable) -> None:
+        """Give a parked execution the lease with which its run has been claimed again."""
+        activity, files = self.activity, self.journal.writer.files
+        assert files is not None
+        self.durable, self.lease = durable, Lease(durable.row.id, durable.row.epoch)
+        self.woke_at, activity.unwinding = activity.loop.time(), False
+        writer = Writer(durable.store, self.lease, lambda _: activity.interrupt("lost"))
+        writer.use_files(files, durable.row)
+        self.journal.writer = self.inbox.writer = writer
 
     @property
     def secret(self) -> bytes:

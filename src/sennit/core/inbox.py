@@ -22,7 +22,7 @@ class Inbox:
         """The cancel that has interrupted the execution."""
         self.on_command: Callable[[Signal], None] = lambda _: None
         """It gets cancels and resumes."""
-        self._store, self._run_id, self._activity, self._writer = store, run_id, activity, writer
+        self._store, self._run_id, self._activity, self.writer = store, run_id, activity, writer
         self._waiting: dict[str, asyncio.Future[None]] = {}
         self._watching: dict[tuple[str, str], set[asyncio.Future[None]]] = {}
         """By the kind and value of a notice, the calls that it wakes."""
@@ -54,6 +54,11 @@ class Inbox:
             await question.wait_for_the_world(answered, until)
         finally:
             del self._waiting[question_id]
+
+    def wake_questions(self) -> None:
+        """Have the open questions look again for an answer, and at the time."""
+        for waiting in self._waiting.values():
+            wake(waiting)
 
     async def wait_for_notice(
         self,
@@ -96,4 +101,4 @@ class Inbox:
     def consume(self, signal: Signal) -> None:
         """Drop a signal in the same commit as the next record, which must hold what it said."""
         self.answers.pop(signal.question_id, None)
-        self._writer.batch.consumed += (signal.number,)
+        self.writer.batch.consumed += (signal.number,)

@@ -19,6 +19,10 @@ class CutOffCalls(list[CutOffCall]):
     """These calls were under way when the run was cancelled. Many have no record of their own."""
 
 
+class CancelledCalls:
+    """An execution has this once its code has cancelled a call, which may leave no record of its cost."""
+
+
 async def record_interruption(scope: Scope, cancellation: asyncio.CancelledError) -> None:
     """Note that a call was cancelled, and keep it open until the sagas inside it have been undone."""
     if not scope.activity.unwinding:
@@ -33,6 +37,7 @@ async def record_interruption(scope: Scope, cancellation: asyncio.CancelledError
 def _note(scope: Scope, cancellation: asyncio.CancelledError) -> None:
     execution, parent = scope.execution, scope.parent
     execution.replay.forget(scope.entry)
+    execution.locals.of(CancelledCalls)
     # Nothing depends on a cancellation that only tidies up after an attempt or a run.
     if execution.activity.stopping or parent is None or parent.sealed or not parent.is_open:
         return

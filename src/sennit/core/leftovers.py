@@ -144,7 +144,7 @@ def too_late(kind: RecordKind, name: str, maker: Attempt | None) -> UsageError |
 def dropped_effect(within: Scope, tasks: "Iterable[asyncio.Task[Any]]") -> UsageError | None:
     """Return the error for a task of this run that has outlived its call and has an effect still to make."""
     for task in tasks:
-        context = _context_of(task)
+        context = context_of(task)
         if (
             (scope := context.get(current))
             and scope.execution is within.execution
@@ -158,6 +158,6 @@ def dropped_effect(within: Scope, tasks: "Iterable[asyncio.Task[Any]]") -> Usage
     return None
 
 
-def _context_of(task: "asyncio.Task[Any]") -> Context:
+def context_of(task: "asyncio.Task[Any]") -> Context:
     # `Task.get_context` is new in Python 3.12.
     return next((held for held in gc.get_referents(task) if isinstance(held, Context)), Context())

@@ -84,7 +84,7 @@ class _Reduced(NamedTuple):
         return [record.hash for record in found] == [self.witness.hash]
 
 
-class _BranchesRead(dict[str, int]):
+class BranchesRead(dict[str, int]):
     """For each topic, this is the branch of the thread on which the run has read its log."""
 
 
@@ -122,7 +122,7 @@ class ThreadLog:
             return LogView(skip + len(stored), branches.current).as_data()
 
         view = LogView.from_data(await call_at(kinds.VALUE, READ_LOG, position, look, ANY))
-        execution.locals.of(_BranchesRead)[self.topic] = view.branch
+        execution.locals.of(BranchesRead)[self.topic] = view.branch
         if view.length < skip or view.branch != branches.current:
             return LogEntries(0, await execution.stored(view.entries(store, *where)))
         return LogEntries(skip, stored[: view.length - skip])
@@ -181,7 +181,7 @@ class ThreadLog:
 
 def branch_read(execution: Execution, topic: str) -> int:
     """Return the branch of the thread on which the run has read a log."""
-    return execution.locals.of(_BranchesRead).get(topic, 0)
+    return execution.locals.of(BranchesRead).get(topic, 0)
 
 
 def _row_with_thread(execution: Execution) -> RunRow | None:

@@ -31,6 +31,8 @@ class RecordKind(str):
     `measured_as`: how statistics count the call. A "graph_start" names the graph whose nodes are beside it,
     and the model calls inside an "overhead" are not counted as an agent of their own.
     `position_prefixes`: how the positions of these calls begin, by which statistics know one that is open.
+    `may_stay_in_memory`: the call's code reads nothing that is not recorded, so after a short wait for an
+    answer inside it, a long run may go on where it was and need not be replayed.
     """
 
     name: str
@@ -43,6 +45,7 @@ class RecordKind(str):
     replacement: Replacement
     measured_as: MeasuredAs
     position_prefixes: tuple[str, ...]
+    may_stay_in_memory: bool
     ends_call = True
     """It is false for a note, which is about the run or about a call that is still open."""
     releases_run = False
@@ -69,6 +72,7 @@ class RecordKind(str):
         replacement: Replacement = "refused",
         measured_as: MeasuredAs = "",
         position_prefixes: tuple[str, ...] = (),
+        may_stay_in_memory: bool = False,
     ) -> Self:
         if not isinstance(name, str) or not name.isprintable() or not 0 < len(name) <= 64:
             raise UsageError(f"A record kind is named {name!r:.80}. Give text of 1 to 64 characters.")
@@ -77,6 +81,7 @@ class RecordKind(str):
         kind.is_reused, kind.is_bookkeeping = is_reused, is_bookkeeping
         kind.labels_result, kind.is_plain, kind.replacement = labels_result, is_plain, replacement
         kind.measured_as, kind.position_prefixes = measured_as, position_prefixes
+        kind.may_stay_in_memory = may_stay_in_memory
         if vars(_table.setdefault(kind.name, kind)) != vars(kind):
             raise UsageError(f"There is another record kind named {name!r} already. Choose another name.")
         return kind
@@ -181,7 +186,7 @@ INTERRUPTED = _note("interrupted", drops_call=True)
 ERROR = _own(RecordKind("error"))
 STEP = _own(RecordKind("step", counts_as_step=True, does_work=True, is_reused=True, replacement="result"))
 EFFECT = _own(RecordKind("effect", counts_as_step=True, replacement="result"))
-FLOW = _own(RecordKind("flow", replacement="result"))
+FLOW = _own(RecordKind("flow", replacement="result", may_stay_in_memory=True))
 RUNNABLE = _own(RecordKind("runnable", replacement="result"))
 ANSWER = _own(RecordKind("answer", replacement="by_style"))
 MODEL = _own(RecordKind("model", does_work=True, labels_result=False, is_plain=True))

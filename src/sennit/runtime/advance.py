@@ -5,16 +5,17 @@ import json
 from functools import partial
 from typing import Any
 
-from sennit.core.driver import Stop, drive
+from sennit.core.driver import Stop, drive, follow
 from sennit.core.effects.doubts import Doubts
 from sennit.core.effects.sagas import left_open, undo
 from sennit.core.events import end_dropped_waits
 from sennit.core.execution import Execution
 from sennit.core.family_limits import count_active_time, join_family, open_account
+from sennit.core.leftovers import LeftoverTasks
 from sennit.core.new_runs import NewRun
 from sennit.core.questions import abandon
 from sennit.core.runnable import Runnable
-from sennit.core.scope import private_to
+from sennit.core.scope import Scope, private_to
 from sennit.errors import Diverged, InvalidValue, LeaseLost
 from sennit.journal import kinds
 from sennit.journal.codec import Encoded
@@ -28,6 +29,7 @@ from sennit.runtime.families import resume_family
 from sennit.runtime.isolation import Isolation
 from sennit.runtime.loading import RunLoader
 from sennit.runtime.measures import tallies_of
+from sennit.runtime.parking import try_to_park, unpark
 from sennit.runtime.replacing import wait_for_replaced_children
 from sennit.runtime.succession import successor_of
 
@@ -38,7 +40,10 @@ async def advance(execution: Execution, isolation: Isolation) -> None:
     # Before anything is awaited, since the worker may read the inbox while the run is still being loaded.
     commands: list[Signal] = []
     execution.inbox.on_command = commands.append
-    await (loader := RunLoader(execution)).read()
+    if loader := execution.locals.get(RunLoader):  # it was parked
+        loader.go_on()
+    else:
+        await (loader := RunLoader(execution)).read()
     records = loader.records
     await execution.inbox.refresh()
     execution.inbox.on_command = partial(_apply_command, execution)
@@ -92,12 +97,13 @@ def _release(execution: Execution, release: Release) -> None:
     error_type = Failure.decode(journal.last.value).type if release.status == "failed" else None
     batch.release = release._replace(seen=execution.inbox.seen, error_type=error_type)
     # Python remembers the answer for a class, while `isinstance` would look up each method every time.
-    if row.forked_from is None and issubclass(type(store), Reporting):
+    # A parked run is about to change again, so statistics are left to sum it up when they are asked for.
+    if row.forked_from is None and not execution.is_parked and issubclass(type(store), Reporting):
         batch.tallies = tallies_of(row, journal.calls, journal.last, release.status)
 
 
 async def run_code(execution: Execution, loader: RunLoader) -> Stop:
-    """Run the code from the top or from its checkpoint, or else undo the sagas of a cancelled run."""
+    """Run the code from the top, a checkpoint or where it was parked, or undo a cancelled run's sagas."""
     assert execution.durable is not None
     _, row, state = execution.durable
 
@@ -110,6 +116,11 @@ async def run_code(execution: Execution, loader: RunLoader) -> Stop:
         with private_to(labels_of_call(first)):
             return await runnable.run_as_root(input)
 
+    def park(root: Scope, leftovers: LeftoverTasks) -> bool:
+        return not execution.is_dry and try_to_park(root, loader, leftovers)
+
+    if execution.is_parked:
+        return await follow(*unpark(execution), park)
     first = row.first.details()
     if execution.clock.now() < first.get("not_before", 0) and not execution.fork.is_copy:
         return Stop(wake_at=first["not_before"])  # a message has woken it early
@@ -119,7 +130,7 @@ async def run_code(execution: Execution, loader: RunLoader) -> Stop:
     execution.replay.expect(execution.journal.calls.root)
     # Any other runnable is a call of its own inside the run, or directs calls without the user's code.
     kind = kinds.FLOW if state.runnables[row.name].kind == kinds.FLOW else kinds.RUNNABLE
-    return await drive(execution, row.name, loader.resume_from_checkpoint or run_as_root, kind)
+    return await drive(execution, row.name, loader.resume_from_checkpoint or run_as_root, kind, park)
 
 
 def _apply_command(execution: Execution, signal: Signal) -> None:

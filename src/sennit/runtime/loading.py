@@ -15,6 +15,7 @@ from sennit.journal import kinds
 from sennit.journal.codec import Encoded
 from sennit.journal.details import Details
 from sennit.journal.file_storage import holders_of
+from sennit.journal.files import current_storage
 from sennit.journal.records import Record
 from sennit.journal.store import RunRow, Status
 from sennit.journal.usage import Usage, add_record
@@ -39,6 +40,7 @@ class RunLoader:
         self._take_snapshot: Callable[[], Snapshot | None] | None = None
         self._spent_before: dict[str, Any] = {}
         self._must_reread = False
+        self._snapshot_upto = 0
 
     async def read(self) -> None:
         """Read the journal into the execution, and set up its fork policy and its files."""
@@ -63,11 +65,22 @@ class RunLoader:
         if len(self.records) > WORTHWHILE and not execution.fork.is_copy:
             execution.on_checkpoint = self._note_checkpoint
 
+    def go_on(self) -> None:
+        """Prepare a parked execution, which has all its journal already, for its new lease."""
+        execution = self._execution
+        assert execution.durable is not None and execution.journal.last is not None
+        self._row, self.records = execution.durable.row, [last := execution.journal.last]
+        current_storage.set(execution.journal.writer.files)
+        # A snapshot costs as much as the run is long, and only a replay needs it, so they become rarer.
+        is_due = last.seq - self._snapshot_upto > max(WORTHWHILE, last.seq // 2)
+        self._take_snapshot, execution.on_checkpoint = None, self._note_checkpoint if is_due else None
+
     def leave(self, status: Status) -> None:
         """Save or drop the snapshot. A run that has failed is read whole when it is resumed."""
         if status in ("waiting", "queued") and not self._must_reread:
             if snapshot := self._take_snapshot and self._take_snapshot():
                 save_snapshot(self._execution, subject_of(self._row), snapshot)
+                self._snapshot_upto = snapshot.upto
         elif self._row.last.seq > WORTHWHILE:
             save_snapshot(self._execution, subject_of(self._row), None)
 
@@ -116,7 +129,7 @@ class RunLoader:
             execution.budget.set(data["given"])
             if data.get("has_workspace"):
                 execution.budget.allow_for_workspace()
-            self._spent_before = data["spent"]
+            self._spent_before, self._snapshot_upto = data["spent"], snapshot.upto
             execution.budget.spent = Usage(**data["spent"])
             execution.budget.active_since -= data["active"]
         return self.resume_from_checkpoint is not None

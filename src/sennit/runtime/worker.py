@@ -26,6 +26,7 @@ from sennit.runtime.notifications import (
     notify_observers,
     show_prompt,
 )
+from sennit.runtime.parking import ParkedRuns
 from sennit.runtime.periodic import PeriodicTask, report
 
 POLL = 0.1
@@ -75,6 +76,7 @@ class Worker:
         self.inboxes = PeriodicTask(self._read_inboxes, POLL)
         self.leases = Leases(store, self.active, options.lease)
         self._isolation = Isolation(options.drain)
+        self._parked = ParkedRuns()
         self._begins_effects = True
         escapes.workers[id(self)] = self._loop, self.active
 
@@ -110,25 +112,29 @@ class Worker:
         """Advance a claimed run. The returned task ends when the run is released, and raises nothing."""
         if superseded := self.active.get(row.id):
             superseded.activity.interrupt("lost")
-        self.active[row.id] = execution = Execution(self.options.clock, Durable(self.store, row, self.state))
-        execution.journal.writer.on_saved = partial(self.leases.committed, execution.lease)
-        execution.journal.writer.on_records = partial(self._on_records, execution, row)
-        execution.journal.writer.may_retry = partial(self.leases.may_retry, execution.lease)
+        self._activate(execution := Execution(self.options.clock, Durable(self.store, row, self.state)), row)
         # Whoever submitted the run stored this record, perhaps in a process with no observers.
         if self.options.observers and row.last.kind in (kinds.STARTED, kinds.FORKED):
             notify_observers(self.options.observers, row, [row.last])
         if row.epoch > 1:  # listeners must first catch up with what another worker has done
             self.notifier.released(row.id)
+        task = self._loop.create_task(self._advance(execution), context=self._context.copy())
+        self._tasks.add(task)
+        task.add_done_callback(self._tasks.discard)
+        return task
+
+    def _activate(self, execution: Execution, row: RunRow) -> None:
+        """Make an execution the one that has its run, and connect it to the leases and the listeners."""
+        self.active[row.id] = execution
+        execution.journal.writer.on_saved = partial(self.leases.committed, execution.lease)
+        execution.journal.writer.on_records = partial(self._on_records, execution, row)
+        execution.journal.writer.may_retry = partial(self.leases.may_retry, execution.lease)
         if not self._begins_effects:
             execution.activity.stop_effects()
         execution.streams.listener = partial(self._on_delta, execution)
         readers: list[PromptObserver] = [o for o in self.options.observers if isinstance(o, PromptObserver)]
         if readers:
             execution.streams.on_prompt = partial(show_prompt, readers, row)
-        task = self._loop.create_task(self._advance(execution), context=self._context.copy())
-        self._tasks.add(task)
-        task.add_done_callback(self._tasks.discard)
-        return task
 
     async def close(self) -> None:
         """Let the runs go on for the time to drain, and then release the rest.
@@ -147,6 +153,7 @@ class Worker:
             for execution in self.active.values():
                 execution.activity.interrupt("close")
             await self._wait_for_runs(None)
+            await self._parked.close()
             escapes.workers.pop(id(self), None)
             await self.inboxes.end()
             await self.leases.close()
@@ -168,6 +175,9 @@ class Worker:
     async def _advance(self, execution: Execution) -> None:
         run_id, error = execution.lease.run_id, None
         try:
+            if run_id in self._parked and (execution := await self._parked.instead_of(execution)).is_parked:
+                assert execution.durable is not None
+                self._activate(execution, execution.durable.row)
             await advance(execution, self._isolation)
         except Exception as failed:
             report(error := failed)
@@ -176,7 +186,10 @@ class Worker:
                 del self.active[run_id]
             self._isolation.leave(execution)
             self.leases.released(execution.lease, error)
-            execution.close()
+            if execution.is_parked:
+                self._parked.add(execution)
+            else:
+                execution.close()
             self.notifier.released(run_id, error)
             self._on_release()
             if execution.durable and execution.durable.row.parent:
