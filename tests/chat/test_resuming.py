@@ -11,13 +11,19 @@ from sennit.chat import MaxTurns, Member, Person, Planner, Post, Says, Stalled
 from sennit.core.snapshots import WORTHWHILE
 from sennit.journal import codec
 from sennit.models import Rules, ToolCall
-from sennit.runtime import loading
+from sennit.runtime import advance, loading
 from sennit.stores import MemoryStore
 from sennit.testing import FakeClock, crash_matrix
 from tests.kit import Counting
 from tests.proof.virtual import in_virtual_time
 
 customer = Person("customer")
+
+
+@pytest.fixture(autouse=True)
+def never_parked(monkeypatch):
+    """A parked chat would read no snapshot."""
+    monkeypatch.setattr(advance, "try_to_park", lambda *_: False)
 
 
 class Offer(BaseModel):
@@ -126,6 +132,9 @@ async def test_a_snapshot_changes_only_how_much_is_read(kind, monkeypatch):
     without, all_of_them = await twice_on_a_thread(kind)
     assert with_snapshots == without
     assert few < 2 * WORTHWHILE < all_of_them
+    monkeypatch.undo()
+    when_parked, _ = await twice_on_a_thread(kind)
+    assert when_parked == without
 
 
 class Wider(Offer):
