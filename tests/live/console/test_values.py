@@ -187,9 +187,8 @@ def test_a_node_shows_the_state_that_it_read_and_a_fork_before_it_edits_that(eac
 def test_what_validators_work_out_is_shown_and_what_they_refuse_is_not_forked(client, page):
     visit(page, f"runs/{start(client, 'cart', {})['id']}")
     row(page, "fill").click()
-    expect(part(page, "Changes to the state").locator(".change")).to_have_text(
-        ["prices[][20,31]", "total051"]
-    )
+    changes = part(page, "Changes to the state").locator(".change")
+    expect(changes).to_have_text(["prices[][20,31]", "total051", "post.speedslowfast"])
     row(page, "buy").click()
     expect(part(page, "the state that it read")).to_contain_text("total51")
     press(page, "Fork here")

@@ -116,6 +116,7 @@ fan.add_conditional_edges(START, lambda _: [Send("invert", number) for number in
 class Cart(BaseModel):
     prices: Annotated[list[int], operator.add] = []
     total: int = 0
+    post: dict[str, str] = {"town": "Ely", "speed": "slow"}
     card: Annotated[str, Private("hr")] = "4111"
 
     @model_validator(mode="after")
@@ -131,7 +132,7 @@ async def charge(total: int, card: str) -> None: ...
 
 
 async def fill(_) -> Command[Literal["buy", "leave"]]:
-    return Command({"prices": [20, 31]}, "buy")
+    return Command({"prices": [20, 31], "post": {"town": "Ely", "speed": "fast"}}, "buy")
 
 
 async def buy(cart: Cart):

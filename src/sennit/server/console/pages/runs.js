@@ -56,8 +56,8 @@ function runsTable(runs, query) {
       [t("input"), (run) => previewText(run.preview), "cut wide"],
       [t("thread"), thread, "cut minor"],
       [t("tokens"), (run) => count(tokens(run.usage)), "number minor"],
-      [t("cost"), (run) => costOf(run.usage), "number"],
-      [t("started"), (run) => time(run.created_at), "number"],
+      [t("cost"), (run) => costOf(run.usage), "number minor"],
+      [t("started"), (run) => time(run.created_at), "number minor"],
     ],
     runs,
   );

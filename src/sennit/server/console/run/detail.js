@@ -25,13 +25,22 @@ export const failureView = (failure) => [
     h("details", null, h("summary", null, t("call.traceback")), h("pre", null, failure.traceback)),
 ];
 
+/** Rows for the innermost fields that differ. A hidden part that was written may only look the same. */
+function changedRows(name, before, after, isWritten) {
+  if (same(before, after) && !(isWritten && UNKNOWN_PART.test(toJson(after)))) return [];
+  const hasSameKeys = isRecord(before) && isRecord(after) && same(Object.keys(before), Object.keys(after));
+  if (!hasSameKeys) return [[name, before, after]];
+  const rowsOf = (key) => changedRows(`${name}.${key}`, before[key], after[key], isWritten);
+  return Object.keys(after).flatMap(rowsOf);
+}
+
 function diffView(call, { state, after }) {
   const keys = [call.outcome.value.changes].flat().filter(isRecord).flatMap(Object.keys);
   const written = new Set(keys.map((key) => key.replace(/^=/, "")));
-  // Validators can change a field that was not written. One that was, and is partly hidden, may look the same.
-  const hasChanged = (name) =>
-    !same(state[name], after[name]) || (written.has(name) && UNKNOWN_PART.test(toJson(after[name])));
-  const rows = Object.keys(after).filter(hasChanged).map((name) => [name, state[name], after[name]]);
+  // Validators can change a field that was not written.
+  const rows = Object.keys(after).flatMap((name) =>
+    changedRows(name, state[name], after[name], written.has(name)),
+  );
   return rows.length ? changesView(rows) : hint(t("call.noChange"));
 }
 
