@@ -1,6 +1,7 @@
 """Translates a run's stream into AG-UI events. All that it reads is redacted for the caller already."""
 
 from collections.abc import AsyncIterator, Sequence
+from functools import lru_cache
 from hashlib import sha256
 from typing import Any
 
@@ -9,7 +10,7 @@ from ag_ui import core as ui
 from sennit import audit
 from sennit.chat.kinds import CHAT
 from sennit.client import wire
-from sennit.core.deltas import Delta, LiveItem, ReasoningDelta
+from sennit.core.deltas import Delta, LiveItem, ReasoningDelta, ToolCallStarted
 from sennit.core.questions import Question
 from sennit.core.runnable import Runnable
 from sennit.graph.records import EDIT, GRAPH, INPUT, NODE
@@ -28,6 +29,11 @@ from sennit.server.streams import is_agents_model_call, is_answer, is_voice, rec
 
 def error_event(refusal: Refusal) -> ui.BaseEvent:
     return ui.RunErrorEvent(message=str(refusal), code=refusal.type)
+
+
+@lru_cache(maxsize=1024)  # each token of a reply has the same place
+def _hashed(*parts: str) -> str:
+    return sha256("\n".join(parts).encode()).hexdigest()[:24]
 
 
 class EventTranslator:
@@ -67,7 +73,7 @@ class EventTranslator:
         if self._starts_over:
             yield self._messages.snapshot()
         async for item in ctx.stream(row):
-            for event in self._from_record(item) if isinstance(item, Event) else self._from_live(item):
+            for event in self._from_item(item):
                 yield event
             if isinstance(item, Event) and item.kind in (INPUT, NODE, EDIT):
                 for event in self._from_state(await self._state_after(item)):
@@ -78,13 +84,16 @@ class EventTranslator:
 
     def _id(self, *place: str) -> str:
         """Return an id for a place in the run, which is the same in each request that shows it."""
-        return sha256("\n".join((self.row.id, *place)).encode()).hexdigest()[:24]
+        return _hashed(self.row.id, *place)
 
-    def _from_live(self, item: LiveItem) -> Events:
-        id, path = self._id(item.path), CallPath.parse(item.path)
+    def _from_item(self, item: Event | LiveItem) -> Events:
         if isinstance(item, Delta):
-            yield from self._from_delta(item)
-        elif isinstance(item, ReasoningDelta):
+            return self._from_delta(item)
+        return self._from_record(item) if isinstance(item, Event) else self._from_live(item)
+
+    def _from_live(self, item: ReasoningDelta | ToolCallStarted) -> Events:
+        id, path = self._id(item.path), CallPath.parse(item.path)
+        if isinstance(item, ReasoningDelta):
             yield from self._messages.reason(id, item.text) if self._sees_details else ()
         elif is_agents_model_call(path) and (self._sees_details or is_voice(self.row, item)):
             place = f"{path.last.numbers[0]}.{len(self._messages.begun_calls(id)) + 1}"
@@ -96,7 +105,7 @@ class EventTranslator:
         is_ours = is_answer(self.row, delta)
         if not (self._runnable.output_type is str if is_ours else delta.voice or self._sees_details):
             return
-        self._streamed.add(str(CallPath.parse(delta.path).parent))
+        self._streamed.add(delta.path.rpartition("/")[0])
         if delta.text:
             yield from self._messages.write(self._id(delta.path), delta.name, delta.text)
 

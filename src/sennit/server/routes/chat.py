@@ -186,6 +186,7 @@ class _Response:
     def __init__(self, request: Completion, id: str) -> None:
         self._head = {"id": id, "created": int(time.time()), "model": request.model}
         self._with_usage = bool(request.stream_options and request.stream_options.include_usage)
+        self._before_text, _, self._after_text = self.chunk({"content": ""}).rpartition('""')
 
     def whole(self, message: dict[str, str], usage: wire.Usage, status: str) -> dict[str, Any]:
         choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": "stop"}
@@ -194,6 +195,10 @@ class _Response:
 
     def chunk(self, delta: dict[str, str], finish: str | None = None) -> str:
         return self._frame(choices=[{"index": 0, "delta": delta, "finish_reason": finish}])
+
+    def text(self, text: str) -> str:
+        """Return the chunk for a piece of the reply. All but the text is the same for every token."""
+        return f"{self._before_text}{dumps(text)}{self._after_text}"
 
     def progress(self, tools: Iterable[ToolProgress]) -> str:
         """Tell of tools in a key of our own, since a client would run whatever is in `tool_calls`."""
@@ -251,7 +256,7 @@ async def _chunks(
         elif isinstance(item, Event) and item.voice == "answer":
             more = text.end_speaker(item.path, spoken_answer(item))
         if more:
-            yield chunk({"content": more})
+            yield response.text(more)
         if isinstance(item, Event) and item.tools:
             yield response.progress(item.tools)
     run = await ctx.view(row := await ctx.after_stream(row))
@@ -263,7 +268,7 @@ async def _chunks(
     if text.has_answer and run.status == "done" and conversation.gives_only_state(runnable, run.output):
         reply = ""
     if rest := text.end(reply):
-        yield chunk({"content": rest})
+        yield response.text(rest)
     yield response.ending(run.usage)
 
 

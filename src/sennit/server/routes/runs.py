@@ -13,6 +13,7 @@ from sennit.errors import Conflict
 from sennit.interop.admission import input_type_for, refuse_addresses
 from sennit.journal import kinds
 from sennit.journal.paths import CallPath
+from sennit.journal.records import dumps
 from sennit.journal.store import RunRow
 from sennit.runtime.replay_targets import in_replacement_order
 from sennit.runtime.views import Event
@@ -30,6 +31,10 @@ _STREAMED = {
         {"$ref": "#/components/schemas/Run"},
     ],
 }
+_LIVE_FIELDS = {
+    kind: [name for name in model.model_fields if name != "seq"] for kind, model in wire.LIVE_ITEMS.items()
+}
+"""A token's frame has the fields of its model, but is written without one, which would take twice as long."""
 
 
 @dataclass
@@ -161,9 +166,8 @@ async def _frames(
         ):
             if item.path != path:
                 path, names = item.path, CallPath.parse(item.path).names
-            parts = {name: getattr(item, name) for name in item.__slots__}
-            live = wire.LIVE_ITEMS[item.kind](**parts, names=names)
-            yield frame(live.model_dump_json(exclude={"seq"}))
+            fields = _LIVE_FIELDS[item.kind]
+            yield frame(dumps({name: names if name == "names" else getattr(item, name) for name in fields}))
     if only == "answer":
         yield frame((await ctx.view(await ctx.reread(row))).model_dump_json())
 
