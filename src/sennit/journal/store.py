@@ -542,7 +542,10 @@ class Store(Protocol):
         """Return a question, whether it is open or closed."""
 
     async def questions(self, where: Filter) -> list[QuestionRow]:
-        """List open questions, oldest first, or `answered` ones, by tenant, thread, owner, run and `to`."""
+        """List open questions, oldest first, or `answered` ones.
+
+        They are chosen by tenant, thread, `root_thread`, owner, run and `to`.
+        """
 
     async def kept(
         self,

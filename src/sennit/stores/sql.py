@@ -17,7 +17,7 @@ TALLY_COLUMNS = "grouped_by, name, total, failed, tokens, cost, unpriced_calls, 
 
 
 def where_clause(where: Filter, more: dict[str, Any], placeholder: str) -> tuple[str, list[Any]]:
-    """Build the WHERE for a filter's tenant, thread and owner, and return it with its values.
+    """Build the WHERE for a filter's tenant, threads and owner, and return it with its values.
 
     `more` holds further tests, each with its value or a tuple of them. One with None is left out.
     """
@@ -25,6 +25,7 @@ def where_clause(where: Filter, more: dict[str, Any], placeholder: str) -> tuple
     tests = {
         f"tenant = {placeholder}": where.tenant,
         f"{thread} = {placeholder}": where.thread,
+        f"root_thread = {placeholder}": where.root_thread,
         owner_test(owner, placeholder): None if where.owner is None else owner_values(where.owner),
     }
     given = {test: value for test, value in (tests | more).items() if value is not None}
@@ -64,8 +65,7 @@ def threads_query(where: Filter, after: ThreadRow | None, placeholder: str) -> t
 
 def run_tests(where: Filter, placeholder: str) -> dict[str, Any]:
     """Return the tests of `Store.runs` that are the same in both databases, for `where_clause`."""
-    columns: tuple[str, ...] = ("status", "name", "error_type", "parent", "forked_from")
-    columns += ("root_thread", "continues", "is_continued")
+    columns = ("status", "name", "error_type", "parent", "forked_from", "continues", "is_continued")
     tests = {f"r.{column} = {placeholder}": getattr(where, column) for column in columns}
     after = (
         f"r.number {'>' if where.oldest_first else '<'} (SELECT number FROM runs WHERE id = {placeholder})"

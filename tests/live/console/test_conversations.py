@@ -193,6 +193,7 @@ def test_the_desks_question_answer_and_result_stand_in_order(desk, page):
     page.get_by_label("Customer Id").fill("900008")
     say(page, "I want a refund for order 700110.")
     expect(page.get_by_role("button", name="Yes")).to_be_visible()
+    expect(page.get_by_text("Please confirm")).to_have_count(1)
     say(page, "Where is my parcel?")
     expect(page.locator(".log .bubble")).to_have_count(3)
     press(page, "Yes")
@@ -347,6 +348,20 @@ def test_a_message_that_never_arrived_is_sent_after_a_reload(bo, page):
     page.unroute_all(behavior="wait")
     page.reload()
     expect_said(page, "^late$", "^echo: late$")
+
+
+def test_messages_that_are_sent_to_a_killed_server_arrive_once_and_in_order(site, bo, page):
+    begin(page, "echo", "one")
+    expect_said(page, "^one$", "^echo: one$")
+    with site.stopped():
+        say(page, "two")
+        say(page, "three")
+        box(page).fill("a draft")
+        expect(page.locator(".banner")).to_contain_text("cannot be reached")
+    expect(page.locator(".mine:not(.unsent) .bubble")).to_have_text(["one", "two", "three"])
+    expect(page.locator(".banner")).to_be_empty()
+    expect(box(page)).to_have_value("a draft")
+    assert len(runs_of(bo)) == 3
 
 
 def test_a_refused_message_can_be_changed(bo, page):

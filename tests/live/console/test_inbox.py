@@ -69,6 +69,15 @@ def test_the_desks_card_says_why_for_whom_and_when(site, customer, page, token_f
     expect(card.locator("input, textarea, select")).to_have_count(1)
 
 
+def test_a_card_leads_an_operator_to_the_customers_conversation(site, customer, page, li):
+    run = refund_for_staff(customer)
+    sign_in(page, site.address, li, "inbox")
+    page.get_by_role("link", name=run["thread"], exact=True).click()
+    expect(page.locator(".asked")).to_have_count(1)
+    expect(page.locator(".standing")).to_contain_text("Waiting for a member of staff")
+    expect(page.locator("main")).not_to_contain_text("only order")  # the advisers' note
+
+
 def test_staff_who_read_chinese_get_a_chinese_card(browser, site, customer, li):
     refund_for_staff(customer)
     with tab(browser, locale="zh-CN") as page:

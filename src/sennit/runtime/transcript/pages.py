@@ -115,7 +115,7 @@ async def _add_childrens_questions(page: _Page, store: Store, where: Filter) -> 
         if (child := await store.run(key)) is None:
             continue
         root = await root_of(store, child)
-        if root.thread == where.root_thread and root.id not in page.replaced:
+        if root.thread is not None and root.id not in page.replaced:
             items = [each for each in await page.reader.items_of(child) if each[1].question_id]
             page.add([(place, replace(item, run_id=public_id(root.id))) for place, item in items])
 

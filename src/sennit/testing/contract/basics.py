@@ -192,6 +192,13 @@ class BasicsContract(Contract):
 
     @case
     @staticmethod
+    async def test_the_questions_of_a_threads_children_are_listed(store: Store, client: Client) -> None:
+        await client.ask(await client.start("a", thread="x"), "p")
+        await client.ask(await client.start("child", parent="a", root_thread="x"), "q")
+        assert [row.id for row in await store.questions(Filter(root_thread="x"))] == ["q"]
+
+    @case
+    @staticmethod
     async def test_an_answer_during_a_release_is_not_slept_through(store: Store, client: Client) -> None:
         lease = await client.start("a")
         await client.ask(lease, "q")

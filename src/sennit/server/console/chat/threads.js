@@ -1,17 +1,16 @@
 // The list of conversations, the latest active first.
 
-import { get, path, poll, session } from "../lib/api.js";
+import { get, poll, session } from "../lib/api.js";
 import { h, keyedList } from "../lib/dom.js";
 import { time } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
-import { attempt, badge, button, hint, linkInTenant } from "../lib/ui.js";
+import { attempt, badge, button, hint, threadLink } from "../lib/ui.js";
 import { unsent } from "./outbox.js";
 
 const PAGE = 30;
 const POLL_SECONDS = 3;
 
 export const nameOf = (thread) => thread.title ?? (thread.preview || thread.id);
-export const threadLink = (id, tenant) => linkInTenant(path`#/conversations/${id}`, { tenant });
 const keyOf = ({ tenant, id }) => `${tenant}\n${id}`;
 const joined = (newer, older) => [...newer, ...older.filter((each) => !newer.map(keyOf).includes(keyOf(each)))];
 

@@ -4,7 +4,7 @@ import { session } from "./api.js";
 import { h } from "./dom.js";
 import { isRecord, time } from "./format.js";
 import { language, t } from "./i18n.js";
-import { facts, hint, runLink } from "./ui.js";
+import { facts, hint, runLink, threadLink } from "./ui.js";
 import { valueView } from "./value.js";
 
 const MOST_ROWS = 40;
@@ -64,13 +64,17 @@ function whyView(question) {
   return why && h("p.text", null, h("span.hint", null, t("question.why")), why);
 }
 
+/** An operator can read the whole conversation before answering. */
+const threadView = ({ thread, tenant }) =>
+  session.may("operator") ? h("a", { href: threadLink(thread, tenant) }, thread) : thread;
+
 /** Whom it is for, and since and until when. A closed question has no deadline. */
 function originView(question, isOpen) {
   const until = question.expires_at ? time(question.expires_at) : t("question.noDeadline");
   return [
     facts([
       question.caller && [t("question.caller"), personName(question.caller)],
-      question.thread && [t("thread"), question.thread],
+      question.thread && [t("thread"), threadView(question)],
       question.asked_at && [t("question.since"), time(question.asked_at)],
       isOpen && [t("question.until"), until],
     ]),

@@ -11,6 +11,7 @@ export function linkInTenant(address, { tenant = pageTenant(), ...query } = {}) 
 }
 
 export const runLink = (id, query) => linkInTenant(path`#/runs/${id}`, query);
+export const threadLink = (id, tenant) => linkInTenant(path`#/conversations/${id}`, { tenant });
 export const go = (address) => void (location.hash = address);
 /** Keep a page's state in the address, without drawing the page again. */
 export const remember = (query) =>

@@ -2,11 +2,11 @@
 
 import { inputOf } from "../chat/input.js";
 import { conversationPane } from "../chat/pane.js";
-import { threadLink, threadList } from "../chat/threads.js";
+import { threadList } from "../chat/threads.js";
 import { get, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { t } from "../lib/i18n.js";
-import { go } from "../lib/ui.js";
+import { go, threadLink } from "../lib/ui.js";
 
 const LIST = "#/conversations";
 
