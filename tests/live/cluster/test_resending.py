@@ -12,14 +12,14 @@ async def doubled(url, monkeypatch):
     """Sends each request twice, and gives the second reply. `store.sent` lists the requests."""
     store = store_at(url)
     await store.open()
-    write, store.sent = store.database.write, []
+    write, store.sent = store.database.write_once, []
 
-    def twice(*request):
+    async def twice(*request):
         store.sent.append(request)
-        write(*request)
-        return write(*request)
+        await write(*request)
+        return await write(*request)
 
-    monkeypatch.setattr(store.database, "write", twice)
+    monkeypatch.setattr(store.database, "write_once", twice)
     yield store
     await store.close()
 
@@ -40,5 +40,5 @@ async def test_a_request_that_arrives_after_the_next_one_does_nothing(doubled):
     store = doubled
     await store.swap("s", "k", None, "1")
     await store.swap("s", "k", "1", None)
-    store.database.write(*store.sent[0])
+    await store.database.write_once(*store.sent[0])
     assert await store.get("s", "k") is None

@@ -5,9 +5,10 @@ so each statement must be harmless to repeat. The store numbers its groups of wr
 """
 
 import asyncio
+import sys
 import time
 from collections import deque
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from contextvars import Context
@@ -23,6 +24,7 @@ from sennit.journal.store import Unavailable
 from sennit.stores.address import is_misread, without_secrets
 from sennit.stores.postgres import schema
 from sennit.stores.postgres.connection import DEADLINE, Connection, NoAnswer
+from sennit.stores.postgres.direct import DirectStatement
 from sennit.stores.postgres.text import escaped, restored
 
 T = TypeVar("T")
@@ -37,6 +39,10 @@ SLOW_WRITE_SECONDS = 8
 GROUP_SIZE = 200
 """A group has at most this many requests. Each takes up to two of the server's locks."""
 GROUP_BYTES = 16_000_000
+
+_WRITE_ONCE = "SELECT write_once({}::text::uuid, {}::text::bigint, {}::text::jsonb)::text"
+_WATCHES_SOCKETS = sys.platform != "win32"
+"""The default event loop on Windows cannot, so every write goes through a thread there."""
 
 # With these, a machine that vanishes is noticed in seconds. The URL can override each.
 _DEFAULTS = {
@@ -65,6 +71,7 @@ class Database:
         self._options: dict[str, Any] = _DEFAULTS | given | {"autocommit": True, "client_encoding": "UTF8"}
         self._pool: ConnectionPool[Connection] | None = None
         self._threads: ThreadPoolExecutor
+        self._direct: DirectStatement | None = None
         self._is_down = False
 
     @property
@@ -96,8 +103,8 @@ class Database:
 
     async def open(self, *, creates: bool) -> str:
         store_id = await asyncio.to_thread(self._prepare, creates)
-        # There is one connection more than there are threads, for whoever renews leases.
-        self._threads = ThreadPoolExecutor(CONNECTIONS - 1, "sennit-postgres")
+        # Two connections are not for these threads: one is for renewing leases, and one for direct writes.
+        self._threads = ThreadPoolExecutor(CONNECTIONS - 2, "sennit-postgres")
         self._pool = ConnectionPool(
             connection_class=Connection,
             kwargs=self._options,
@@ -113,6 +120,7 @@ class Database:
     async def close(self) -> None:
         if pool := self._pool:
             self._pool = None
+            self._drop_direct()
             await asyncio.to_thread(pool.close)
             self._threads.shutdown(wait=False)
 
@@ -130,13 +138,54 @@ class Database:
     def write(self, query: str, *values: Any) -> list[Any]:
         return [restored(row) for row in self.execute(query, escaped(values), slow=SLOW_WRITE_SECONDS)]
 
-    def execute(self, query: str, values: Sequence[Any], *, slow: float) -> list[Any]:
+    async def write_once(self, sender: str, number: int, ops: bytes) -> bytes | str:
+        """Call the SQL function of this name, and return its JSON. Calls must not overlap."""
+        cut_off = None
+        if self._direct and _is_alive(self._direct.db):
+            try:
+                return await self._direct.execute([sender.encode(), b"%d" % number, ops], DEADLINE)
+            except psycopg.Error as error:
+                cut_off = error
+        self._drop_direct()
+        return await self.call(self._write_by_pool, (sender, str(number), ops.decode()), cut_off)
+
+    def _write_by_pool(self, values: Sequence[str], cut_off: Exception | None) -> str:
+        """Make a write with all of `execute`'s patience, and then set up the direct way for the next."""
+        query = _WRITE_ONCE.format("%s", "%s", "%s")
+        [(replies,)] = self.execute(query, values, slow=SLOW_WRITE_SECONDS, cut_off=cut_off)
+        if _WATCHES_SOCKETS and (pool := self._pool):
+            with suppress(psycopg.Error):  # the next write tries again
+                self._make_direct(pool)
+        return replies  # type: ignore[no-any-return]
+
+    def _make_direct(self, pool: ConnectionPool[Connection]) -> None:
+        db = pool.getconn(0.001)  # the reply must not wait for a new connection
+        try:
+            self._direct = DirectStatement(db, _WRITE_ONCE.format("$1", "$2", "$3"))
+        except psycopg.Error:
+            db.close()
+            pool.putconn(db)
+
+    def _drop_direct(self) -> None:
+        direct, self._direct = self._direct, None
+        if direct:
+            direct.db.close()
+            if self._pool:
+                self._pool.putconn(direct.db)
+
+    def execute(
+        self, query: str, values: Sequence[Any], *, slow: float, cut_off: Exception | None = None
+    ) -> list[Any]:
         """Send a statement until it is answered, or the server has been down for `RECONNECT_SECONDS`.
 
         Once one request has waited in vain, the others fail at once, until the server is back.
+        `cut_off` is the error of an earlier try, which may have been stored.
         """
         give_up_at = time.monotonic() + (0 if self._is_down else RECONNECT_SECONDS)
-        deadline, pause, cut_off = DEADLINE, 0.0, None
+        deadline, pause = DEADLINE, 0.0
+        if isinstance(cut_off, NoAnswer) and (silenced := self._pool):
+            deadline = slow
+            silenced.drain()
         while borrowed := self._borrow(give_up_at):
             pool, db = borrowed
             db.deadline = deadline
@@ -211,8 +260,8 @@ def _is_alive(db: Connection) -> bool:
 class RequestGroups(Generic[T]):
     """Requests that arrive while one group is at the server make up the next, and keep their order."""
 
-    def __init__(self, database: Database, send: Callable[[list[T]], list[Any]]) -> None:
-        self._database, self._send = database, send
+    def __init__(self, send: Callable[[list[T]], Awaitable[list[Any]]]) -> None:
+        self._send = send
         self._waiting: deque[tuple[T, int, Callable[[Any], Any], asyncio.Future[Any]]] = deque()
         self._sending: asyncio.Task[None] | None = None
 
@@ -237,7 +286,7 @@ class RequestGroups(Generic[T]):
                 group.append(self._waiting.popleft())
                 size += group[-1][1]
             try:
-                replies = await self._database.call(self._replies, [item[0] for item in group])
+                replies = await self._replies([item[0] for item in group])
             except Exception as error:
                 replies = [error] * len(group)
             for (_, _, read, future), reply in zip(group, replies, strict=True):
@@ -245,11 +294,11 @@ class RequestGroups(Generic[T]):
                 if not future.done():
                     (future.set_exception if isinstance(result, Exception) else future.set_result)(result)
 
-    def _replies(self, requests: list[T]) -> list[Any]:
+    async def _replies(self, requests: list[T]) -> list[Any]:
         try:
-            return self._send(requests)
+            return await self._send(requests)
         except StoreError as error:
             if len(requests) == 1 or isinstance(error, Unavailable):
                 return [error] * len(requests)
             # Nothing was stored, and one request's bad value must not fail the others.
-            return [reply for request in requests for reply in self._replies([request])]
+            return [reply for request in requests for reply in await self._replies([request])]

@@ -159,6 +159,7 @@ BEGIN
     WHERE run.id IS NOT NULL;
 END $$;
 
+-- This also stores the usage in `run`, since each update of a run's row is costly.
 CREATE OR REPLACE FUNCTION release(run runs, op jsonb) RETURNS void LANGUAGE plpgsql AS $$
 DECLARE
     new_status text := op->'release'->>0;
@@ -169,13 +170,14 @@ DECLARE
     clock float8 := moment();
 BEGIN
     IF new_status = 'queued' THEN
-        UPDATE runs SET status = 'queued', epoch = epoch + 1, due = clock, tell_at = clock, tallied_as = tallied
+        UPDATE runs SET status = 'queued', epoch = epoch + 1, due = clock, tell_at = clock, tallied_as = tallied,
+            usage = run.usage, cost = run.cost, tokens = run.tokens
         WHERE number = run.number;
         RETURN;
     END IF;
     UPDATE runs SET status = new_status, wake_at = timer, epoch = epoch + 1, due = NULL, turn = NULL, replied = false,
         tell_at = CASE WHEN timer IS NOT NULL THEN clock END, tallied_as = tallied, error_type = op->'release'->>3,
-        is_continued = successor IS NOT NULL,
+        is_continued = successor IS NOT NULL, usage = run.usage, cost = run.cost, tokens = run.tokens,
         ended_at = CASE WHEN new_status IN ('done', 'failed', 'cancelled') THEN
             (SELECT at::float8 / 1e6 FROM records r WHERE r.run = release.run.number ORDER BY seq DESC LIMIT 1) END
     WHERE number = run.number;
@@ -272,8 +274,12 @@ BEGIN
         END LOOP;
     END IF;
     IF op ? 'usage' THEN
-        UPDATE runs SET usage = op->>'usage', cost = (op->'spent'->0)::float8, tokens = (op->'spent'->1)::bigint
-        WHERE number = its_number;
+        run.usage := op->>'usage';
+        run.cost := (op->'spent'->0)::float8;
+        run.tokens := (op->'spent'->1)::bigint;
+        IF NOT op ? 'release' THEN
+            UPDATE runs SET usage = run.usage, cost = run.cost, tokens = run.tokens WHERE number = its_number;
+        END IF;
     END IF;
     IF op ? 'tallies' THEN
         DELETE FROM tallies t WHERE t.run = its_number;
@@ -468,13 +474,36 @@ BEGIN
         FROM runs WHERE line = its_thread AND tell_at IS NOT NULL);
 END $$;
 
+-- Return the numbers of the locks that an operation needs.
+CREATE OR REPLACE FUNCTION locks_of(op jsonb) RETURNS bigint[] LANGUAGE plpgsql AS $$
+DECLARE
+    run runs;
+    locks bigint[] := ARRAY[(op->'thread_hash')::bigint];
+BEGIN
+    IF op ? 'run' OR op ? 'to' THEN
+        SELECT * INTO run FROM runs WHERE id = coalesce(op->>'run', op->>'to');
+        locks := locks || run.line;
+        IF op ? 'release' AND run.parent IS NOT NULL THEN
+            locks := locks || (parent_of(run)).line;
+        END IF;
+        IF op ? 'begins_wait' THEN
+            locks := locks || hash(E'events\r' || run.tenant);
+        END IF;
+    END IF;
+    IF op ? 'locks' THEN
+        locks := locks || ARRAY(SELECT hash(jsonb_array_elements_text(op->'locks')));
+    END IF;
+    RETURN array_remove(locks, NULL);
+END $$;
+
 -- Do a group of operations in one transaction, and return what each gave. Null is a refusal.
 -- One that names a `run` is refused unless the run exists, and is at `epoch` if that is given.
 CREATE OR REPLACE FUNCTION write_group(ops jsonb) RETURNS jsonb LANGUAGE plpgsql AS $$
 DECLARE
     op jsonb;
     run runs;
-    held bigint[];
+    lock bigint;
+    held bigint[] := '{}';
     results jsonb[] := '{}';
 BEGIN
     -- Forgetting by tags changes rows whose locks it cannot name, so it waits until no other group is at work.
@@ -484,15 +513,17 @@ BEGIN
         PERFORM pg_advisory_xact_lock_shared(0, 0);
     END IF;
     -- All locks are taken first and in one order, so that groups cannot deadlock.
-    held := ARRAY(
-        SELECT DISTINCT lock FROM jsonb_array_elements(ops) o, LATERAL (
-            SELECT coalesce((o->'thread_hash')::bigint, (SELECT line FROM runs WHERE id = coalesce(o->>'run', o->>'to')))
-            UNION ALL SELECT (parent_of(r)).line FROM runs r WHERE o ? 'release' AND id = o->>'run' AND parent IS NOT NULL
-            UNION ALL SELECT hash(E'events\r' || tenant) FROM runs WHERE o ? 'begins_wait' AND id = o->>'run'
-            UNION ALL SELECT hash(name) FROM jsonb_array_elements_text(o->'locks') name) locks(lock)
-        WHERE lock IS NOT NULL ORDER BY lock);
-    PERFORM pg_advisory_xact_lock(lock) FROM unnest(held) lock;
-    FOR op IN SELECT jsonb_array_elements(ops) LOOP
+    FOR place IN 0 .. jsonb_array_length(ops) - 1 LOOP
+        held := held || locks_of(ops->place);
+    END LOOP;
+    IF cardinality(held) > 1 THEN
+        held := ARRAY(SELECT DISTINCT unnest(held) ORDER BY 1);
+    END IF;
+    FOREACH lock IN ARRAY held LOOP
+        PERFORM pg_advisory_xact_lock(lock);
+    END LOOP;
+    FOR place IN 0 .. jsonb_array_length(ops) - 1 LOOP
+        op := ops->place;
         IF op ? 'run' THEN
             SELECT * INTO run FROM runs WHERE id = op->>'run';
             IF NOT FOUND OR run.line <> ALL (held) OR run.epoch <> (op->'epoch')::bigint THEN

@@ -4,6 +4,7 @@ import asyncio
 import json
 import time
 from collections.abc import Callable, Collection, Sequence
+from functools import partial
 from itertools import count
 from typing import Any, get_args
 from uuid import uuid4
@@ -64,7 +65,6 @@ _SUBMITTED = (
     *("forked_from", "first_source", "source_thread_key", "source_owner"),
     *("status", "wake_at", "root_thread", "continues", "events_after"),
 )
-_OPS = "convert_from(%s, 'UTF8')::jsonb"
 _NUMBER = "(SELECT number FROM runs WHERE id = %s)"
 _PUBLIC_ID = "split_part(r.id, chr(31), 1)"
 
@@ -81,9 +81,9 @@ class PostgresStore(PostgresSearch):
         self._creates = creates
         self._origin = uuid4().hex
         self._group_numbers = count(1)
-        self._writes = RequestGroups(self.database, self._write_once)
-        self._rows = RequestGroups(self.database, self._read_rows)
-        self._inboxes = RequestGroups(self.database, self._read_inboxes)
+        self._writes = RequestGroups(self._write_once)
+        self._rows = RequestGroups(partial(self.database.call, self._read_rows))
+        self._inboxes = RequestGroups(partial(self.database.call, self._read_inboxes))
         self._unposted: dict[Lease, list[str]] = {}
         self._next_delivery = 0.0
 
@@ -252,7 +252,7 @@ class PostgresStore(PostgresSearch):
     async def signalled(self) -> dict[str, int]:
         query = """SELECT id, last FROM runs r,
             LATERAL (SELECT max(number) AS last FROM inbox WHERE run = r.number) i
-            WHERE status = 'running' AND last IS NOT NULL"""
+            WHERE status = 'running' AND last IS NOT NULL AND EXISTS (SELECT FROM inbox)"""
         return dict(await self.database.select(query))
 
     async def run(self, run_id: str) -> RunRow | None:
@@ -420,6 +420,11 @@ class PostgresStore(PostgresSearch):
         query = "SELECT id, (SELECT max(number) FROM posts WHERE run = id) FROM unnest(%s::text[]) id"
         return dict(await self.database.select(query, list(run_ids)))
 
+    async def has_late_run(self, names: Collection[str], seconds: float) -> bool:
+        """Tell whether a run with one of these names has been due for this long, and nobody has taken it."""
+        query = "SELECT 1 FROM runs WHERE due <= (SELECT moment()) - %s AND name = ANY (%s::text[]) LIMIT 1"
+        return bool(await self.database.select(query, seconds, list(names)))
+
     async def reserve_notifications(self, limit: int) -> list[tuple[int, int, int, str]]:
         """Reserve up to twice `limit` threads that a scheduler must hear of, from all tenants in turn.
 
@@ -476,17 +481,16 @@ class PostgresStore(PostgresSearch):
             return failed
         return self._writes.add(text, len(text), read)
 
-    def _write_once(self, ops: list[bytes]) -> list[Any]:
+    async def _write_once(self, ops: list[bytes]) -> list[Any]:
         """Make a group of writes at most once, however often it is sent. Calls must not overlap."""
-        call = f"write_once(%s::uuid, %s::bigint, {_OPS})"
-        return self._call(call, self._origin, next(self._group_numbers), b"[%b]" % b",".join(ops))
+        number = next(self._group_numbers)
+        replies = await self.database.write_once(self._origin, number, b"[%b]" % b",".join(ops))
+        return json.loads(replies)  # type: ignore[no-any-return]
 
     def _write_repeatable(self, ops: list[bytes]) -> list[Any]:
         """Make a group of writes that do no harm if they are made twice."""
-        return self._call(f"write_group({_OPS})", b"[%b]" % b",".join(ops))
-
-    def _call(self, call: str, *values: Any) -> list[Any]:
-        [(replies,)] = self.database.write(f"SELECT {call}::text", *values)
+        call = "SELECT write_group(convert_from(%s, 'UTF8')::jsonb)::text"
+        [(replies,)] = self.database.write(call, b"[%b]" % b",".join(ops))
         return json.loads(replies)  # type: ignore[no-any-return]
 
     def _read_rows(self, run_ids: list[str]) -> list[RunRow | None]:
