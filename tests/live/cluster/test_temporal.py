@@ -16,6 +16,12 @@ from tests.live.cluster.fleet import APP, ended, eventually, statuses
 from tests.ops.test_failing_well import Service, behind
 
 
+@pytest.fixture(autouse=True)
+def only_temporal_deals(monkeypatch):
+    """Otherwise a worker would take a late run from the store, and hide a fault of the workflow."""
+    monkeypatch.setattr("sennit.runtime.temporal.scheduler.LATE_AFTER", 3600.0)
+
+
 async def histories(address, rt):
     """The length of each of this store's workflows, once all have ended."""
     client = await Client.connect(address)
@@ -93,6 +99,17 @@ async def test_a_run_accepted_while_temporal_is_down_goes_on(fleet, url, tempora
     temporal_server.start()
     async with Runtime(url, [count], worker=False) as reader:
         assert (await ended(reader, "r")).output == 3
+
+
+async def test_a_backlog_that_temporal_does_not_deal_out_is_taken_from_the_store(url, temporal, monkeypatch):
+    async def never(*_):
+        return []
+
+    monkeypatch.setattr("sennit.runtime.temporal.scheduler.LATE_AFTER", 0.1)
+    monkeypatch.setattr("sennit.stores.postgres.store.PostgresStore.reserve_notifications", never)
+    async with Runtime(url, [count], temporal=temporal) as rt, asyncio.timeout(60):
+        runs = await asyncio.gather(*(rt.run(count, n) for n in range(20)))
+    assert [run.output for run in runs] == list(range(20))
 
 
 async def test_a_timer_fires_although_temporal_lost_its_data(url):

@@ -8,8 +8,11 @@ from tests.live.cluster.fleet import eventually
 BACKLOG = 60
 
 
-@pytest.mark.parametrize("max_running", [None, 1])
-async def test_a_late_tenant_overtakes_a_backlog_of_higher_priority(url, temporal, max_running):
+@pytest.mark.parametrize(("max_running", "late_after"), [(None, 3600.0), (None, 0.0), (1, 3600.0)])
+async def test_a_late_tenant_overtakes_a_backlog_of_higher_priority(
+    url, temporal, monkeypatch, max_running, late_after
+):
+    monkeypatch.setattr("sennit.runtime.temporal.scheduler.LATE_AFTER", late_after)
     begun = []
 
     @step

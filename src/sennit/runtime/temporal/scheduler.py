@@ -2,6 +2,9 @@
 
 The store notes, in the transaction that makes work, that Temporal must be notified. Any process then does
 that, so an accepted run is never known to the store alone for good.
+
+A workflow costs about ten times as much as a short run. So when Temporal falls behind, workers take the
+backlog from the store in one go, and the threads that it has not heard of by then need no workflow.
 """
 
 import asyncio
@@ -31,6 +34,8 @@ SCHEDULES = "schedules"
 HEARTBEAT_INTERVAL = 1
 POLL_INTERVAL = 0.5
 """This many seconds pass between looks for notifications that other processes have left."""
+LATE_AFTER = 1.0
+"""Temporal has fallen behind when a run has been due for this many seconds."""
 NOTIFICATIONS_AT_ONCE = 20
 CALL_TIMEOUT = 5
 """A call to Temporal may take this many seconds."""
@@ -55,8 +60,7 @@ class TemporalScheduler:
         self._stopping = asyncio.Event()
         self._notifying = PeriodicTask(self._notify, POLL_INTERVAL)
         self._scheduling = PeriodicTask(self._notify_of_schedules, POLL_INTERVAL) if worker else None
-        is_capped = worker and options.is_capped
-        self._filling = PeriodicTask(self._fill_free_places, POLL_INTERVAL) if is_capped else None
+        self._filling = PeriodicTask(self._fill_free_places, POLL_INTERVAL) if worker else None
         self._serving = asyncio.create_task(self._serve(), context=Context()) if worker else None
 
     @classmethod
@@ -68,7 +72,7 @@ class TemporalScheduler:
 
     def poke(self) -> None:
         self._notifying.poke()
-        if self._filling:
+        if self._filling and self._options.is_capped:
             self._filling.poke()
 
     async def stop(self) -> None:
@@ -188,9 +192,9 @@ class TemporalScheduler:
     async def _claim(self, thread_hash: int) -> list[RunRow]:
         worker, options = self._worker, self._options
         assert worker is not None
-        if self._filling:
+        if self._filling and options.is_capped:
             self._filling.poke()
-        if self._filling or not worker.may_claim():
+        if options.is_capped or not worker.may_claim():
             return []
         return await self._store.claim_threads(
             [thread_hash],
@@ -202,9 +206,16 @@ class TemporalScheduler:
         )
 
     async def _fill_free_places(self) -> None:
-        """Take runs in the store's order under a cap, since Temporal's retries come in any order."""
-        if self._worker and self._worker.may_claim() and not self._stopping.is_set():
-            await self._worker.take(None)
+        """Take runs in the store's order if Temporal is behind, and always under a cap.
+
+        Temporal could not keep to that order there, since its retries come in any order.
+        """
+        worker = self._worker
+        assert worker is not None
+        if not worker.may_claim() or self._stopping.is_set():
+            return
+        if self._options.is_capped or await self._store.has_late_run(worker.state.runnables, LATE_AFTER):
+            await worker.take(None)
 
     async def _fire(self) -> float | None:
         await fire_due(self._store, self._options.clock.now())
