@@ -1,3 +1,4 @@
+import asyncio
 import sqlite3
 from contextlib import closing
 
@@ -103,4 +104,20 @@ async def test_a_look_up_needs_no_turn_of_the_event_loop(db):
     await store.open()
     with pytest.raises(StopIteration):
         store.get("space", "key").send(None)
+    await store.close()
+
+
+async def test_a_task_that_commits_alone_waits_for_no_group_but_several_tasks_share_one(db, monkeypatch):
+    monkeypatch.setattr("sennit.stores.sqlite.connection.QUICK_SECONDS", 60)
+    store, statements = SqliteStore(db), []
+    await store.open()
+
+    async def commit():
+        await store._file.commit(lambda db: db.set_trace_callback(statements.append))
+
+    await commit()
+    assert store._file.commit(lambda db: None).done()
+    statements.clear()
+    await asyncio.gather(*(commit() for _ in range(50)))
+    assert statements.count("COMMIT") == 1
     await store.close()

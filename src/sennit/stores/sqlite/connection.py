@@ -27,6 +27,8 @@ APPLICATION_ID = 0x53454E4E  # "SENN"
 BUSY_SECONDS = 30
 QUICK_SECONDS = 0.001
 FEW_JOBS = 3
+STREAK_SECONDS = 0.002
+"""A task that commits again and again gives the event loop a turn after this long."""
 LOOK_UPS_IN_A_ROW = 32
 """After this many look-ups the event loop gets a turn, so that code which polls cannot starve it."""
 
@@ -64,13 +66,16 @@ class SqliteFile:
         self._in_use = threading.Lock()
         self._was_quick = False
         self._look_ups = 0
+        self._lone_writer: int | None = None
+        """This is the `id` of the task that made the last commit, if that commit had no company."""
+        self._streak_ends: float | None = None
         self._gathered: list[_Job] = []
         """These are the jobs of this turn of the event loop."""
         self._queue: queue.SimpleQueue[list[_Job]] = queue.SimpleQueue()
         self._thread: threading.Thread | None = None
 
     async def open(self) -> None:
-        self._loop = asyncio.get_running_loop()
+        self._loop, self._streak_ends = asyncio.get_running_loop(), None
         try:
             self._db = await asyncio.to_thread(_retry_while_busy, self._connect)
         except sqlite3.Error as error:
@@ -94,6 +99,17 @@ class SqliteFile:
             self._loop.call_soon(self._dispatch)
         self._gathered.append(_Job(work, writes, future))
         return future
+
+    def commit(self, work: Callable[[sqlite3.Connection], T]) -> "asyncio.Future[T]":
+        """Submit a write. A task that has the file to itself does not wait for others to join its group."""
+        task = asyncio.current_task()
+        writer = None if task is None or self._gathered else id(task)
+        is_alone, self._lone_writer = writer is not None and writer == self._lone_writer, writer
+        if is_alone and self._thread and self._is_within_streak():
+            job = _Job(work, True, self._loop.create_future())
+            if self._do_on_loop([job]):
+                return job.future
+        return self.submit(work, writes=True)
 
     async def look_up(self, work: Callable[[sqlite3.Connection], T]) -> T:
         """Do a read that goes by an index, at once if the connection is free. It has no transaction."""
@@ -166,16 +182,32 @@ class SqliteFile:
 
     def _dispatch(self) -> None:
         jobs, self._gathered = self._gathered, []
-        is_short = 0 < len(jobs) <= FEW_JOBS and self._was_quick
-        if is_short and self._queue.empty() and self._in_use.acquire(False):
-            try:
-                writes = any(job.writes for job in jobs)
-                return _resolve(jobs, self._transact([job.work for job in jobs], writes))
-            except Exception:  # nothing was stored, and the thread will wait for the lock or report the cause
-                self._was_quick = False
-            finally:
-                self._in_use.release()
-        return self._queue.put(jobs) if jobs else None
+        if jobs and not (len(jobs) <= FEW_JOBS and self._do_on_loop(jobs)):
+            self._queue.put(jobs)
+
+    def _do_on_loop(self, jobs: list[_Job]) -> bool:
+        """Do these jobs now, or return False if that might hold up the event loop."""
+        if not (self._was_quick and self._queue.empty() and self._in_use.acquire(False)):
+            return False
+        try:
+            outcomes = self._transact([job.work for job in jobs], any(job.writes for job in jobs))
+        except Exception:  # nothing was stored, and the thread will wait for the lock or report the cause
+            self._was_quick = False
+            return False
+        finally:
+            self._in_use.release()
+        _resolve(jobs, outcomes)
+        return True
+
+    def _is_within_streak(self) -> bool:
+        now = time.monotonic()
+        if self._streak_ends is None:
+            self._streak_ends = now + STREAK_SECONDS
+            self._loop.call_soon(self._end_streak)
+        return now < self._streak_ends
+
+    def _end_streak(self) -> None:
+        self._streak_ends = None
 
     def _serve(self) -> None:
         while True:

@@ -124,7 +124,7 @@ class SqliteStore(SqliteSearch):
         )
 
     def commit(self, lease: Lease, batch: Batch) -> "asyncio.Future[None]":
-        return self._file.submit(lambda db: writes.commit(db, lease, batch), writes=True)
+        return self._file.commit(lambda db: writes.commit(db, lease, batch))
 
     async def signal(self, run_id: str, signal: Signal) -> bool:
         return await self._file.submit(lambda db: writes.signal(db, run_id, signal), writes=True)
