@@ -89,8 +89,9 @@ def as_data(value: Any, clearance: Collection[str]) -> Any:
 
 def as_text(value: Any, clearance: Collection[str]) -> str:
     """Return text as it is and anything else as JSON, without what `clearance` does not open."""
-    is_public_text = type(value) is str and not MarkHolder.has_marks(value)
-    data = value if is_public_text else as_data(value, clearance)
+    if type(value) is str and value.isascii() and not MarkHolder.has_marks(value):
+        return value
+    data = as_data(value, clearance)
     if not isinstance(data, str):
         return dumps(data)
     return data if data.isascii() else data.encode(errors="replace").decode()

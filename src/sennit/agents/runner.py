@@ -91,7 +91,7 @@ class AgentRunner:
         self._steered_before = 0
         """The messages that were sent before this turn have been taken."""
         self._lost_labels: set[str] = set()
-        self._private_blocks = ExitStack()
+        self._private_blocks: ExitStack | None = None
         self._allowances = 1 + self._context.failures(AgentError)
         """It may use up `max_turns` and `max_corrections` this often: once more after each giving up."""
         self._speaker: AgentSpeaker | None = None
@@ -103,8 +103,11 @@ class AgentRunner:
 
     async def answer(self, input: Any) -> Any:
         """Return the agent's answer, or a Handoff."""
-        with self._private_blocks:
+        try:
             answer = await self._loop(input)
+        finally:
+            if self._private_blocks:
+                self._private_blocks.close()
         if not self._lost_labels:
             return answer
         marks = marks_for(self._lost_labels)
@@ -268,6 +271,7 @@ class AgentRunner:
             stored = {label for _, labels in entry.outcome.details().get("private", ()) for label in labels}
             if lost := stored - self.agent.labels - self._lost_labels:
                 self._lost_labels |= lost
+                self._private_blocks = self._private_blocks or ExitStack()
                 self._private_blocks.enter_context(self._context.private(lost))
 
     async def _ask(self, turn: int) -> Reply:

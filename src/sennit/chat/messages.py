@@ -9,7 +9,7 @@ from pydantic_core import from_json
 from sennit.agents import AnyInput
 from sennit.errors import InvalidValue
 from sennit.extend import Codec, Contribution, Encoded, Marked, codec
-from sennit.extend.labels import Mark, beneath, label_set, labelled
+from sennit.extend.labels import Mark, MarkHolder, beneath, label_set, labelled
 from sennit.extend.values import Exact, dumps
 
 ATOMS = codec(Any).plain
@@ -135,7 +135,8 @@ class ChatMessage:
         return labelled(dumps(shown.data), [([], labels) for _, labels in shown.marks])
 
     def __sennit_shown__(self) -> Marked:
-        value, class_name = value_of(self).to_data()
+        is_public_text = type(self.value) is str and not (self.marks or MarkHolder.has_marks(self.value))
+        value, class_name = (self.value, "str") if is_public_text else value_of(self).to_data()
         optional = {
             "answers": self.answers,
             "to": self.to,

@@ -71,7 +71,7 @@ class MemberView:
     ) -> TurnResult:
         member = self.member
         if agent := member.reader:
-            *earlier, last = await self._prompt_for(agent)
+            earlier, last = await self._prompt_for(agent)
             result = await agent.respond(
                 position,
                 last,
@@ -101,21 +101,21 @@ class MemberView:
         by_others = (value_of(m) for m in reversed(self.seen) if m.speaker != member.name)
         return member.input_from(by_others, "Give its Member an `input=` function.")
 
-    async def _prompt_for(self, agent: Agent[Any]) -> list[Message]:
-        """Bring the prompt up to date, and return it with a user's message last."""
+    async def _prompt_for(self, agent: Agent[Any]) -> tuple[list[Message], Message]:
+        """Bring the prompt up to date, and return its earlier messages and its last, which is a user's."""
         prompt = self._prompt
         effects: list[MemberEffect] = []
         for item in self._not_in_prompt:
             if isinstance(item, MemberEffect):
                 effects.append(item)
             else:
-                prompt += [effect.for_prompt(agent) for effect in effects]
+                while effects:
+                    prompt.append(effects.pop(0).for_prompt(agent))
                 self._add_to_prompt(item, await self._rendered(item, agent))
-                effects = []
         self._not_in_prompt = [*effects]
-        *earlier, last = prompt if prompt and prompt[-1].role == "user" else [*prompt, _GO_ON]
+        prompt = prompt if prompt and prompt[-1].role == "user" else [*prompt, _GO_ON]
         # The last message is what the agent is asked, so later effects go before it.
-        return [*earlier, *(effect.for_prompt(agent) for effect in effects), last]
+        return prompt[:-1] + [effect.for_prompt(agent) for effect in effects], prompt[-1]
 
     def _add_to_prompt(self, message: ChatMessage, parts: list[Message]) -> None:
         """Add a message. After a handoff to this member, what it is asked is the customer's own words."""

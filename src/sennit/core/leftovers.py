@@ -16,7 +16,6 @@ from typing import Any, TypeVar, cast
 
 from sennit.core.activity import Attempt, spin
 from sennit.core.awaiting import Unawaited
-from sennit.core.effects.sagas import is_left_by_a_failed_saga
 from sennit.core.reachable import effect_ahead_of
 from sennit.core.scope import Scope, current
 from sennit.errors import UsageError
@@ -133,12 +132,18 @@ def fail_if_it_drops_an_effect(cancelled: Scope) -> None:
 def too_late(kind: RecordKind, name: str, maker: Attempt | None) -> UsageError | None:
     """Fail the run if a call that comes after `maker` has returned is an effect, or leads to one."""
     task = asyncio.current_task()
-    if maker is None or not maker.has_returned or is_left_by_a_failed_saga(copy_context()):
+    if maker is None or not maker.has_returned or _is_left_by_a_failed_saga(copy_context()):
         return None
     if effect := name if kind == kinds.EFFECT else task and effect_ahead_of(task):
         maker.activity.fail(error := left_in_a_task(effect, maker.name))
         return error
     return None
+
+
+def _is_left_by_a_failed_saga(context: Context) -> bool:
+    from sennit.core.effects import sagas  # on first use, since most runs leave no task behind
+
+    return sagas.is_left_by_a_failed_saga(context)
 
 
 def dropped_effect(within: Scope, tasks: "Iterable[asyncio.Task[Any]]") -> UsageError | None:
@@ -148,7 +153,7 @@ def dropped_effect(within: Scope, tasks: "Iterable[asyncio.Task[Any]]") -> Usage
         if (
             (scope := context.get(current))
             and scope.execution is within.execution
-            and not is_left_by_a_failed_saga(context)
+            and not _is_left_by_a_failed_saga(context)
         ):
             # A call of the task's own has returned too, while its result is on its way.
             around = (outer for outer in (scope, *scope.ancestors()) if outer.task is not task)

@@ -3,8 +3,7 @@
 import asyncio
 import math
 from collections.abc import Awaitable, Callable, Mapping
-from contextlib import nullcontext
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from functools import partial
 from typing import NoReturn
 
@@ -31,7 +30,6 @@ class _Calls:
 
     in_flight: int = 0
     longest_reply: int = SHORTEST_REPLY
-    reserving: asyncio.Lock = field(default_factory=asyncio.Lock)
 
 
 @dataclass(slots=True)
@@ -66,6 +64,7 @@ class Reservation:
     """What has been set aside for one model call that is in flight."""
 
     scope: Scope
+    calls: _Calls
     output_cap: int
     tokens: float
     cost: float
@@ -78,7 +77,7 @@ class Reservation:
 
         Returns the usage to put in the call's next record.
         """
-        calls, usage = _calls(self.scope), {}
+        calls, usage = self.calls, {}
         if self.holds:
             tokens = sum((spent or {}).get(name, 0) for name in ("input_tokens", "output_tokens"))
             await self.holds.settle(
@@ -95,17 +94,15 @@ class Reservation:
 
 async def reserve(scope: Scope, quote: Quote) -> Reservation:
     """Commit the most that a call can cost, so that not even a crash loop can overspend."""
-    calls = _calls(scope)
-    holds = await Holds.of(scope) if scope.execution.durable else None
-    async with calls.reserving if holds else nullcontext():
+    calls = scope.execution.locals.of(_Calls)
+    if holds := await Holds.of(scope) if scope.execution.durable else None:
+        cap, refuse, needed = await _fit_accounts(scope, quote, calls, holds)
+    else:
         cap, refuse, needed = await _fit_limits(scope, quote, calls)
-        if holds:
-            cap, reached = await holds.take(cap, needed, quote.room, quote.amounts)
-            refuse = partial(refuse_for_account, scope, reached) if reached else refuse
-        if cap >= needed:
-            tokens, cost = quote.amounts(cap).values()
-            usage = _charge(scope, {"model_calls": 1, "reserved_tokens": tokens, "reserved_cost": cost})
-            calls.in_flight += 1
+    if cap >= needed:  # no other call has run since the fit ended
+        tokens, cost = quote.amounts(cap).values()
+        usage = _charge(scope, {"model_calls": 1, "reserved_tokens": tokens, "reserved_cost": cost})
+        calls.in_flight += 1
     if refuse and cap < needed:  # the reply would most likely be cut off, and paid for
         await refuse()
     if scope.execution.durable:  # with no store, no later execution could read the reservation
@@ -119,7 +116,7 @@ async def reserve(scope: Scope, quote: Quote) -> Reservation:
         except BaseException:
             calls.in_flight -= 1
             raise
-    return Reservation(scope, cap, tokens, cost, refuse, holds)
+    return Reservation(scope, calls, cap, tokens, cost, refuse, holds)
 
 
 def has_spending_limit(scope: Scope) -> bool:
@@ -134,6 +131,16 @@ def can_afford(scope: Scope, quote: Quote) -> bool:
         for budget in scope.budgets()
         for limit in budget.bounds.keys() & _SPENDING
     )
+
+
+async def _fit_accounts(
+    scope: Scope, quote: Quote, calls: _Calls, holds: Holds
+) -> tuple[int, Refusal | None, int]:
+    """Fit the limits and then the accounts. That waits for the store, so a run's calls do it in turns."""
+    async with scope.execution.locals.of(asyncio.Lock, "reserving"):
+        cap, refuse, needed = await _fit_limits(scope, quote, calls)
+        cap, reached = await holds.take(cap, needed, quote.room, quote.amounts)
+    return cap, partial(refuse_for_account, scope, reached) if reached else refuse, needed
 
 
 async def _fit_limits(scope: Scope, quote: Quote, calls: _Calls) -> tuple[int, Refusal | None, int]:
@@ -163,7 +170,3 @@ def _charge(scope: Scope, amounts: Mapping[str, float]) -> dict[str, float]:
     if scope.execution.durable:
         scope.execution.journal.writer.batch.usage = dumps(scope.execution.budget.spent.amounts())
     return usage
-
-
-def _calls(scope: Scope) -> _Calls:
-    return scope.execution.locals.of(_Calls)

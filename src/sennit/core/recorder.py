@@ -39,9 +39,8 @@ class Recorder:
             self.writer.batch.records.append(record)
         else:  # nobody can verify it, so its number will do for a hash
             seq = self.last.seq + 1 if self.last else 1
-            record = Record(
-                seq, kind.name, name, entry.path, int(now * 1e6), took, began, value, meta, b"%d" % seq
-            )
+            row = seq, kind.name, name, entry.path, int(now * 1e6), took, began, value, meta, b"%d" % seq
+            record = tuple.__new__(Record, row)
         self.last = record
         self.calls.apply(entry, record)
         return record

@@ -10,6 +10,7 @@ from sennit.core.caller import check_name
 from sennit.core.calls import call, call_at
 from sennit.core.leftovers import must_be_awaited
 from sennit.core.retry import NO_RETRY, RetryPolicy
+from sennit.core.scope import current
 from sennit.core.signature import Signature
 from sennit.errors import InvalidValue
 from sennit.journal import kinds
@@ -121,6 +122,9 @@ class Runnable(ABC, Generic[In, Out]):
 
     def _input_digest(self, input: Any) -> str:
         """Hash the input, so that a replay can tell whether it changed, or return "" if none is reused."""
+        scope = current.get()
+        if self._kind is kinds.STEP and scope and not scope.execution.durable:  # it can have no replay
+            return ""
         try:
             return digest(input, self.name) if self._kind.is_reused else ""
         except InvalidValue:

@@ -264,9 +264,9 @@ class RunContext:
 
         A loop that has given up is handed the same results again, so it needs a larger bound each time.
         """
-        failed = (
-            note for note in self._scope.entry.notes if note.kind in (kinds.ERROR, kinds.RETRY, kinds.FAILED)
-        )
+        if not (notes := self._scope.entry.notes):
+            return 0
+        failed = (note for note in notes if note.kind in (kinds.ERROR, kinds.RETRY, kinds.FAILED))
         return sum(Failure.decode(note.value).type == error.__name__ for note in failed)
 
     def attach(self, details: Mapping[str, Any]) -> None:

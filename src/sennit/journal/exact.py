@@ -46,6 +46,8 @@ def notes_on(value: Any) -> Notes:
     cls: Any = type(value)
     if cls in ATOMS or (isinstance(value, list) and ATOMS.issuperset(map(type, list.__iter__(value)))):
         return {}
+    if cls is tuple and ATOMS.issuperset(map(type, value)):
+        return {}
     if cls is ShownFile:
         return {"file": "shown"}
     if (parts := parts_of(value)) is None:
@@ -55,9 +57,10 @@ def notes_on(value: Any) -> Notes:
             return notes_on(_in_order(value))
         return _time_notes(value) if isinstance(value, _TIMES) else {}
     notes: Notes = {}
-    if is_model(cls) and (unset := parts.keys() - value.__pydantic_fields_set__):
-        notes["unset"] = sorted(unset)
-    elif not is_model(cls) and (tag := value.tag if cls is Tagged else getattr(cls, "__sennit_tag__", None)):
+    if is_model(cls):
+        if unset := parts.keys() - value.__pydantic_fields_set__:
+            notes["unset"] = sorted(unset)
+    elif tag := value.tag if cls is Tagged else getattr(cls, "__sennit_tag__", None):
         notes["tag"] = tag
     inside = {}
     for key, part in parts.items():

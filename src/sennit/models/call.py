@@ -5,15 +5,21 @@ import random
 from collections.abc import Callable, Coroutine
 from contextlib import nullcontext, suppress
 from dataclasses import dataclass, field, replace
-from functools import lru_cache, partial
+from functools import partial
 from operator import attrgetter
 from typing import Any
 
-from sennit.core.breakers import Breaker
 from sennit.core.calls import call, call_at
 from sennit.core.metering import Quote, can_afford, has_spending_limit, reserve
 from sennit.core.rates.turns import turn_at
-from sennit.core.retry import FailedAttempt, RetryPolicy, behind_breaker, with_retries
+from sennit.core.retry import (
+    ANY_FAILURE,
+    FailedAttempt,
+    RetryPolicy,
+    behind_breaker,
+    retry_after,
+    with_retries,
+)
 from sennit.core.scope import Scope, ambient_labels, current_scope
 from sennit.core.settings import Setting
 from sennit.errors import BreakerOpen, ContextOverflow, Final, MissingExtra, ModelError, UsageError
@@ -221,7 +227,20 @@ class ModelCall:
         return reply
 
     async def _with_retries(self, scope: Scope, model: ModelBase, *, is_last: bool) -> Reply:
-        policy = _retry_policy(model.attempts, BACKOFF, model.breaker, not is_last)
+        """Make the first attempt, and prepare for more only if that fails or a breaker must know of it."""
+        first = None
+        if not model.breaker:
+            try:
+                return await self._within_window(scope, model)
+            except ANY_FAILURE as error:
+                first = error
+        return await self._under_policy(scope, model, first, is_last=is_last)
+
+    async def _under_policy(
+        self, scope: Scope, model: ModelBase, first: BaseException | None, *, is_last: bool
+    ) -> Reply:
+        """Make attempts until one succeeds. `first` is the failure of one that has been made already."""
+        policy = RetryPolicy(model.attempts, None, BACKOFF, model.breaker, has_fallback=not is_last)
         clock, failures, throttles, wait = scope.execution.clock, 0, 0, 0.0
 
         async def request() -> Reply:
@@ -248,7 +267,9 @@ class ModelCall:
             return FailedAttempt(scope, scope.details or {}, failures, may_pass)
 
         attempt = partial(behind_breaker, scope, policy, request, _is_outage) if model.breaker else request
-        return await with_retries(policy, attempt, describe)
+        if first is None:
+            return await with_retries(policy, attempt, describe)
+        return await retry_after(first, policy, attempt, describe)
 
     async def _within_window(self, scope: Scope, model: ModelBase) -> Reply:
         """Make one attempt. A prompt that the provider finds too long is trimmed and sent again."""
@@ -343,11 +364,6 @@ def private_parts(reply: Reply, labels: frozenset[str]) -> list[Mark]:
     """Return the marks for the parts of a reply that may repeat what the model was shown."""
     marks = marks_for(labels)
     return beneath(marks, "message") + (beneath(marks, "citations") if reply.citations else [])
-
-
-@lru_cache(maxsize=64)
-def _retry_policy(attempts: int, backoff: float, breaker: Breaker | None, has_fallback: bool) -> RetryPolicy:
-    return RetryPolicy(attempts, None, backoff, breaker, has_fallback)
 
 
 def _most_tokens(model: ModelBase, request: Request, estimate: int) -> int:
