@@ -57,7 +57,7 @@ import asyncio, sys, typing
 from sennit import END, START, Graph
 graph = Graph(typing.TypedDict("State", {"n": int})).add_node("a", lambda state: {"n": 1})
 asyncio.run(graph.add_edge(START, "a").add_edge("a", END)({"n": 0}))
-unused = "questions breakers file_versions functions threads rates.state".split()
+unused = "questions deltas breakers file_versions functions threads rates.state effects.doubts".split()
 unused = {"pydantic", "sennit.runtime", "sennit.models", *(f"sennit.core.{name}" for name in unused)}
 print(*unused & sys.modules.keys())
 """

@@ -1,8 +1,8 @@
 """What listeners see of a model's reply while it arrives. None of it has a place in the journal."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Any, Literal
+from typing import Literal
 
 from sennit.core.speakers import Speaker
 
@@ -110,13 +110,3 @@ class LiveReply:
         reasoning = ReasoningDelta(self._name, self._path, "".join(self._reasoning), voice=self._voice)
         text = Delta(self._name, self._path, self.text, voice=self._is_text_shown)
         return [reasoning, text, *self.calls] if reasoning.text else [text, *self.calls]
-
-
-class Streams:
-    """The replies that one execution is streaming, and who listens to them."""
-
-    def __init__(self) -> None:
-        self.listener: Listener = lambda item, labels: None
-        self.open: set[LiveReply] = set()
-        self.on_prompt: Callable[[str, Sequence[Any] | None], None] | None = None
-        """It gets each model call's path and messages, or None for messages that may hold private text."""

@@ -3,16 +3,14 @@
 import asyncio
 import os
 from collections import defaultdict
-from collections.abc import Awaitable, Callable, Collection, Container, Hashable, Mapping
+from collections.abc import Awaitable, Callable, Collection, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple, TypeVar
+from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 from weakref import WeakValueDictionary
 
-from sennit.core.accounts import AccountName, Ledger
 from sennit.core.activity import Activity
 from sennit.core.budgets import DEFAULT_BOUNDS, Budget
 from sennit.core.clock import Clock
-from sennit.core.deltas import Streams
 from sennit.core.fork_policy import NOT_A_FORK, ForkPolicy
 from sennit.core.inbox import Inbox
 from sennit.core.recorder import Recorder
@@ -23,6 +21,10 @@ from sennit.errors import StoreError
 from sennit.journal.records import secret_of
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import Lease, RunRow, Store
+
+if TYPE_CHECKING:
+    from sennit.core.accounts import AccountName, Ledger
+    from sennit.core.deltas import Listener, LiveReply
 
 T = TypeVar("T")
 
@@ -48,7 +50,7 @@ class WorkerState:
     active: Container[str] = ()
     """The keys of the runs that the worker is advancing."""
     locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
-    ledgers: WeakValueDictionary[AccountName, Ledger] = field(default_factory=WeakValueDictionary)
+    ledgers: "WeakValueDictionary[AccountName, Ledger]" = field(default_factory=WeakValueDictionary)
     """A ledger lasts for as long as it has changes to store."""
     last_replaced: Any = None
     """These are the `ReplacedRuns` that a child has asked for last, which its siblings will need too."""
@@ -61,6 +63,16 @@ class Durable(NamedTuple):
     store: Store
     row: RunRow
     worker: WorkerState
+
+
+class Streams:
+    """The replies that one execution is streaming, and who listens to them."""
+
+    def __init__(self) -> None:
+        self.listener: Listener = lambda item, labels: None
+        self.open: set[LiveReply] = set()
+        self.on_prompt: Callable[[str, Sequence[Any] | None], None] | None = None
+        """It gets each model call's path and messages, or None for messages that may hold private text."""
 
 
 class Locals:
