@@ -121,7 +121,7 @@ async def most_chats(url: str) -> None:
     print(
         f"One server streams {most:,} chats at {1 / TOKEN_INTERVAL:.0f} tokens a second each, with 99% of "
         f"the tokens under {LATE * 1e3:.0f} ms late. Each reply has {CHAT_TOKENS} tokens, and is a run on "
-        "SQLite.\n"
+        "SQLite. A trial also fails if slow starts leave fewer than nine in ten chats streaming.\n"
     )
     print(
         "| Chats | Tokens a second | Median delay | 99th percentile | First token | Server's CPU | Memory |"
