@@ -36,10 +36,10 @@ _MOST_AT_ONCE = 100
 class AskedQuestion(BaseModel):
     """An asked question has what it takes to word a question and its answer in the reader's language."""
 
-    state: Literal["open", "answered", "expired", "withdrawn"]
+    state: str = Field(description="It is open, answered, expired or withdrawn.")
     kind: str
     prompt: str
-    about: Any = Field(None, description="An approval's arguments, which its answer may have edited.")
+    about: Any = Field(default=None, description="An approval's arguments, which its answer may have edited.")
     labels: dict[str, dict[str, Any]] = {}
     translations: dict[str, dict[str, str]] = {}
 

@@ -160,7 +160,7 @@ def test_an_edit_replaces_its_message_and_what_followed_and_spares_the_draft(ann
     expect(box(page)).to_have_value("too")
     box(page).fill("two")
     page.reload()
-    press(page, "Send the edit")
+    page.get_by_role("button", name="Send the edit").dblclick()  # the draft's Send takes its place
     expect_said(page, "^one", "echo: one", "^two", "echo: two")
     expect(box(page)).to_have_value("a draft")
 

@@ -83,7 +83,14 @@ function attachments(message, mostFiles, tenant, outlet) {
 function sendOnEnter(event) {
   if (event.key !== "Enter" || event.shiftKey || event.isComposing || event.keyCode === 229) return;
   event.preventDefault();
-  event.target.form.requestSubmit();
+  if (!event.repeat) event.target.form.requestSubmit();
+}
+
+/** A click can put another button under the pointer, as when Send takes the place of Send the edit. */
+function ignoreSecondClick(event) {
+  if (event.detail < 2 || !event.target.closest("button")) return;
+  event.preventDefault();
+  event.stopPropagation();
 }
 
 /** Let files be chosen, pasted and dropped. Gives the button. */
@@ -131,6 +138,7 @@ export function composer({ runnable, tenant, input, drafts, label, actions, onSe
     return text.focus();
   };
   const element = h("form.composer", { onsubmit: attempt(outlet, send) });
+  element.addEventListener("click", ignoreSecondClick, { capture: true });
   const attach = shape.mostFiles > 0 && takeFiles(element, files.add, shape.mostFiles > 1);
   const submit = h("button.primary", { type: "submit" }, label);
   const buttons = h("div.row", null, attach, h("span.push"), actions, submit);
