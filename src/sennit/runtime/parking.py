@@ -77,11 +77,9 @@ def _is_plain(execution: Execution) -> bool:
         return False
     _, row, worker = execution.durable
     has_family = row.parent or budget.has_children or budget.spent.children
+    cancelled = execution.locals.get(CancelledCalls)
     has_loose_ends = (
-        execution.replay.missing
-        or execution.replay.excused
-        or journal.calls.unsettled
-        or execution.locals.get(CancelledCalls)
+        execution.replay.missing or execution.replay.excused or journal.calls.unsettled or cancelled
     )
     return (
         kinds.kind_named(worker.runnables[row.name].kind).may_stay_in_memory
@@ -108,7 +106,8 @@ def _has_one_task(root: Scope) -> bool:
     """Tell whether nothing of the code can move or count time while it is parked."""
     execution = root.execution
     assert root.task is not None
-    if execution.activity.branches or context_of(root.task).get(limit_blocks):
+    blocks = context_of(root.task).get(limit_blocks)
+    if execution.activity.branches or blocks:
         return False
     others = (context_of(task).get(current) for task in asyncio.all_tasks() if task is not root.task)
     # A run with a timer of its own has failed by now, unless the loop hides its timers.
