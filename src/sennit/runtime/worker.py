@@ -182,6 +182,7 @@ class Worker:
         except Exception as failed:
             report(error := failed)
         finally:
+            was_in_the_way = self._is_in_the_way(execution)
             if self.active.get(run_id) is execution:
                 del self.active[run_id]
             self._isolation.leave(execution)
@@ -191,9 +192,19 @@ class Worker:
             else:
                 execution.close()
             self.notifier.released(run_id, error)
-            self._on_release()
+            if was_in_the_way:
+                self._on_release()
             if execution.durable and execution.durable.row.parent:
                 self.inboxes.poke()  # its parent may be in memory here
+
+    def _is_in_the_way(self, execution: Execution) -> bool:
+        """Tell whether releasing this run may let another begin, or the same one again."""
+        assert execution.durable is not None
+        row, last = execution.durable.row, execution.journal.last
+        is_over = last is not None and last.kind == kinds.DONE and "successor" not in last.meta
+        has_room = len(self.active) < MAX_ACTIVE and not self.options.is_capped
+        is_alone = row.thread is None and row.parent is None and not execution.budget.spent.children
+        return not (is_over and has_room and is_alone) or self._isolation.needs_the_worker
 
     def _on_delta(self, execution: Execution, delta: LiveItem, labels: frozenset[str]) -> None:
         assert execution.journal.last is not None
