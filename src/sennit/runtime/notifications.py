@@ -18,7 +18,7 @@ from sennit.core.deltas import LIVE_ITEMS, LiveItem
 from sennit.errors import StoreError
 from sennit.journal.records import Record, dumps
 from sennit.journal.run_ids import public_id
-from sennit.journal.store import Lease, Relay, RunRow, Store
+from sennit.journal.store import Lease, Relay, RunRow, Status, Store
 from sennit.models.messages import Message
 
 POLL = 0.05
@@ -143,6 +143,14 @@ class Listener:
             raise self._error
 
 
+class _Head(NamedTuple):
+    """A head is what the poll compares, to tell whether a run has changed."""
+
+    status: Status
+    seq: int
+    last_post: int | None
+
+
 class RunNotifier:
     """The notifier keeps the listeners of one Runtime, by the keys of their runs."""
 
@@ -153,11 +161,13 @@ class RunNotifier:
         self._store = store
         self._listeners: dict[str, list[Listener]] = {}
         self._polling: asyncio.Task[None] | None = None
+        self._seen: dict[str, _Head | None] = {}
 
     @contextmanager
     def listen(self, run_id: str, *, streaming: bool = False) -> Iterator[Listener]:
         listener = Listener(streaming=streaming)
         self._listeners.setdefault(run_id, []).append(listener)
+        self._seen.pop(run_id, None)  # the new listener may know less than the poll does
         if self._polling is None or self._polling.done():
             self._polling = asyncio.create_task(self._poll(), context=Context())
         try:
@@ -176,9 +186,8 @@ class RunNotifier:
             await asyncio.wait([polling])
 
     async def _poll(self) -> None:
-        seen: dict[str, object] = {}
         while self._listeners:
-            await asyncio.sleep(POLL * (1 + len(seen) / 200))
+            await asyncio.sleep(POLL * (1 + len(self._seen) / 200))
             others = [run_id for run_id in self._listeners if run_id not in self.advanced_here]
             try:
                 heads = await self._heads(others) if others else {}
@@ -186,14 +195,21 @@ class RunNotifier:
                 self.fail_all(error)
                 continue
             for run_id in others:
-                if run_id not in seen or seen[run_id] != heads.get(run_id):
-                    self.released(run_id)
-            seen = {run_id: heads.get(run_id) for run_id in others}
+                if run_id not in self._seen or self._seen[run_id] != heads.get(run_id):
+                    self._changed_elsewhere(run_id, heads.get(run_id))
+            self._seen = {run_id: heads.get(run_id) for run_id in others}
 
-    async def _heads(self, run_ids: list[str]) -> dict[str, object]:
+    def _changed_elsewhere(self, run_id: str, head: _Head | None) -> None:
+        """Wake a run's listeners. Those that do not stream have nothing to learn while it is under way."""
+        is_under_way = head is not None and head.status in ("queued", "running")
+        for listener in self._listeners.get(run_id, ()):
+            if listener.streaming or not is_under_way:
+                listener.notify()
+
+    async def _heads(self, run_ids: list[str]) -> dict[str, _Head]:
         streamed = self.relay and [id for id in run_ids if any(one.streaming for one in self._listeners[id])]
         posts = await self.relay.last_posts(streamed) if self.relay and streamed else {}
-        return {id: (head, posts.get(id)) for id, head in (await self._store.heads(run_ids)).items()}
+        return {id: _Head(*head, posts.get(id)) for id, head in (await self._store.heads(run_ids)).items()}
 
     def followed(self) -> list[str]:
         """Return the keys of the runs that have a listener, and of the descendants that those wait for."""

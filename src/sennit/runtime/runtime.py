@@ -280,23 +280,13 @@ class Runtime:
         context: Mapping[str, Any] | None = None,
     ) -> Run[Any]:
         """Start a run as `start` does, and return it once it is done, failed, cancelled or waiting."""
-        run = await self.start(
-            runnable,
-            input,
-            thread,
-            id,
-            limits,
-            caller,
-            replacing=replacing,
-            at=at,
-            if_busy=if_busy,
-            priority=priority,
-            tenant=tenant,
-            context=context,
+        target = self.runnables.resolve(runnable)
+        row = await self._commands(caller, tenant).start(
+            target, input, thread, id, limits, if_busy, priority, context, replacing, at
         )
-        if id is None:  # a generated id is its own key
-            return await self._view(await self._follower().settled(run.id), caller)
-        return await self.wait(run.id, caller=caller, tenant=run.tenant)
+        if id is not None:  # it may be an older run, which the caller must still have the right to see
+            return await self.wait(id, caller=caller, tenant=row.tenant)
+        return await self._view(await self._follower().settled(row.id, row), caller)
 
     async def wait(
         self, run_id: Run[Out] | str, *, caller: Caller | None = None, tenant: str | None = None

@@ -28,12 +28,17 @@ class RunFollower(NamedTuple):
     poke: Callable[[], None]
     """This makes this process's worker look at the store."""
 
-    async def settled(self, run_id: str) -> RunRow:
-        """Return the run's row once it has ended, or waits for a person or a timer that is not yet due."""
+    async def settled(self, run_id: str, known: RunRow | None = None) -> RunRow:
+        """Return the run's row once it has ended, or waits for a person or a timer that is not yet due.
+
+        `known` is a row that the caller has just got. The notifier's poll finds any change since then.
+        """
         try:
             with self.notifier.listen(run_id) as listener:
-                while not await self._is_settled(row := await access.row_at(self.store, run_id), listener):
+                row = known or await access.row_at(self.store, run_id)
+                while not await self._is_settled(row, listener):
                     await listener.wait(_poll_interval(listener))
+                    row = await access.row_at(self.store, run_id)
         except StoreError as error:
             # Whoever called `rt.run` has no other way to learn the id, or that the run was accepted.
             fix = (
