@@ -6,8 +6,8 @@ import pytest
 
 from sennit import Agent, Caller, Runtime, ask, audit, flow
 from sennit.agents import conversation
-from sennit.core import warm
-from sennit.core.warm import WarmKey, WarmValues
+from sennit.journal import warm
+from sennit.journal.warm import WarmKey, WarmValues
 from sennit.models import File, Message, Rules, ToolCall, prompt_log
 from sennit.stores import MemoryStore
 

@@ -15,12 +15,12 @@ from sennit.core.fork_policy import NOT_A_FORK, ForkPolicy
 from sennit.core.inbox import Inbox
 from sennit.core.recorder import Recorder
 from sennit.core.replay import Replay
-from sennit.core.warm import WarmValues
 from sennit.core.writer import Writer
 from sennit.errors import StoreError
 from sennit.journal.records import secret_of
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import Lease, RunRow, Store
+from sennit.journal.warm import WarmValues
 
 if TYPE_CHECKING:
     from sennit.core.accounts import AccountName, Ledger

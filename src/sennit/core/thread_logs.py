@@ -16,15 +16,15 @@ from sennit.core.execution import Execution
 from sennit.core.forks import READ_LOG
 from sennit.core.scope import current_scope
 from sennit.core.snapshots import Snapshot, read_snapshot, save_snapshot
-from sennit.core.warm import WarmKey
 from sennit.errors import UsageError
 from sennit.journal import kinds
 from sennit.journal.branches import LogView
 from sennit.journal.codec import ANY, Encoded, Marked
 from sennit.journal.files import REFERENCE_KEY
 from sennit.journal.private import Mark
-from sennit.journal.records import Record, dumps
+from sennit.journal.records import dumps
 from sennit.journal.store import LogEntry, RunRow, joined
+from sennit.journal.warm import WarmKey, Witness
 
 T = TypeVar("T")
 
@@ -67,21 +67,7 @@ class _Reduced(NamedTuple):
     length: int
     branch: int
     size: int
-    reader: str
-    witness: Record
-    """The run with the key `reader` wrote this record after it had read the entries."""
-
-    async def still_holds(self, execution: Execution) -> bool:
-        """Tell whether the log still starts with those entries.
-
-        A log only grows, until its thread is erased or the store is put back to an earlier time. Either
-        takes the witness away too.
-        """
-        assert execution.durable is not None
-        if self.branch != (await branches_of(execution)).current:
-            return False
-        found = await execution.stored(execution.durable.store.records(self.reader, self.witness.seq - 1, 1))
-        return [record.hash for record in found] == [self.witness.hash]
+    witness: Witness
 
 
 class BranchesRead(dict[str, int]):
@@ -112,7 +98,9 @@ class ThreadLog:
         position = READ_LOG if (number := scope.count(READ_LOG)) == 1 else f"{READ_LOG}#{number}"
         store, where = execution.durable.store, (row.tenant, row.thread_key, self.topic)
         branches = await branches_of(execution)
-        if skipped and not await skipped.still_holds(execution):
+        if skipped and not (
+            skipped.branch == branches.current and await execution.stored(skipped.witness.is_in(store))
+        ):
             skip = 0
         stored = await execution.stored(store.kept(*where, None, skip, branches.left_behind()))
 
@@ -145,9 +133,9 @@ class ThreadLog:
         # A File can be read only by the run that has decoded it.
         if Snapshot.is_worthwhile(length) and f'"{REFERENCE_KEY}"' not in (text := entries.as_json()):
             size = (known.size if known else 0) + 2 * len(text) + _BYTES_PER_ENTRY * len(entries)
-            branch, witness = branch_read(execution, self.topic), execution.journal.last
-            assert witness is not None
-            warm.put(where, _Reduced(value, length, branch, size, row.id, witness), size)
+            branch, last = branch_read(execution, self.topic), execution.journal.last
+            assert last is not None
+            warm.put(where, _Reduced(value, length, branch, size, Witness(row.id, last)), size)
         return value
 
     def append(self, position: str, value: Encoded) -> None:

@@ -16,11 +16,11 @@ from zlib import crc32
 from sennit.core.scope import current_scope
 from sennit.core.snapshots import Snapshot, save_snapshot
 from sennit.core.thread_logs import ThreadCache
-from sennit.core.warm import WarmKey
 from sennit.journal.call_tree import CallEntry
 from sennit.journal.codec import codec
 from sennit.journal.private import marks_for
 from sennit.journal.records import dumps
+from sennit.journal.warm import WarmKey
 from sennit.models.messages import Message, Request, ToolSpec
 from sennit.models.tokens import BYTES_PER_TOKEN, RunningTotal, running_tokens, shared_start
 

@@ -17,6 +17,7 @@ from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id
 from sennit.journal.run_search import LONGEST_SEARCH
 from sennit.journal.store import Filter, QuestionRow, RunRow, Status, Store
+from sennit.journal.warm import WarmValues
 from sennit.models.messages import Request
 from sennit.runtime import access
 from sennit.runtime.families import awaits_children
@@ -94,9 +95,11 @@ class RunQueries:
             where = replace(where, tenant=parent.tenant, parent=public_id(parent.id))
         return await self._store.runs(replace(where, after=after.id) if after else where)
 
-    async def view(self, row: RunRow, runnable: Runnable[Any, Any] | None = None) -> Run[Any]:
+    async def view(
+        self, row: RunRow, runnable: Runnable[Any, Any] | None = None, warm: WarmValues | None = None
+    ) -> Run[Any]:
         """Return a run as the caller sees it. With no `runnable`, its output is plain data."""
-        return await run_view(self._store, row, runnable, self.clearance, self._caller)
+        return await run_view(self._store, row, runnable, self.clearance, self._caller, warm)
 
     def event(self, row: RunRow, record: Record) -> Event:
         """Return one of a run's records as the caller sees it."""

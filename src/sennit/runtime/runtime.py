@@ -614,7 +614,7 @@ class Runtime:
         return RunFollower(self.store, self._notifier, self.clock, self._services.poke)
 
     async def _view(self, row: RunRow, caller: Caller | None) -> Run[Any]:
-        return await RunQueries(self.store, caller).view(row, self.runnables.get(row.name))
+        return await RunQueries(self.store, caller).view(row, self.runnables.get(row.name), self._state.warm)
 
     async def _view_fork(self, row: RunRow, wait: bool, caller: Caller | None) -> Run[Any]:
         """Return a new fork or replay, after waiting for it if this Runtime can advance it."""

@@ -23,6 +23,7 @@ from sennit.journal.store import Filter, QuestionRow, RunRow, Status, Store
 from sennit.journal.stored import read_for
 from sennit.journal.usage import Usage
 from sennit.journal.voice import ToolProgress, tool_progress, voice_of
+from sennit.journal.warm import WarmValues
 from sennit.models.messages import Request
 from sennit.models.prompt_log import last_prompt, topic_of
 from sennit.runtime import access
@@ -152,6 +153,7 @@ async def run_view(
     runnable: Runnable[Any, Any] | None,
     clearance: Clearance,
     caller: Caller | None = None,
+    warm: WarmValues | None = None,
 ) -> Run[Any]:
     """Return a row as a Run. `clearance` opens private fields, and `caller` decides which questions show.
 
@@ -166,7 +168,7 @@ async def run_view(
         ]
     output = None
     if row.status == "done" and row.successor is None:
-        text, _ = await final_value(store, row)
+        text, _ = await final_value(store, row, warm)
         with Files(store, holders_of(row)).in_use():
             output = read_for(
                 clearance, runnable.output_codec if runnable else None, text, row.last.details()

@@ -5,6 +5,9 @@ from collections.abc import Hashable
 from contextvars import Context
 from typing import Any, NamedTuple
 
+from sennit.journal.records import Record
+from sennit.journal.store import Store
+
 MAX_BYTES = 64_000_000
 LIFETIME = 600.0
 """A value that no turn has used for this many seconds is dropped."""
@@ -16,6 +19,21 @@ class WarmKey(NamedTuple):
     tenant: str
     thread_key: str
     subject: Hashable
+
+
+class Witness(NamedTuple):
+    """A witness is a record that the run with this key wrote after it had read a thread's log.
+
+    A log only grows, until its thread is erased or the store is put back to an earlier time. Either takes
+    the witness away too, so while it is there, the log starts with the entries that were read.
+    """
+
+    run_id: str
+    record: Record
+
+    async def is_in(self, store: Store) -> bool:
+        found = await store.records(self.run_id, self.record.seq - 1, 1)
+        return [record.hash for record in found] == [self.record.hash]
 
 
 class _Entry(NamedTuple):
