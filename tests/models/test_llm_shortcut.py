@@ -74,7 +74,9 @@ def chat_stream(rng):
     stream.append(chunk("stop", content=rng.choice(["", "."])))
     if rng.random() < 0.5:  # a running total in every chunk
         stream = [each | {"usage": USAGE | {"completion_tokens": n}} for n, each in enumerate(stream, 1)]
-    return [*(each | {"obfuscation": str(rng.random())} for each in stream), "[DONE]"]
+    if rng.random() < 0.3:
+        stream = [each | {"obfuscation": str(rng.random())} for each in stream]
+    return [*stream, "[DONE]"]
 
 
 def in_pieces(stream, rng):
@@ -135,7 +137,8 @@ def gemini_stream(rng):
         parts += [{"text": piece} | more for piece in pieces(rng)]
         parts[-1] |= rng.choice([{}, {"thoughtSignature": "c2ln"}])
     counted = ({"usageMetadata": {"promptTokenCount": 10, "candidatesTokenCount": n}} for n in range(1000))
-    return [count | event for event, count in zip(gemini(*parts), counted, strict=False)]
+    has_counts = rng.random() < 0.5
+    return [next(counted) | event if has_counts else event for event in gemini(*parts)]
 
 
 def as_response(stream, rng):
@@ -176,7 +179,7 @@ async def test_any_stream_gives_the_same_tokens_and_reply_as_through_the_library
             expected = await outcome(model, **options)
             monkeypatch.setattr(Shortcut, "takes", counted)
             assert await outcome(model, **options) == expected, (seed, response.body)
-    assert sum(taken) > len(taken) / 5
+    assert sum(taken) > len(taken) / 10
 
 
 async def test_the_library_reads_a_few_events_of_a_long_reply(monkeypatch):

@@ -121,8 +121,10 @@ class _EventStream(httpx2.AsyncByteStream):
                     continue
                 *events, held = held.replace(b"\r\n", b"\n").split(b"\n\n")
                 for event in events:
+                    if shortcut.takes_unparsed(event):
+                        continue
                     head, chunk = self._parse(event)
-                    if not shortcut.takes(head, chunk):
+                    if not shortcut.takes(event, head, chunk):
                         yield shortcut.before(head, chunk) + self._written(event, head, chunk)
         if is_json and not self._is_chat:
             yield held

@@ -12,6 +12,8 @@ from collections.abc import Callable
 from copy import deepcopy
 from typing import Any, Literal, NamedTuple
 
+from pydantic_core import from_json
+
 PieceKind = Literal["text", "reasoning", "arguments"]
 
 _CHAT_TEXTS = ("content", "reasoning", "reasoning_content")
@@ -85,9 +87,26 @@ class Shortcut:
         self._passed: list[str] = []
         """These pieces have gone to the listeners, and not yet to the library."""
         self._last: tuple[dict[str, Any], _Place] | None = None
+        self._around = b"", b""
+        """These are the bytes before and after the text of the last event that was taken."""
         self._shown_already = 0
 
-    def takes(self, head: bytes, event: Any) -> bool:
+    def takes_unparsed(self, raw: bytes) -> bool:
+        """Show an event's text at once, if all its other bytes are those of the one that was just taken."""
+        before, after = self._around
+        if not (before and raw.startswith(before) and raw.endswith(after)):
+            return False
+        try:
+            text = from_json(raw[len(before) : len(raw) - len(after)], cache_strings=False)
+        except ValueError:
+            return False
+        if not self._is_plain(text):
+            return False
+        self._passed.append(text)
+        self._show(self._reported[0][0], text)
+        return True
+
+    def takes(self, raw: bytes, head: bytes, event: Any) -> bool:
         """Show an event's text at once, if the library has done the same with one like it."""
         if len(self._reported) != 1 or self._reported[0][1] != self._given:
             return False
@@ -97,6 +116,8 @@ class Shortcut:
         if (head, _steady(event)) != self._pattern:
             place.holder[place.key] = text
             return False
+        # Where events differ in more than their text, cutting each one would be wasted.
+        self._around = _around(raw, place.key) if self._last is None else (b"", b"")
         self._passed.append(text)
         self._last = event, place
         self._show(self._reported[0][0], text)
@@ -105,7 +126,7 @@ class Shortcut:
     def before(self, head: bytes, event: Any) -> bytes:
         """Note an event that goes to the library, and return what has to go ahead of it."""
         joined = self._joined()
-        self._pattern, self._given, self._reported = None, "", []
+        self._pattern, self._given, self._reported, self._around = None, "", [], (b"", b"")
         if self._place_in(event) and (place := self._place_in(blank := deepcopy(event))):
             self._given, place.holder[place.key] = place.holder[place.key], ""
             self._pattern = head, _steady(blank)
@@ -135,7 +156,16 @@ class Shortcut:
             text = place.holder[place.key] if place else None
         except (ValueError, LookupError, TypeError, AttributeError):  # it has some other shape
             return None
-        return place if type(text) is str and text and not self._special.search(text) else None
+        return place if self._is_plain(text) else None
+
+    def _is_plain(self, text: object) -> bool:
+        return type(text) is str and text != "" and not self._special.search(text)
+
+
+def _around(raw: bytes, key: str) -> tuple[bytes, bytes]:
+    """Cut an event around the JSON string of a key, unless it has that key more than once."""
+    found = list(re.finditer(rb'"%s"\s*:\s*("(?:[^"\\]|\\.)*")' % key.encode(), raw))
+    return (raw[: found[0].start(1)], raw[found[0].end(1) :]) if len(found) == 1 else (b"", b"")
 
 
 def _steady(event: dict[str, Any]) -> dict[str, Any]:
