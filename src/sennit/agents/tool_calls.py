@@ -62,7 +62,7 @@ class ToolRunner:
         if self._search:
             self._tools.append(self._search.tool)
 
-    def offered(self, messages: Sequence[Message]) -> list[ToolSpec]:
+    def offered(self, messages: list[Message]) -> list[ToolSpec]:
         """Return the tools that have calls left, less those that the model has yet to search for."""
         return self._with_calls_left(
             self._search.offered(self._tools, messages) if self._search else self._tools

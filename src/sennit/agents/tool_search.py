@@ -4,6 +4,7 @@ Which tools have been found is read from the conversation. So a resume, a fork, 
 turn all offer the same ones, with no state of their own.
 """
 
+import itertools
 import math
 import re
 from collections import Counter, defaultdict
@@ -35,6 +36,10 @@ class ToolSearch:
         """`taken` has the names of all the agent's tools. At most `most` found ones are offered at a time."""
         self._tools = {tool.spec.name: tool for tool in held_back}
         self._most = max(most, _RESULTS)
+        self._read: list[Message] = []
+        """`_last_use` has what these messages mention, so each is read only once."""
+        self._last_use: dict[str, int] = {}
+        self._uses = itertools.count()
         name = _NAME
         while name in taken:
             name += "_"
@@ -49,12 +54,15 @@ class ToolSearch:
         )
         self.tool = Tool(Function("step", search, name))
 
-    def offered(self, tools: Sequence[Tool], messages: Iterable[Message]) -> list[Tool]:
+    def offered(self, tools: Sequence[Tool], messages: list[Message]) -> list[Tool]:
         """Return the tools that are not held back, and then those that `messages` have found or called."""
-        last_use: dict[str, int] = {}
-        for number, name in enumerate(self._mentioned(messages)):
+        if messages[: len(self._read)] != self._read:
+            self._read, self._last_use = [], {}
+        new, last_use = messages[len(self._read) :], self._last_use
+        self._read += new
+        for name in self._mentioned(new):
             if name in self._tools:
-                last_use[name] = number
+                last_use[name] = next(self._uses)
         # They stay in the order in which they came, so that using one does not void the prompt cache.
         recent = set(sorted(last_use, key=last_use.__getitem__)[-self._most :])
         found = [self._tools[name] for name in last_use if name in recent]

@@ -9,7 +9,7 @@ from sennit.chat.effects import MemberEffect, PlacedEffect
 from sennit.chat.history import History
 from sennit.chat.messages import PLANNER, Addressed, ChatMessage, ChatResult, with_copied_values
 from sennit.chat.stops import Progress
-from sennit.chat.turns import MemberView, for_prompt
+from sennit.chat.turns import MemberView, Rendered, for_prompt
 from sennit.errors import UsageError
 from sennit.extend.checks import suggest
 from sennit.extend.labels import labelled
@@ -34,8 +34,10 @@ class ChatState:
         self.config = config
         self.messages: list[ChatMessage] = []
         self.effects = list(history.effects)
+        rendered: Rendered = {}
         self.views = {
-            name: MemberView(each, config.introduction(name)) for name, each in config.members.items()
+            name: MemberView(each, config.introduction(name), rendered)
+            for name, each in config.members.items()
         }
         self.public_prompt: list[Message] = []
         """This is what a model that chooses speakers gets to see. It has no clearance."""

@@ -18,6 +18,9 @@ from sennit.models import Message
 Verdict = str | bool
 """A verdict of input guards is True if a text passed, False if it was blocked, or the text to use instead."""
 
+Rendered = dict[tuple[int, frozenset[str], bool], list[Message]]
+"""A chat's views share each message as a prompt has it, by its `id`, a clearance and its pinning."""
+
 _GO_ON = Message("user", "Go on.", source="instructions")
 
 
@@ -31,13 +34,14 @@ class TurnResult(NamedTuple):
 class MemberView:
     """A member's view is the messages and effects that have reached it in one run of a chat."""
 
-    def __init__(self, member: ChatParticipant, introduction: str) -> None:
+    def __init__(self, member: ChatParticipant, introduction: str, rendered: Rendered) -> None:
         self.member = member
         self.seen: list[ChatMessage] = []
         self.has_news = False
         """This is true if someone else's message has reached the member since it last spoke."""
         self.guards = InputGuards()
         self._introduction = introduction
+        self._shared = rendered
         self._input_number = 0
         # An agent's prompt grows from turn to turn, so that each message is rendered and guarded once.
         self._prompt: list[Message] = []
@@ -138,9 +142,11 @@ class MemberView:
             return [Message("assistant", _text(message, agent.labels), source=_source(message))]
         if message.handoff and not message.value:
             return []
-        # Only the words beside another member's handoff are shown, and not the handoff itself.
-        said = replace(message, handoff=None) if message.handoff else message
-        parts = for_prompt(said, agent.clearance, pinned=message.number == self._input_number)
+        pinned = message.number == self._input_number
+        if (parts := self._shared.get(key := (id(message), agent.clearance, pinned))) is None:
+            # Only the words beside another member's handoff are shown, and not the handoff itself.
+            said = replace(message, handoff=None) if message.handoff else message
+            parts = self._shared[key] = for_prompt(said, agent.clearance, pinned=pinned)
         if not agent.input_guards:
             return parts
         return await self.guards.check(

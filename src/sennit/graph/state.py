@@ -12,6 +12,8 @@ from sennit.graph.frozen import ATOMS, ReadOnlyList, freeze, is_inert, read_only
 from sennit.graph.records import REPLACE
 from sennit.graph.schema import ADDING, Change, Field, StateSchema
 
+_NO_FIELDS: frozenset[str] = frozenset()
+
 
 class State:
     """A state holds the value of each field, frozen, and is never changed once it has been made."""
@@ -21,13 +23,13 @@ class State:
     def __init__(self, schema: StateSchema, before: "State | None" = None) -> None:
         self.schema = schema
         self.values: dict[str, Any] = before.values.copy() if before else {}
-        self.mutable: frozenset[str] = before.mutable if before else frozenset()
+        self.mutable: frozenset[str] = before.mutable if before else _NO_FIELDS
         """These fields hold something which cannot be made read-only, and is copied for each reader."""
         self.folds: dict[str, Fold | None] = before.folds if before else {}
         """The fold that has done the same as each reducer so far, or None if no fold has."""
         self.marks: list[Mark] = before.marks if before else []
         """These marks are on whole fields whose values cannot hold labels themselves, such as True."""
-        self.derived: frozenset[str] = before.derived if before else frozenset()
+        self.derived: frozenset[str] = before.derived if before else _NO_FIELDS
         """The class's validators have given these fields a value that no record holds."""
         self.refusal: InvalidValue | None = None
         """This is why the class refuses the state, which fails new work but no recorded node."""
