@@ -167,7 +167,12 @@ class LLM(Model):
         return self._alternatives or (self,)
 
     async def _load(self) -> None:
-        await asyncio.to_thread(lambda: (self._caps, self._listed_window))
+        def load() -> None:
+            _ = self._caps, self._listed_window
+            with suppress(UsageError, MissingExtra):  # the call itself will report that
+                self._connector = self._connector or self._connect()
+
+        await asyncio.to_thread(load)
         self._is_loaded = True
 
     def _rate_name(self) -> str:

@@ -10,6 +10,7 @@ from concurrent.futures import Future
 from fastapi import FastAPI
 
 from sennit.interop.hosting import Server
+from sennit.runtime.warming import warm_up
 from sennit.server.context import Service
 from sennit.server.sessions import LocalTokens, store_scopes
 
@@ -64,7 +65,11 @@ async def serve(
             announce(address, link := f"{address}/console/#token={authenticator.new_link()}")
             if browse:
                 loop.run_in_executor(None, webbrowser.open, link)
-            await server.serve([listener])
+            warming = asyncio.create_task(warm_up(service.rt))
+            try:
+                await server.serve([listener])
+            finally:
+                warming.cancel()
     finally:
         for number, handler in before.items():
             signal.signal(number, handler)

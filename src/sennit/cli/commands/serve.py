@@ -22,6 +22,7 @@ from sennit.errors import UsageError
 from sennit.ops.keys import caller_of
 from sennit.ops.webhooks import Format, Webhook
 from sennit.runtime.temporal import Temporal
+from sennit.runtime.warming import warm_up
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -69,6 +70,7 @@ def worker(
             {"status": "ready", "store": ctx.path, "runnables": list(ctx.rt.runnables)},
             f"Advancing runs of {', '.join(ctx.rt.runnables)} in {ctx.path or 'its store'}. Ctrl-C stops.",
         )
+        await warm_up(ctx.rt)
         await asyncio.Event().wait()
 
     ctx.exit_after(work)
