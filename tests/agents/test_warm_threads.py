@@ -34,6 +34,10 @@ class Desk:
     async def talk(self, rt, word="a", turns=LONG, thread="t", **options):
         return [await rt.run(self.agent, f"{word}{n}", thread, **options) for n in range(turns)]
 
+    async def is_logged(self, rt):
+        stored = await rt.store.kept("default", "t", "prompts:clerk")
+        return prompt_log.last_prompt(entry.value for entry in stored).messages == tuple(self.prompts[-1])
+
     def asked(self):
         return [message.content for message in self.prompts[-1] if message.role == "user"]
 
@@ -99,6 +103,7 @@ async def test_another_workers_turns_and_edits_are_seen(shared):
         await desk.talk(other, "b", 2)
         await desk.talk(rt, "c", 1)
         assert desk.asked() == [*words("a"), "b0", "b1", "c0"]
+        assert await desk.is_logged(rt)
         await other.run(desk.agent, "edit", "t", replacing=runs[2].id)
         await desk.talk(other, "d", LONG + 3)
         await desk.talk(rt, "e", 1)
@@ -112,9 +117,8 @@ async def test_a_thread_that_was_erased_elsewhere_and_has_grown_again_has_nothin
         await audit.erase(other, "t")
         await desk.talk(other, "b")
         await desk.talk(rt, "c", 1)
-        stored = await rt.store.kept("default", "t", "prompts:clerk")
+        assert await desk.is_logged(rt)
     assert desk.asked() == [*words("b"), "c0"]
-    assert prompt_log.last_prompt(entry.value for entry in stored).messages == tuple(desk.prompts[-1])
 
 
 async def test_pruning_leaves_the_conversation_and_erasing_empties_the_memory(store):

@@ -12,7 +12,7 @@ from pydantic_core import from_json
 
 from sennit.core.branches import branches_of
 from sennit.core.calls import call_at
-from sennit.core.execution import Execution
+from sennit.core.execution import Durable, Execution
 from sennit.core.forks import READ_LOG
 from sennit.core.scope import current_scope
 from sennit.core.snapshots import Snapshot, read_snapshot, save_snapshot
@@ -197,12 +197,16 @@ class ThreadCache:
         stored, snapshot = [], None
         if execution.durable and ((row := execution.durable.row).thread is not None or row.last.seq > 1):
             store = execution.durable.store
-            snapshot = await execution.stored(read_snapshot(store, row, topic))
+            snapshot = await execution.stored(cls._snapshot(execution.durable, topic))
             skip = snapshot.upto if snapshot else 0
             stored = await execution.stored(store.kept(row.tenant, row.thread_key, topic, None, skip))
         # Another branch may have opened it meanwhile.
         cache = execution.locals.get(cls, topic)
         return cache or execution.locals.add(cls(topic, [entry.value for entry in stored], snapshot), topic)
+
+    @classmethod
+    async def _snapshot(cls, durable: Durable, topic: str) -> Snapshot | None:
+        return await read_snapshot(durable.store, durable.row, topic)
 
     def append(self, entry: str, marks: list[Mark]) -> None:
         """Add an entry with the run's next commit."""

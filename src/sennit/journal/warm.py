@@ -52,6 +52,10 @@ class WarmValues:
         self.size = 0
         self._entries: dict[WarmKey, _Entry] = {}
 
+    def peek(self, key: WarmKey) -> Any:
+        """Return a value without removing it, or return None."""
+        return entry.value if (entry := self._entries.get(key)) else None
+
     def take(self, key: WarmKey) -> Any:
         """Remove a value and return it, or return None."""
         if (entry := self._entries.pop(key, None)) is None:

@@ -13,6 +13,7 @@ from itertools import chain, pairwise
 from typing import NamedTuple
 from zlib import crc32
 
+from sennit.core.execution import Durable
 from sennit.core.scope import current_scope
 from sennit.core.snapshots import Snapshot, save_snapshot
 from sennit.core.thread_logs import ThreadCache
@@ -20,7 +21,7 @@ from sennit.journal.call_tree import CallEntry
 from sennit.journal.codec import codec
 from sennit.journal.private import marks_for
 from sennit.journal.records import dumps
-from sennit.journal.warm import WarmKey
+from sennit.journal.warm import WarmKey, Witness
 from sennit.models.messages import Message, Request, ToolSpec
 from sennit.models.tokens import BYTES_PER_TOKEN, RunningTotal, running_tokens, shared_start
 
@@ -67,6 +68,9 @@ class _Work:
     """This is the work on a prompt that the next one can reuse. Each part is compared before it is used."""
 
     last: _Stored | None = None
+    sent_by: tuple[str, CallEntry] | None = None
+    """This run and call have sent the last prompt. The call's outcome is a witness that the log has it."""
+    snapshot_upto: int = 0
     digests: RunningTotal[bytes] = field(default_factory=_running_digest)
     tokens: RunningTotal[int] = field(default_factory=running_tokens)
 
@@ -79,9 +83,6 @@ class PromptLog(ThreadCache):
         skipped, pieces = snapshot or (0, [])
         # No later entry builds on one before this, so a snapshot of it is all that a reader needs.
         self._last = _Stored(skipped + len(entries), last_pieces(entries, pieces))
-        if Snapshot.is_worthwhile(len(entries)):
-            summed_up = Snapshot(self._last.number, self._last.pieces)
-            save_snapshot(current_scope("A prompt").execution, topic, summed_up)
         self._last_of_job: dict[Job, _Stored] = {}
         execution, self._warm_key = current_scope("A prompt").execution, None
         self._warm = execution.worker.warm
@@ -91,6 +92,22 @@ class PromptLog(ThreadCache):
         self._work: _Work = (self._warm_key and self._warm.take(self._warm_key)) or _Work()
         if self._work.last and self._work.last.pieces == self._last.pieces:
             self._last = self._work.last._replace(number=self._last.number)
+        if not (self._work.last and self._work.last.pieces is pieces):  # the snapshot is the store's
+            self._work.snapshot_upto = skipped
+        if Snapshot.is_worthwhile(self._last.number - self._work.snapshot_upto):
+            self._work.snapshot_upto = self._last.number
+            save_snapshot(execution, topic, Snapshot(self._last.number, self._last.pieces))
+
+    @classmethod
+    async def _snapshot(cls, durable: Durable, topic: str) -> Snapshot | None:
+        """Start from the last prompt that this worker has stored, if the log still has it."""
+        store, row, worker = durable
+        work: _Work | None = worker.warm.peek(WarmKey(row.tenant, row.thread_key, topic))
+        if work and (last := work.last) and work.sent_by:
+            run_id, call = work.sent_by
+            if call.outcome and await Witness(run_id, call.outcome).is_in(store):
+                return Snapshot(last.number, last.pieces)
+        return await super()._snapshot(durable, topic)
 
     @property
     def tokens(self) -> RunningTotal[int]:
@@ -125,6 +142,8 @@ class PromptLog(ThreadCache):
         stored = _Stored(number, base.pieces[:start] + pieces, head, messages, [*base.cuts[:same], *cuts])
         if number >= self._last.number:
             self._last = self._work.last = stored
+            scope = current_scope("A prompt")
+            self._work.sent_by = scope.execution.lease.run_id, scope.entry
         self._last_of_job[job] = stored
         oldest = next(iter(self._last_of_job))
         if oldest.caller.outcome or len(self._last_of_job) > _MAX_JOBS:
