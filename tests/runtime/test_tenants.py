@@ -132,7 +132,7 @@ async def test_the_stores_key_shows_nowhere(store):
     @flow
     async def job() -> list:
         await pay()
-        seen = [asdict(each) for each in (*await sennit.history(), *await sennit.pending())]
+        seen = [str(asdict(each)) for each in (*await sennit.history(), *await sennit.pending())]
         return [seen, await ask("Sure?")]
 
     options = {"observers": [lambda row, _: observed.append(row.id)], "alerts": [alerts.append]}

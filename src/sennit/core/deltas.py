@@ -109,4 +109,5 @@ class LiveReply:
         """Return all that has been streamed, for a listener who comes late."""
         reasoning = ReasoningDelta(self._name, self._path, "".join(self._reasoning), voice=self._voice)
         text = Delta(self._name, self._path, self.text, voice=self._is_text_shown)
-        return [reasoning, text, *self.calls] if reasoning.text else [text, *self.calls]
+        written: list[Delta | ReasoningDelta] = [reasoning, text]
+        return [*(item for item in written if item.text), *self.calls]

@@ -122,7 +122,7 @@ class _ProviderRequest:
     async def _ask(
         self, request: Request, parameters: ModelRequestParameters, reporter: Reporter
     ) -> ai.ModelResponse:
-        messages = list(parts.with_unique_ids(request.messages))
+        messages = parts.with_unique_ids(request.messages)
         exchange = self._exchange(messages, reporter)
         try:
             return await self._ask_once(request, messages, parameters, reporter, exchange)

@@ -136,14 +136,14 @@ class _EventStream(httpx2.AsyncByteStream):
     def _parse(self, event: bytes) -> tuple[bytes, Any]:
         """Return the lines before an event's data, and its repaired JSON, or None if it has none."""
         head, _, data = event.partition(b"data:")
-        if head and not head.endswith(b"\n"):
+        if (head and not head.endswith(b"\n")) or data.strip() in (b"", b"[DONE]"):
             return head, None
         try:
             chunk = json.loads(data.decode())
             if self._is_chat:
                 self._exchange.repairs.repair(chunk)
         except (ValueError, LookupError, TypeError, AttributeError):
-            return head, None  # the closing [DONE], an error or nonsense: the SDK reports each
+            return head, None  # an error or nonsense, which the SDK reports
         return head, chunk
 
     def _written(self, event: bytes, head: bytes, chunk: Any) -> bytes:

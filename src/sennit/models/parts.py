@@ -7,7 +7,7 @@ as a search and its results, is kept there whole.
 
 import json
 import re
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from hashlib import sha256
 from itertools import count
@@ -66,8 +66,13 @@ def unique_id(id: str, taken: set[str]) -> str:
     return id
 
 
-def with_unique_ids(messages: Iterable[Message]) -> Iterator[Message]:
+def with_unique_ids(messages: Sequence[Message]) -> Sequence[Message]:
     """Rename calls that share an id, which providers refuse. Two runs of a thread may have made the same."""
+    ids = [call.id for message in messages for call in message.calls]
+    return messages if all(ids) and len(set(ids)) == len(ids) else tuple(_renamed(messages))
+
+
+def _renamed(messages: Iterable[Message]) -> Iterator[Message]:
     taken: set[str] = set()
     renamed: dict[str, str] = {}
     for message in messages:

@@ -57,8 +57,9 @@ class ShortPrompt:
     """A short prompt is one request's `messages`, without the middle if that has been sent before."""
 
     def __init__(self, whole: Sequence[Message], sent: _Sent) -> None:
+        whole = tuple(whole)
         self._whole, self._sent = whole, sent
-        self.messages = whole
+        self.messages: Sequence[Message] = whole
         self.has_missed = False
         """The libraries have written a message in another way than last time, so nothing was sent."""
         # A parallel call may send another prompt with the same start before this one is written.
