@@ -19,7 +19,7 @@ from wire_workloads import TOKENS, TOOL_CALLS, TURNS
 WORKLOADS = ("turn", "job", "first_token", "chats")
 PEERS = ("langgraph", "pydantic_ai", "openai_agents", "maf")
 CONTENDERS = {"sennit": "Sennit", **{peer: NAMES[peer] for peer in PEERS}, "floor": "A bare HTTP client"}
-ROUNDS, ROUND_TRIP = 3, 0.05
+ROUNDS, ROUND_TRIP = 5, 0.05
 GOALS = {
     "turn": ("A streamed turn", f"one tool call, {TOKENS} tokens", 3),
     "job": (f"A job of {TOOL_CALLS['job']} tool calls", "each result 2 KB", 1.5),

@@ -3,6 +3,7 @@
 import asyncio
 import copy
 import gc
+import gzip
 import pickle
 import re
 import warnings
@@ -27,7 +28,7 @@ class Server:
     def __init__(self, name, text="Hi", *, drops=(), piece=10_000, ends=True):
         stream = [chunk(content=text), chunk("stop"), "[DONE]"] if name == CHAT else saying(name, text)
         self.body, self.drops, self.piece, self.ends = events(*stream).body.encode(), drops, piece, ends
-        self.connections, self.requests = [], []
+        self.connections, self.requests, self.head = [], [], HEAD
 
     async def talk(self, reader, writer):
         self.connections.append(writer)
@@ -37,7 +38,7 @@ class Server:
                 self.requests.append(head.lower())
                 if len(self.requests) in self.drops:
                     return
-                writer.write(HEAD)
+                writer.write(self.head)
                 for start in range(0, len(self.body), self.piece):
                     part = self.body[start : start + self.piece]
                     writer.write(b"%x\r\n%s\r\n" % (len(part), part))
@@ -149,3 +150,10 @@ async def test_a_proxy_in_the_environment_is_used_for_a_server_elsewhere(monkeyp
         monkeypatch.setenv("http_proxy", proxy.origin)
         assert (await ask(LLM(CHAT, base_url="http://models.invalid/v1"))).text == "Hi"
     assert proxy.paths == ["http://models.invalid/v1/chat/completions"]
+
+
+async def test_a_compressed_stream_is_read():
+    async with Server(CHAT, "茶").running() as server:
+        server.head = HEAD.replace(b"set-cookie: who=ann", b"content-encoding: gzip")
+        server.body = gzip.compress(server.body)
+        assert (await ask(llm(server))).text == "茶"

@@ -5,7 +5,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from contextlib import aclosing, contextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, cast
 
 import httpx2
 
@@ -111,7 +111,10 @@ class _EventStream(httpx2.AsyncByteStream):
 
     async def _read(self) -> AsyncIterator[bytes]:
         shortcut, held, is_json = self._exchange.shortcut, b"", None
-        async with aclosing(self._response.aiter_bytes()) as arriving:
+        # A stream is seldom compressed, and httpx's decoders would cost time for every token.
+        is_compressed = "content-encoding" in self._response.headers
+        source = self._response.aiter_bytes() if is_compressed else aiter(cast(Any, self._response.stream))
+        async with aclosing(source) as arriving:
             async for data in arriving:
                 self._exchange.on_data()
                 held += data

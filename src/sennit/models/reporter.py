@@ -1,7 +1,5 @@
 """Passes what pydantic-ai reports of a reply on to a ReplyStream, and so does the shortcut past it."""
 
-from collections.abc import Callable
-
 from pydantic_ai import messages as ai
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.profiles import DEFAULT_THINKING_TAGS
@@ -54,21 +52,22 @@ class Reporter:
                 call.tool_name not in self._output_tools
             ):
                 id = parts.unique_id(call.tool_call_id, self._taken_ids)
-                self._tell(self.stream.tool_call, call.tool_name, id)
+                try:
+                    self.stream.tool_call(call.tool_name, id)
+                except Exception as error:
+                    self.listeners_error = error
+                    raise
             case _:
                 self.stream.keep_alive()
 
     def _show(self, kind: PieceKind, text: str) -> None:
-        if kind == "text" and not self._output_tools:  # text beside an output tool is not the answer
-            self._tell(self.stream, text)
-        elif kind == "reasoning":
-            self._tell(self.stream.reasoning, text)
-        else:
-            self.stream.keep_alive()
-
-    def _tell(self, listener: Callable[..., None], *what: str) -> None:
         try:
-            listener(*what)
+            if kind == "text" and not self._output_tools:  # text beside an output tool is not the answer
+                self.stream(text)
+            elif kind == "reasoning":
+                self.stream.reasoning(text)
+            else:
+                self.stream.keep_alive()
         except Exception as error:
             self.listeners_error = error
             raise
