@@ -146,7 +146,11 @@ function load(signal) {
     });
   };
   return persist(once, signal).catch((error) =>
-    empty(t("error.title"), error.message, button(t("error.retry"), () => show())),
+    empty(
+      t("error.title"),
+      error.message,
+      button(t("error.retry"), () => show()),
+    ),
   );
 }
 

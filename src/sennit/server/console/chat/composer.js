@@ -58,7 +58,9 @@ function attachments(message, mostFiles, tenant, outlet) {
   // The draft may have been written for another runnable, which takes more files.
   const read = () => (mostFiles ? message.read().files.slice(-mostFiles) : []);
   const show = onChange(([files, names]) => {
-    const chips = files.map((file, at) => fileChip(file, () => message.change({ files: files.toSpliced(at, 1) })));
+    const chips = files.map((file, at) =>
+      fileChip(file, () => message.change({ files: files.toSpliced(at, 1) })),
+    );
     const busy = names.map((name) => h("span.chip.hint", null, t("chat.uploading", { name })));
     fill(element, chips, busy);
   });
@@ -109,7 +111,10 @@ function takeFiles(form, onChosen, multiple) {
     // A spreadsheet's cells come as text and as a picture, and the text is what is meant.
     if (!event.clipboardData.getData("text/plain")) add(event, event.clipboardData.files);
   });
-  form.addEventListener("dragover", (event) => event.dataTransfer.types.includes("Files") && event.preventDefault());
+  form.addEventListener(
+    "dragover",
+    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
+  );
   form.addEventListener("drop", (event) => add(event, event.dataTransfer.files));
   return [chooser, button(t("chat.attach"), () => chooser.click(), "quiet")];
 }
@@ -124,7 +129,12 @@ export function composer({ runnable, tenant, input, drafts, label, actions, onSe
   const fields = otherFields(shape, runnable.input_schema, input, drafts);
   const outlet = h("div.stack");
   const files = attachments(message, shape.mostFiles, tenant, outlet);
-  const attributes = { rows: 1, "aria-label": t("chat.message"), placeholder: t("chat.keys"), "data-key": "message" };
+  const attributes = {
+    rows: 1,
+    "aria-label": t("chat.message"),
+    placeholder: t("chat.keys"),
+    "data-key": "message",
+  };
   const oninput = () => message.change({ text: text.value });
   const text = h("textarea", { ...attributes, onkeydown: sendOnEnter, oninput });
   const send = () => {

@@ -113,7 +113,9 @@ export class Feed {
   /** The replies that are being written, and are not in the transcript yet. */
   get writing() {
     const isKept = ({ run, text }) =>
-      this.items.some((item) => item.run_id === run && item.role === "assistant" && item.text.trim() === text.trim());
+      this.items.some(
+        (item) => item.run_id === run && item.role === "assistant" && item.text.trim() === text.trim(),
+      );
     return [...this.live].filter(([, reply]) => reply.text.trim() && !isKept(reply));
   }
 

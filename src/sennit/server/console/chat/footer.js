@@ -58,7 +58,13 @@ export class Footer {
     await uploadAgain(item, conversation.tenant);
     const { runnable } = conversation.feed.runs.get(item.run_id);
     const text = inputOf(conversation.runnable(runnable)).wordsOf(item.data);
-    return this.onSend({ runnable, input: item.data, replacing: item.run_id, text, files: filesIn(item.data) });
+    return this.onSend({
+      runnable,
+      input: item.data,
+      replacing: item.run_id,
+      text,
+      files: filesIn(item.data),
+    });
   }
 
   /** Put a message that the server has refused back into the box. */
@@ -115,7 +121,10 @@ export class Footer {
   }
 
   #editDrafts(run) {
-    return { message: this.conversation.draft("edit", run), fields: this.conversation.draft("edit fields", run) };
+    return {
+      message: this.conversation.draft("edit", run),
+      fields: this.conversation.draft("edit fields", run),
+    };
   }
 
   #setEditing(editing) {

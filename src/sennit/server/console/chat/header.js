@@ -13,13 +13,18 @@ function recipientPicker(conversation) {
     conversation.onChange();
   };
   const names = conversation.runnables.map(({ name }) => [name, name]);
-  return names.length > 0 && labelled(t("chat.with"), select(names, conversation.recipient.name, { onchange }));
+  return (
+    names.length > 0 && labelled(t("chat.with"), select(names, conversation.recipient.name, { onchange }))
+  );
 }
 
 function rename(conversation) {
   const { feed, thread, tenant } = conversation;
   const typed = conversation.draft("title");
-  const title = keepTyped(h("input", { name: "title", maxlength: 256, value: feed.view.thread.title ?? "" }), typed);
+  const title = keepTyped(
+    h("input", { name: "title", maxlength: 256, value: feed.view.thread.title ?? "" }),
+    typed,
+  );
   dialog(t("chat.rename"), labelled(t("chat.title"), title), t("settings.save"), async () => {
     await put(path`threads/${thread}/title`, { title: title.value.trim() || null }, { tenant });
     typed.value = undefined;
@@ -50,6 +55,7 @@ export function header(conversation, page) {
     fill(element, back, title, h("div.row.push", null, hasStarted ? tools : recipientPicker(conversation)));
     if (thread) page.onChanged();
   });
-  const draw = () => show([!conversation.isMissing && conversation.feed.view?.thread, conversation.hasStarted]);
+  const draw = () =>
+    show([!conversation.isMissing && conversation.feed.view?.thread, conversation.hasStarted]);
   return { element, draw };
 }

@@ -47,7 +47,9 @@ function fieldsInput(schema, root) {
     mostFiles: manyFiles ? Infinity : fileField ? 1 : 0,
     others: others.length > 0 && { ...schema, properties: Object.fromEntries(others) },
     othersOf: (input) =>
-      isRecord(input) ? Object.fromEntries(Object.entries(input).filter(([, part]) => !hasHiddenParts(part))) : {},
+      isRecord(input)
+        ? Object.fromEntries(Object.entries(input).filter(([, part]) => !hasHiddenParts(part)))
+        : {},
     build: ({ text, files, others }) => ({
       ...others,
       [field]: asValue(text),

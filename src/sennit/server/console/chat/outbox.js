@@ -19,7 +19,8 @@ function store(messages, accepted = null) {
 }
 
 const without = (id) => unsent().filter((message) => message.id !== id);
-const update = (id, changes) => store(unsent().map((each) => (each.id === id ? { ...each, ...changes } : each)));
+const update = (id, changes) =>
+  store(unsent().map((each) => (each.id === id ? { ...each, ...changes } : each)));
 
 export function sendMessage(message) {
   store([...unsent(), { id: randomId("r_"), ...message }]);
@@ -38,7 +39,7 @@ export const withdraw = (id) => store(without(id));
 export async function sendUnsent() {
   if (isSending) return;
   isSending = true;
-  for (let message; (message = unsent().find(({ isRefused }) => !isRefused)); ) {
+  for (let message; (message = unsent().find(({ isRefused }) => !isRefused));) {
     const { id, runnable, input, replacing, thread, tenant } = message;
     try {
       await post("runs", { id, runnable, input, replacing, thread }, { tenant });

@@ -17,7 +17,11 @@ const LARGEST_PREVIEW = 10_000_000;
 const words = (text) => text && h("span.text", null, text);
 
 function fileView(file, run, tenant) {
-  const [route, name, outlet] = [path`runs/${run}/files/${file.$file}`, file.name || file.media_type, h("div")];
+  const [route, name, outlet] = [
+    path`runs/${run}/files/${file.$file}`,
+    file.name || file.media_type,
+    h("div"),
+  ];
   const save = attempt(outlet, () => download(route, { tenant }, file.name));
   return h(
     "div.file",
@@ -82,7 +86,12 @@ export const closedQuestionRow = ({ question, at }) =>
     "div.message.theirs.asked",
     null,
     h("div.bubble", null, words(titleOf(question))),
-    h("div.meta", null, time(at), question.state !== "open" && h("span", null, t(`outcome.${question.state}`))),
+    h(
+      "div.meta",
+      null,
+      time(at),
+      question.state !== "open" && h("span", null, t(`outcome.${question.state}`)),
+    ),
   );
 
 function answerWords(answer, question) {

@@ -12,14 +12,21 @@ const POLL_SECONDS = 3;
 
 export const nameOf = (thread) => thread.title ?? (thread.preview || thread.id);
 const keyOf = ({ tenant, id }) => `${tenant}\n${id}`;
-const joined = (newer, older) => [...newer, ...older.filter((each) => !newer.map(keyOf).includes(keyOf(each)))];
+const joined = (newer, older) => [
+  ...newer,
+  ...older.filter((each) => !newer.map(keyOf).includes(keyOf(each))),
+];
 
 function row(thread, isCurrent) {
   const isOthers = session.may("operator") && thread.owner !== session.me.id;
   const whose = [isOthers && thread.owner, session.me.tenant === null && thread.tenant].filter(Boolean);
   return h(
     "a.thread",
-    { href: threadLink(thread.id, thread.tenant), "aria-current": isCurrent && "page", "data-key": keyOf(thread) },
+    {
+      href: threadLink(thread.id, thread.tenant),
+      "aria-current": isCurrent && "page",
+      "data-key": keyOf(thread),
+    },
     h("span.cut", null, nameOf(thread)),
     h(
       "span.meta",
@@ -53,7 +60,11 @@ export async function threadList(current, signal) {
       return [keyOf(thread), [thread, isCurrent], () => row(thread, isCurrent)];
     });
     const isListed = (message) => threads.some((each) => each.id === message.thread);
-    const begun = new Map(unsent().filter((each) => !isListed(each)).map((each) => [each.thread, each]));
+    const begun = new Map(
+      unsent()
+        .filter((each) => !isListed(each))
+        .map((each) => [each.thread, each]),
+    );
     rows.unshift(...[...begun].map(([key, message]) => [`unsent ${key}`, null, () => unsentRow(message)]));
     const more = ["more", null, () => h("div.earlier", null, button(t("showMore"), showMore), outlet)];
     show(rows.length ? [...rows, ...(next ? [more] : [])] : [["none", null, () => hint(t("chat.none"))]]);

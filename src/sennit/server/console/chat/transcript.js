@@ -27,7 +27,12 @@ export class Transcript {
   #cards = new Map();
   #replies = new Map();
   #isAtEnd = true;
-  element = h("div.log", { role: "log", tabindex: 0, "aria-label": t("conversation") }, this.#list, this.#outlet);
+  element = h(
+    "div.log",
+    { role: "log", tabindex: 0, "aria-label": t("conversation") },
+    this.#list,
+    this.#outlet,
+  );
 
   /** `actions` has `canReplace(run)`, `edit(item)`, `regenerate(item)`, `stop(item)` and `takeBack(message)`. */
   constructor(actions, signal) {
@@ -66,7 +71,9 @@ export class Transcript {
   #rows() {
     const { items, view, working } = this.feed;
     const lastOfRun = new Map(items.map((item) => [this.#latestOf(item), item]));
-    const asked = new Map(items.filter(({ role }) => role === "question").map((item) => [item.question_id, item]));
+    const asked = new Map(
+      items.filter(({ role }) => role === "question").map((item) => [item.question_id, item]),
+    );
     const open = new Map(view.questions.map((question) => [question.id, question]));
     for (const [id, { card }] of this.#cards) if (card.isOpen && !open.has(id)) card.update();
     const placed = items.flatMap((item, index) => {
@@ -109,7 +116,9 @@ export class Transcript {
       case "question":
         return [item.id, item.question.state, () => rows.closedQuestionRow(item)];
       default: {
-        const question = items.find((each) => each.role === "question" && each.question_id === item.question_id);
+        const question = items.find(
+          (each) => each.role === "question" && each.question_id === item.question_id,
+        );
         return [item.id, null, () => rows.answerRow(item, tenant, question, question === items[index - 1])];
       }
     }
@@ -149,7 +158,9 @@ export class Transcript {
     const { files } = runs.get(id);
     if (!files.length) return [];
     const outputOf = (item) => this.#latestOf(item) !== id && runs.get(item.run_id)?.files;
-    const shown = items.slice(0, items.indexOf(lastItem) + 1).flatMap((item) => filesIn([item.data, outputOf(item)]));
+    const shown = items
+      .slice(0, items.indexOf(lastItem) + 1)
+      .flatMap((item) => filesIn([item.data, outputOf(item)]));
     return files.filter((file) => !shown.some((other) => other.$file === file.$file));
   }
 

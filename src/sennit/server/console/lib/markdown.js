@@ -10,7 +10,8 @@ function draw(part) {
   if (typeof part === "string") return part;
   const { tag, href, start } = part;
   const children = part.children.map(draw);
-  if (tag === "a") return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
+  if (tag === "a")
+    return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
   if (tag === "table") return h("div.scrolls", { tabindex: 0 }, h("table", null, children));
   // The page has its own first two levels of heading.
   return h(/^h\d$/.test(tag) ? `h${Math.min(Number(tag[1]) + 2, 6)}` : tag, { start }, children);
@@ -26,7 +27,7 @@ export function growingMarkdown() {
   const drawRest = () => fill(rest, text.slice(parsedText.length).trimStart());
   const parse = async () => {
     isParsing = true;
-    for (let lines; (lines = wholeLines()) !== parsedText; ) {
+    for (let lines; (lines = wholeLines()) !== parsedText;) {
       // If this fails the text stays plain, and the next piece tries again.
       const elements = await post("markdown", { text: lines }).catch(() => null);
       if (elements && text.startsWith(lines)) {

@@ -28,7 +28,9 @@ export const storage = {
     orElse(() => localStorage.removeItem(key));
   },
   keys: (prefix) =>
-    [...refused.keys(), ...orElse(() => Object.keys(localStorage), [])].filter((key) => key.startsWith(prefix)),
+    [...refused.keys(), ...orElse(() => Object.keys(localStorage), [])].filter((key) =>
+      key.startsWith(prefix),
+    ),
   /** Whether something under this prefix would be lost with the page. */
   hasRefused: (prefix) => [...refused.keys()].some((key) => key.startsWith(prefix)),
 };

@@ -18,7 +18,9 @@ function ceiling(most, least) {
 /** A mean that leaves out unpriced calls is only a lower bound. */
 function meanCostOf({ mean_cost: cost, unpriced_calls }) {
   if (cost === null) return "–";
-  return cost && unpriced_calls ? t("charts.atLeast", { cost: money(cost) }) : costOf({ cost, unpriced_calls });
+  return cost && unpriced_calls
+    ? t("charts.atLeast", { cost: money(cost) })
+    : costOf({ cost, unpriced_calls });
 }
 
 /** `series` are [field, class, label], each drawn in front of the one before. `describe` words a bucket. */
@@ -161,7 +163,10 @@ export function chartsPage({ query, signal }) {
     showing.get(place)?.abort();
     showing.set(place, new AbortController());
     const until = AbortSignal.any([signal, showing.get(place).signal]);
-    fill(place, refreshed(() => load(until), seconds, until));
+    fill(
+      place,
+      refreshed(() => load(until), seconds, until),
+    );
   };
   const draw = (changes) => {
     remember(Object.assign(chosen, changes));

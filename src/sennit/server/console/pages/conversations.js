@@ -30,7 +30,14 @@ export async function conversationsPage({ parts, query, signal }) {
       history.replaceState(null, "", threadLink(thread, tenant));
     },
   };
-  const options = { thread, tenant, runnables: runnables.filter(inputOf), preferred: query.runnable, page, signal };
+  const options = {
+    thread,
+    tenant,
+    runnables: runnables.filter(inputOf),
+    preferred: query.runnable,
+    page,
+    signal,
+  };
   const pane = await conversationPane(options);
   const begin = h("a.button", { href: `${LIST}?new` }, t("chat.new"));
   const side = h("aside", { "aria-label": t("page.conversations") }, begin, list.element);

@@ -35,7 +35,11 @@ function previewText(preview) {
 /** A run's id and, under it, where a child or a copy came from. */
 function runCell({ id, tenant, parent, forked_from }) {
   const origin = (other, text) =>
-    h("a.plain.origin", { href: runLink(other, { tenant }), "data-key": `${id} origin` }, t(text, { id: other }));
+    h(
+      "a.plain.origin",
+      { href: runLink(other, { tenant }), "data-key": `${id} origin` },
+      t(text, { id: other }),
+    );
   return [
     h("a.code", { href: runLink(id, { tenant }), "data-key": id }, id),
     parent && origin(parent, "runs.childOf"),

@@ -52,7 +52,11 @@ function historyView(changes) {
     h("summary", null, t("settings.history", { count: changes.length })),
     table(
       [
-        [t("settings.value"), (change) => (change.variants.length ? told(change) : t("settings.default")), "wide"],
+        [
+          t("settings.value"),
+          (change) => (change.variants.length ? told(change) : t("settings.default")),
+          "wide",
+        ],
         [t("by"), (change) => change.by],
         [t("when"), (change) => time(change.at), "number"],
       ],

@@ -130,7 +130,11 @@ export function startForm(runnable, schema, signal) {
     showArrival(run);
   };
   const threadField = labelled([t("thread"), h("small", null, t("start.threadHint"))], thread);
-  const element = form([h("h3", null, t("input")), editor.element, threadField, notice], t("start.submit"), submit);
+  const element = form(
+    [h("h3", null, t("input")), editor.element, threadField, notice],
+    t("start.submit"),
+    submit,
+  );
   element.addEventListener("input", () => showArrival(arrived));
   check().catch(() => {}); // the poll tries again, and reports a failure
   poll(check, 2, signal);

@@ -38,11 +38,5 @@ export async function startPage({ query, signal }) {
     query.runnable,
     { onchange },
   );
-  return h(
-    "div.narrow",
-    null,
-    title,
-    h("div.row.bottom", null, labelled(t("runnable"), picker), talk),
-    body,
-  );
+  return h("div.narrow", null, title, h("div.row.bottom", null, labelled(t("runnable"), picker), talk), body);
 }

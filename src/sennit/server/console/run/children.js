@@ -34,7 +34,11 @@ function actionsOf(child, refresh) {
 
 function childTable(children, refresh) {
   const link = (id, text) => h("a", { href: runLink(id), title: id, "data-key": `${text} ${id}` }, text);
-  const status = ({ status, successor }) => [badge(status), " ", successor && link(successor, t("child.next"))];
+  const status = ({ status, successor }) => [
+    badge(status),
+    " ",
+    successor && link(successor, t("child.next")),
+  ];
   const columns = [
     [t("runnable"), (child) => link(child.id, child.runnable)],
     [t("child.status"), status],

@@ -44,7 +44,11 @@ function words(calls, call) {
     return outcome ? messageView(outcome.value?.message ?? outcome.value) : replySoFar(calls, call);
   const answer = typeof outcome?.value === "boolean" ? t(outcome.value ? "yes" : "no") : outcome?.value;
   const expired = outcome?.details.state === "expired" && hint(t("call.expired"));
-  return [call.kind === "answer" && hint(call.find("asked")?.value?.prompt), outcome && valueView(answer), expired];
+  return [
+    call.kind === "answer" && hint(call.find("asked")?.value?.prompt),
+    outcome && valueView(answer),
+    expired,
+  ];
 }
 
 const isSilent = (call) => call.kind === "cut-in" && !call.outcome?.value?.length;

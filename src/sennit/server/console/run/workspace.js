@@ -85,7 +85,12 @@ async function moveView(source, move, goTo) {
     command && /\n|.{40}/.test(command) && [h("h4", null, t("command")), textBlock(command)],
     command && [h("h4", null, t("output")), outputView(event)],
     hasChanged(event) ? later(changesView(source, { by: event.seq })) : hint(t("changes.none")),
-    goTo && h("div.row", null, button(t("workspace.goTo"), () => goTo(call), "quiet.link")),
+    goTo &&
+      h(
+        "div.row",
+        null,
+        button(t("workspace.goTo"), () => goTo(call), "quiet.link"),
+      ),
   ];
 }
 

@@ -73,7 +73,10 @@ export default {
     "Waiting, until {at} at the latest. The reply will appear here.",
     "正在等待，最迟到 {at}。回复将显示在这里。",
   ],
-  "chat.waits": ["Waiting for something to happen. The reply will appear here.", "正在等待后续进展，回复将显示在这里。"],
+  "chat.waits": [
+    "Waiting for something to happen. The reply will appear here.",
+    "正在等待后续进展，回复将显示在这里。",
+  ],
   "chat.done": ["Finished, with no reply.", "已结束，没有回复。"],
   "chat.cancelled": ["Stopped.", "已停止。"],
   "chat.failed": ["Something went wrong, and there is no reply.", "出现错误，未能回复。"],

@@ -33,7 +33,10 @@ export default {
     "No graph is open there, so there is no state to edit.",
     "该处不在图中，没有可编辑的状态。",
   ],
-  "fork.notFields": ["The state must be a JSON object with its fields.", "状态必须是包含各字段的 JSON 对象。"],
+  "fork.notFields": [
+    "The state must be a JSON object with its fields.",
+    "状态必须是包含各字段的 JSON 对象。",
+  ],
   "fork.deleted": [
     "The field {field} is missing. A fork cannot remove a field, so put it back or give it another value.",
     "缺少字段 {field}。分叉不能删除字段，请将其恢复或改为其他值。",
@@ -53,7 +56,10 @@ export default {
   "replay.which": ["Apply it to", "应用范围"],
   "replay.one": ["Only this call ({number} of {total})", "仅此次调用（第 {number} 次，共 {total} 次）"],
   "replay.all": ["All {total} calls of {name}", "{name} 的全部 {total} 次调用"],
-  "replay.setsOne": ["Only this one call of {name} gets this result.", "只有 {name} 的这一次调用会得到此结果。"],
+  "replay.setsOne": [
+    "Only this one call of {name} gets this result.",
+    "只有 {name} 的这一次调用会得到此结果。",
+  ],
   "replay.setsAll": ["Every call of {name} gets this result.", "{name} 的每一次调用都会得到此结果。"],
   "replay.rerunsOne": [
     "Only this one call of {name} runs again, with the steps and model calls inside it.",
@@ -105,5 +111,8 @@ export default {
   "compare.sameText": ["{count} unchanged characters", "{count} 个未改变的字符"],
   "compare.whole": ["Both outputs in full", "两者的完整输出"],
   "compare.noOutput": ["It has no output.", "没有输出。"],
-  "compare.running": ["A run has not ended, so this is only the route so far.", "有运行尚未结束，以下仅为目前的路径。"],
+  "compare.running": [
+    "A run has not ended, so this is only the route so far.",
+    "有运行尚未结束，以下仅为目前的路径。",
+  ],
 };

@@ -7,7 +7,10 @@ export default {
   "file.binary": ["This is a binary file, so it has no preview.", "这是二进制文件，无法预览。"],
   "file.large": ["At {size}, this file is too large to preview.", "此文件有 {size}，过大，无法预览。"],
   "file.link": ["link", "链接"],
-  "file.linkHint": ["This is a symbolic link, which is never followed.", "这是符号链接，不会打开它指向的内容。"],
+  "file.linkHint": [
+    "This is a symbolic link, which is never followed.",
+    "这是符号链接，不会打开它指向的内容。",
+  ],
   "files.after": ["Files after this step", "此步骤之后的文件"],
   "files.latest": ["The latest files", "最新的文件"],
   "files.find": ["Find a file by its path", "按路径查找文件"],
@@ -17,7 +20,10 @@ export default {
   workspace: ["Workspace", "工作区"],
   "workspace.step": ["Step", "步骤"],
   "workspace.moves": ["Commands and changes", "命令与改动"],
-  "workspace.untouched": ["This step has run no command and changed no file.", "此步骤没有执行命令，也没有改动文件。"],
+  "workspace.untouched": [
+    "This step has run no command and changed no file.",
+    "此步骤没有执行命令，也没有改动文件。",
+  ],
   "workspace.goTo": ["Go to this step", "转到此步骤"],
   command: ["Command", "命令"],
   "command.exit": ["Exit code {code}", "退出码 {code}"],

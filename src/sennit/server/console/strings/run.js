@@ -49,7 +49,10 @@ export default {
   ],
   "call.toolInput": ["Input: what the model asked for", "输入：模型请求的参数"],
   "call.nodesInput": ["Choose its node to see the state.", "选择它所在的节点即可查看状态。"],
-  "call.notRunInput": ["It was not run, so its arguments were not recorded.", "它没有执行，因此没有记录参数。"],
+  "call.notRunInput": [
+    "It was not run, so its arguments were not recorded.",
+    "它没有执行，因此没有记录参数。",
+  ],
   "call.inputLater": ["Its arguments are recorded when it ends.", "参数会在调用结束时记录。"],
   "call.lastPrompt": ["Its latest prompt", "最近一次提示词"],
   "call.cutOff": ["The reply was cut off here.", "回复在此处中断。"],
@@ -70,7 +73,10 @@ export default {
   "call.retries": ["Attempts that failed", "失败的尝试"],
   "call.traceback": ["Traceback", "调用栈"],
   "call.events": ["Events", "事件"],
-  "call.reused": ["This is the result of an earlier call. It was not run again.", "沿用此前调用的结果，未重新执行。"],
+  "call.reused": [
+    "This is the result of an earlier call. It was not run again.",
+    "沿用此前调用的结果，未重新执行。",
+  ],
   "call.replaced": ["This result was put in by the replay.", "此结果由重放时替换。"],
   "call.pretended": ["This never happened. Its result is pretended.", "此操作并未发生，结果是模拟的。"],
   "call.settled": [
