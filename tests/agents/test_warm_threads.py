@@ -4,11 +4,11 @@ import asyncio
 
 import pytest
 
-from sennit import Agent, Caller, Runtime, ask, audit, flow
+from sennit import Agent, Caller, Limits, Runtime, ask, audit, flow
 from sennit.agents import conversation
 from sennit.journal import warm
 from sennit.journal.warm import WarmKey, WarmValues
-from sennit.models import File, Message, Rules, ToolCall, prompt_log
+from sennit.models import File, Message, Rules, ToolCall, prompt_log, tokens
 from sennit.stores import MemoryStore
 
 LONG = 18
@@ -60,6 +60,15 @@ async def test_a_turn_works_only_on_what_is_new(store, monkeypatch):
         entries = count_calls(monkeypatch, conversation._Conversation, "add")
         await desk.talk(rt, "b", 1)
     assert (len(entries), len(lines)) == (2, 6)
+
+
+async def test_a_turn_under_a_spending_limit_counts_only_the_new_tokens(store, monkeypatch):
+    desk, limits = Desk(), Limits(tokens=1_000_000)
+    async with Runtime(store, [desk.agent]) as rt:
+        await desk.talk(rt, limits=limits)
+        counted = count_calls(monkeypatch, tokens, "message_tokens")
+        await desk.talk(rt, "b", 1, limits=limits)
+    assert len(counted) < LONG
 
 
 async def test_a_warm_and_a_cold_worker_send_and_store_the_same(store, monkeypatch):

@@ -145,7 +145,7 @@ class ModelCall:
     async def _affordable(self, scope: Scope, model: ModelBase, known: Omitted, run_id: str) -> Omitted:
         """Add to the omissions an earlier input that got no answer, if it alone would pass a limit again."""
         if model._is_loaded and not self._has_files:  # most prompts fit, and need no look at each message
-            tokens = scope.execution.locals.of(ContextWindow, (self.name, model.name)).estimate(self.request)
+            tokens = self._window(scope, model).estimate(self.request)
             if can_afford(scope, Quote(model.name, tokens, model.max_tokens, model._highest_cost)):
                 return known
         omitted = known
