@@ -144,8 +144,9 @@ async def test_empty_or_broken_arguments_are_kept_as_written_and_sent_back_as_va
     assert list(sent.values()) == ([arguments] if arguments else [])
 
 
+@pytest.mark.parametrize("event_end", ["\n\n", "\nid: 7\n\n", "\n\n: no data: yet\n"])
 @pytest.mark.parametrize("index", [0, None])
-async def test_calls_streamed_under_one_index_stay_separate(index):
+async def test_calls_streamed_under_one_index_stay_separate(index, event_end):
     stream = events(
         piece(index, "a", name="lookup", arguments='{"id":'),
         piece(index, arguments="1}"),
@@ -153,6 +154,7 @@ async def test_calls_streamed_under_one_index_stay_separate(index):
         piece(index, "b", name="lookup", arguments="2}"),
         chunk("tool_calls"),
     )
+    stream.body = stream.body.replace("\n\n", event_end)
     with MockProvider(stream) as server:
         reply = await ask(llm(server), tools=(LOOKUP,))
     assert reply.message.calls == (ToolCall("lookup", '{"id":1}', "a"), ToolCall("lookup", '{"id":2}', "b"))

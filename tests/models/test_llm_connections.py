@@ -7,14 +7,19 @@ import gzip
 import pickle
 import re
 import warnings
+import weakref
 from contextlib import asynccontextmanager
 
 import pytest
 
+import sennit
+from sennit import Runtime, flow
+from sennit.core.scope import current_scope
 from sennit.errors import ModelError
 from sennit.models.llm import LLM
+from sennit.models.messages import Message
 from tests.mock_provider import MockProvider, chunk, events
-from tests.models.llm_kit import KEY, ask, llm
+from tests.models.llm_kit import HELLO, KEY, ask, llm
 from tests.models.test_llm_formats import CLAUDE, GEMINI, GPT, saying
 
 CHAT = "openai-chat:mock"
@@ -25,10 +30,11 @@ HEAD += b"set-cookie: who=ann\r\ntransfer-encoding: chunked\r\n\r\n"
 class Server:
     """A server that keeps connections open, and sends a byte or a whole body at a time."""
 
-    def __init__(self, name, text="Hi", *, drops=(), piece=10_000, ends=True):
+    def __init__(self, name, text="Hi", *, drops=(), piece=10_000, ends=True, stalls=False):
         stream = [chunk(content=text), chunk("stop"), "[DONE]"] if name == CHAT else saying(name, text)
         self.body, self.drops, self.piece, self.ends = events(*stream).body.encode(), drops, piece, ends
         self.connections, self.requests, self.head = [], [], HEAD
+        self.stalls, self.hung_up = stalls, asyncio.Event()
 
     async def talk(self, reader, writer):
         self.connections.append(writer)
@@ -43,7 +49,9 @@ class Server:
                     part = self.body[start : start + self.piece]
                     writer.write(b"%x\r\n%s\r\n" % (len(part), part))
                     await asyncio.sleep(0)
-                if not self.ends:
+                if self.stalls:
+                    await reader.read()
+                if self.stalls or not self.ends:
                     return
                 # The end of the body comes after the client has seen [DONE].
                 await asyncio.sleep(0.002)
@@ -51,6 +59,7 @@ class Server:
         except (asyncio.IncompleteReadError, ConnectionError):
             pass
         finally:
+            self.hung_up.set()
             writer.close()
 
     @asynccontextmanager
@@ -95,6 +104,15 @@ async def test_a_request_that_meets_a_closing_connection_is_sent_once_more():
     assert (len(server.connections), len(server.requests)) == (2, 3)
 
 
+async def test_a_request_that_the_server_always_drops_is_not_sent_on_every_idle_connection():
+    async with Server(CHAT, drops=range(6, 99)).running() as server:
+        await ask(model := llm(server))
+        await asyncio.gather(*(ask(model) for _ in range(4)))
+        with pytest.raises(ModelError) as raised:
+            await ask(model)
+    assert (len(server.requests), raised.value.billed) == (7, True)
+
+
 async def test_a_request_that_a_new_connection_drops_is_not_sent_again_and_may_be_billed():
     async with Server(CHAT, drops=[1]).running() as server:
         with pytest.raises(ModelError) as raised:
@@ -114,6 +132,51 @@ async def test_a_cancelled_reply_closes_its_connection_and_leaves_nothing_for_th
         await asyncio.wait([asking])
         assert asking.cancelled() and (await ask(model)).text == "x" * 20
     assert len(server.connections) == 2
+
+
+@pytest.mark.parametrize("name", [CHAT, GPT, CLAUDE, GEMINI])
+async def test_a_reply_that_fails_half_way_closes_its_connection(name):
+    def listen(text):
+        raise KeyError("mine")
+
+    async with Server(name, stalls=True).running() as server:
+        with pytest.raises(KeyError) as raised:  # its traceback keeps the library's frames alive
+            await ask(llm(server, name), emit=listen)
+        await asyncio.wait_for(server.hung_up.wait(), 5)
+    assert raised.value.args == ("mine",)
+
+
+@pytest.mark.parametrize("name", [CHAT, GPT, CLAUDE, GEMINI])
+async def test_a_reply_that_is_cancelled_half_way_closes_its_connection(name):
+    async with Server(name, stalls=True).running() as server:
+        asking = asyncio.create_task(ask(llm(server, name), emit=lambda _: asking.cancel()))
+        await asyncio.wait([asking])
+        await asyncio.wait_for(server.hung_up.wait(), 5)
+
+
+async def test_an_open_connection_does_not_keep_the_run_that_made_it_in_memory():
+    executions = weakref.WeakSet()
+
+    @flow
+    async def job(_: None) -> str:
+        executions.add(current_scope("The test").execution)
+        return await sennit.ask((await model([HELLO])).text)
+
+    async with Server(CHAT).running() as server, Runtime(":memory:", [job]) as rt:
+        model = llm(server, timeout=None)
+        assert (await rt.run(job, None)).status == "waiting"
+        async with asyncio.timeout(5):
+            while gc.collect() >= 0 and executions:
+                await asyncio.sleep(0.01)
+        assert not server.hung_up.is_set()
+
+
+@pytest.mark.filterwarnings("error::ResourceWarning:aiohttp")
+async def test_a_large_prompt_is_sent_whole_and_with_no_warning():
+    text = "tea " * 500_000
+    with MockProvider("Hi") as server:
+        assert (await ask(llm(server), Message("user", text))).text == "Hi"
+    assert server.requests[0]["messages"][0]["content"] == text
 
 
 def test_one_model_serves_one_event_loop_after_another_and_leaves_nothing_open():

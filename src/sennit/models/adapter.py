@@ -157,12 +157,11 @@ class _ProviderRequest:
             for index, part in enumerate(response.parts):
                 reporter.report(ai.PartStartEvent(index=index, part=part))
             return response
-        with exchange.as_current():
-            async with model_request_stream(model, history, **options) as arriving:
-                self._progress.tried = self._progress.accepted = True
-                async for event in arriving:
-                    reporter.report(event)
-                return arriving.get()
+        async with exchange.as_current(), model_request_stream(model, history, **options) as arriving:
+            self._progress.tried = self._progress.accepted = True
+            async for event in arriving:
+                reporter.report(event)
+            return arriving.get()
 
     def _exchange(self, messages: Sequence[Message], reporter: Reporter) -> Exchange:
         return Exchange(

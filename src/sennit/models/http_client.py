@@ -1,8 +1,8 @@
 """Gives the providers' SDKs an HTTP client that sends one request a call, and reads its stream first."""
 
 import json
-from collections.abc import AsyncIterator, Callable, Iterator
-from contextlib import aclosing, contextmanager
+from collections.abc import AsyncIterator, Callable
+from contextlib import aclosing, asynccontextmanager
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, cast
@@ -31,16 +31,19 @@ class Exchange:
     marks_cache: bool
     """If it is set, the prompt says where Claude is to cache it, which a gateway passes on."""
     short_prompt: ShortPrompt | None
-    refusal: httpx2.Response | None = None
+    response: httpx2.Response | None = None
 
-    @contextmanager
-    def as_current(self) -> Iterator[None]:
+    @asynccontextmanager
+    async def as_current(self) -> AsyncIterator[None]:
         """Make this the exchange of the request that an SDK sends inside the block."""
         token = _current.set(self)
         try:
             yield
         finally:
             _current.reset(token)
+            # Google's SDK leaves a stream open if it is given up, and the provider would go on writing it.
+            if self.response is not None:
+                await self.response.aclose()
 
 
 _current: ContextVar[Exchange] = ContextVar("sennit_exchange")
@@ -54,9 +57,9 @@ class Client(httpx2.AsyncClient):
 
     async def send(self, request: httpx2.Request, **options: Any) -> httpx2.Response:
         exchange = _current.get()
-        if exchange.refusal is not None:
+        if exchange.response is not None and not exchange.response.is_success:
             # A library that tries again by itself gets the same answer, so no request goes uncounted.
-            return exchange.refusal
+            return exchange.response
         is_chat, progress = request.url.path.endswith("/chat/completions"), exchange.progress
         if is_chat:
             request = _completed(request, exchange)
@@ -70,9 +73,9 @@ class Client(httpx2.AsyncClient):
         except (httpx2.ReadTimeout, httpx2.ReadError, httpx2.RemoteProtocolError):
             progress.unanswered = True
             raise
+        exchange.response = response
         progress.accepted, progress.redirected = response.is_success, response.is_redirect
         if not progress.accepted:
-            exchange.refusal = response
             return response
         exchange.on_data()
         # The other headers stay, since a gateway may report the cost in one.
@@ -137,9 +140,14 @@ class _EventStream(httpx2.AsyncByteStream):
             yield shortcut.before(head, chunk) + self._written(event, head, chunk)
 
     def _parse(self, event: bytes) -> tuple[bytes, Any]:
-        """Return the lines before an event's data, and its repaired JSON, or None if it has none."""
-        head, _, data = event.partition(b"data:")
-        if (head and not head.endswith(b"\n")) or data.strip() in (b"", b"[DONE]"):
+        """Return an event's lines other than its data, and its repaired JSON, or None if it has none."""
+        head = data = b""
+        for line in event.split(b"\n"):
+            if line.startswith(b"data:"):
+                data += line.removeprefix(b"data:") + b"\n"
+            else:
+                head += line + b"\n"
+        if data.strip() in (b"", b"[DONE]"):
             return head, None
         try:
             chunk = json.loads(data.decode())
@@ -150,5 +158,7 @@ class _EventStream(httpx2.AsyncByteStream):
         return head, chunk
 
     def _written(self, event: bytes, head: bytes, chunk: Any) -> bytes:
+        if not event:  # after an `id` line, OpenAI's SDK would take a blank line for an event with no JSON
+            return b""
         is_repaired = self._is_chat and chunk is not None
         return (head + b"data: " + json.dumps(chunk).encode() if is_repaired else event) + b"\n\n"

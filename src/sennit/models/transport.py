@@ -1,10 +1,14 @@
 """Sends httpx's requests with aiohttp, which parses a stream of tokens in C and at a fraction of the cost."""
 
+import asyncio
+import io
 import ssl
 import time
 from collections.abc import AsyncIterator, Iterator
 from contextlib import contextmanager
+from contextvars import Context
 from types import SimpleNamespace
+from typing import Any
 
 import aiohttp
 import httpx2
@@ -37,47 +41,65 @@ class AiohttpTransport(httpx2.AsyncBaseTransport):
     """A transport has the connections of the event loop on which it was made."""
 
     def __init__(self, certificates: ssl.SSLContext) -> None:
-        tracing = aiohttp.TraceConfig()
-        tracing.on_connection_reuseconn.append(_note_reuse)
-        self._session = aiohttp.ClientSession(
-            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=IDLE_SECONDS, ssl=certificates),
-            cookie_jar=aiohttp.DummyCookieJar(),
-            auto_decompress=False,
-            trace_configs=[tracing],
-            max_field_size=_LONGEST_HEADER,
-        )
+        self._pooled = _new_session(ssl=certificates, keepalive_timeout=IDLE_SECONDS)
+        self._unpooled = _new_session(ssl=certificates, force_close=True)
 
     async def handle_async_request(self, request: httpx2.Request) -> httpx2.Response:
-        with _with_httpx_errors():
-            response = await self._send(request)
-            body = _Body(response)
-        return httpx2.Response(response.status, headers=list(response.raw_headers), stream=body)
+        # A connection keeps the context in which it was opened, and a caller's holds its whole run.
+        responding = asyncio.create_task(self._respond(request), context=Context())
+        try:
+            return await responding
+        except asyncio.CancelledError:
+            if responding.done() and not responding.cancelled() and responding.exception() is None:
+                await responding.result().aclose()
+            raise
 
     async def aclose(self) -> None:
-        await self._session.close()
+        await self._pooled.close()
+        await self._unpooled.close()
 
-    async def _send(self, request: httpx2.Request) -> aiohttp.ClientResponse:
-        """Send a request, and again if it meets an idle connection that the server is just closing."""
-        seconds, body = request.extensions.get("timeout", {}), await request.aread()
-        timeout = aiohttp.ClientTimeout(connect=seconds.get("connect"), sock_read=seconds.get("read"))
-        # httpx has turned any password in the address into a header.
-        url = URL(str(request.url), encoded=True).with_user(None)
-        while True:
-            attempt, began = SimpleNamespace(is_reused=False), time.monotonic()
+    async def _respond(self, request: httpx2.Request) -> httpx2.Response:
+        """Send a request, and once more if it meets an idle connection that the server is just closing."""
+        attempt, began = SimpleNamespace(is_reused=False), time.monotonic()
+        with _with_httpx_errors():
             try:
-                return await self._session.request(
-                    request.method,
-                    url,
-                    headers=request.headers.multi_items(),
-                    data=body or None,
-                    allow_redirects=False,
-                    timeout=timeout,
-                    trace_request_ctx=attempt,
-                )
+                response = await _send(self._pooled, request, attempt)
             except (aiohttp.ServerDisconnectedError, aiohttp.ClientOSError, ConnectionResetError):
                 # On a new connection, or after a longer wait, the server may have begun work that it bills.
                 if not attempt.is_reused or time.monotonic() - began > _ROUND_TRIP_SECONDS:
                     raise
+                # The other idle connections may be just as dead, and no limit counts these requests.
+                response = await _send(self._unpooled, request, attempt)
+            body = _Body(response)
+        return httpx2.Response(response.status, headers=list(response.raw_headers), stream=body)
+
+
+def _new_session(**connector_options: Any) -> aiohttp.ClientSession:
+    tracing = aiohttp.TraceConfig()
+    tracing.on_connection_reuseconn.append(_note_reuse)
+    return aiohttp.ClientSession(
+        connector=aiohttp.TCPConnector(limit=0, **connector_options),
+        cookie_jar=aiohttp.DummyCookieJar(),
+        auto_decompress=False,
+        trace_configs=[tracing],
+        max_field_size=_LONGEST_HEADER,
+    )
+
+
+async def _send(
+    session: aiohttp.ClientSession, request: httpx2.Request, attempt: SimpleNamespace
+) -> aiohttp.ClientResponse:
+    seconds, body = request.extensions.get("timeout", {}), await request.aread()
+    return await session.request(
+        request.method,
+        # httpx has turned any password in the address into a header.
+        URL(str(request.url), encoded=True).with_user(None),
+        headers=request.headers.multi_items(),
+        data=io.BytesIO(body) if body else None,  # aiohttp warns of a large body that is given as bytes
+        allow_redirects=False,
+        timeout=aiohttp.ClientTimeout(connect=seconds.get("connect"), sock_read=seconds.get("read")),
+        trace_request_ctx=attempt,
+    )
 
 
 async def _note_reuse(_: object, context: SimpleNamespace, __: object) -> None:
