@@ -55,6 +55,8 @@ def in_virtual_time(function):
         with (
             patch("sennit.core.parallel._threads", Inline),
             patch.object(SqliteFile, "_dispatch", dispatch_inline),
+            # This loop watches no socket, so PostgreSQL's writes go by way of the executor.
+            patch("sennit.stores.postgres.database._WATCHES_SOCKETS", False),
             asyncio.Runner(loop_factory=VirtualLoop) as loop,
         ):
             return loop.run(function(*args, **kwargs))
