@@ -3,6 +3,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 READY := $(VENV)/ready
+DEMO_READY := $(VENV)/demo-ready
 PIP := -m pip --disable-pip-version-check
 SCRATCH := .cache/constraints
 
@@ -10,10 +11,12 @@ CHECK_PYTHON = $(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2
 	echo "Sennit needs Python 3.11 or later, and '$(PYTHON) -V' says: $$($(PYTHON) -V 2>&1)." >&2; \
 	echo "Name a newer one, as in: make $(MAKECMDGOALS) PYTHON=python3.12" >&2; exit 1; }
 
+MAKE_VENV = test -x $(BIN)/pip || { $(CHECK_PYTHON); $(PYTHON) -m venv $(VENV); }
+
 .PHONY: demo test test-all test-model lint bench soak api constraints
 
-demo: $(READY)
-	$(BIN)/sennit demo
+demo: $(DEMO_READY)
+	@$(BIN)/sennit demo
 
 # The tests start many processes, and without bytecode each would compile Sennit again.
 test: export PYTHONDONTWRITEBYTECODE :=
@@ -65,8 +68,15 @@ constraints:
 		cat $(SCRATCH)/pins; } > constraints.txt
 	rm -rf $(SCRATCH)
 
-$(READY): pyproject.toml constraints.txt
-	@test -x $(BIN)/pip || { $(CHECK_PYTHON); $(PYTHON) -m venv $(VENV); }
-	@echo "Installing Sennit and its dependencies in $(VENV). The first time takes a minute or two."
-	$(BIN)/python $(PIP) install -q -c constraints.txt -e ".[all,dev]"
+# The desk sorts tickets by embeddings, and the console is part of the server.
+$(DEMO_READY): pyproject.toml constraints.txt
+	@$(MAKE_VENV)
+	@echo "Installing Sennit in $(VENV). The first time takes about a minute."
+	@$(BIN)/python $(PIP) install -q -c constraints.txt -e ".[embeddings,server]"
 	@touch $@
+
+$(READY): pyproject.toml constraints.txt
+	@$(MAKE_VENV)
+	@echo "Installing every extra and the test tools in $(VENV). The first time takes a minute or two."
+	$(BIN)/python $(PIP) install -q -c constraints.txt -e ".[all,dev]"
+	@touch $@ $(DEMO_READY)

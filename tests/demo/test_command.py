@@ -45,9 +45,36 @@ def lines(out):
     return [json.loads(line) for line in out.splitlines()]
 
 
-def test_the_sample_and_the_command_that_it_prints(demo, tmp_path):
+def test_the_story_fits_one_screen_and_ends_with_what_to_try(demo, tmp_path, monkeypatch):
+    (programs := tmp_path / ".venv" / "bin").mkdir(parents=True)
+    (programs / "sennit").touch(0o755)
+    monkeypatch.setattr(sys, "executable", str(programs / "python"))
     code, out, err = first = demo()
-    assert (code, err) == (0, "") and "rules:keywords" in out and demo() == first
+    assert (code, err) == (0, "") and demo() == first
+    assert len(out.splitlines()) <= 22 and max(map(len, out.splitlines())) <= 80
+    assert "12 sample tickets: 11 done, 1 waiting for staff." in out and "refunded: 44.90" in out
+    commands = [shlex.split(line, comments=True) for line in out.partition("Try next:\n")[2].splitlines()]
+    assert commands[0] == [".venv/bin/sennit", "demo", "--serve"] and len(commands) == 4
+
+
+@pytest.mark.parametrize("store", [[], ["--store", "my desk.db"]])
+def test_the_story_goes_on_after_the_approval_that_it_prints(demo, store):
+    [command] = [line for line in demo(*store)[1].splitlines() if " answer " in line]
+    subprocess.run(shlex.split(command, posix=os.name != "nt"), check=True, capture_output=True)
+    out = demo(*store)[1]
+    assert "12 done." in out and "Order 700102 has been refunded: 719.00." in out and " answer " not in out
+
+
+def test_a_sample_that_fails_is_listed_in_full(demo, monkeypatch):
+    monkeypatch.delenv("DEEPSEEK_API_KEY", raising=False)
+    code, out, _ = demo("--model", "deepseek:deepseek-flash")
+    assert code == 1 and "S12" in out and "retry the tickets that failed" in out
+
+
+def test_the_full_sample_and_the_command_that_it_prints(demo, tmp_path):
+    code, out, err = first = demo("--full")
+    assert (code, err) == (0, "") and "rules:keywords" in out and demo("--full") == first
+    assert all(f"S{n:02}" in out for n in range(1, 13))
     paid = [("700101", "refund", "44.90"), ("700103", "exchange", "0"), ("700105", "refund", "120.00")]
     assert settled(tmp_path / "sennit-shop.db") == paid
     assert "Advice" not in out + demo("--json")[1]

@@ -13,6 +13,7 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, redirect_stdout, suppress
 from datetime import datetime
 from enum import IntEnum
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TextIO
 
 import typer
@@ -122,12 +123,17 @@ def console(*, stderr: bool = False) -> "Console":
     return Console(file=file, markup=False, emoji=False, highlight=False)
 
 
-def hint(*words: str) -> str:
-    """Return a command to paste into this system's shell, even if this `sennit` is not on the PATH."""
+def hint(*words: str, from_here: bool = False) -> str:
+    """Return a command to paste into this system's shell, even if this `sennit` is not on the PATH.
+
+    With `from_here` it may be shorter, and then works only in the current folder.
+    """
     folder = os.path.dirname(sys.executable)
     found = shutil.which("sennit")
     program = "sennit" if found and os.path.dirname(found) == folder else shutil.which("sennit", path=folder)
     parts = [program, *words] if program else [sys.executable, "-m", "sennit", *words]
+    if from_here and Path.cwd() in Path(parts[0]).parent.parents:
+        parts[0] = os.path.relpath(parts[0])
     return subprocess.list2cmdline(parts) if os.name == "nt" else shlex.join(parts)
 
 

@@ -12,6 +12,11 @@ ORDERS = Path(__file__).with_name("sample_orders.csv")
 CHAT_CUSTOMER = "900008"
 """This customer has orders on both sides of the staff's limit, and no tickets."""
 CAPTION = "Each reply is its ticket's latest. The customer confirmed S07 only after S10."
+SCENES = {
+    "A customer confirms a refund. It is paid once, however often they ask.": ["S01", "S02"],
+    "A refund above 500 waits for staff, with no process running.": ["S03"],
+}
+"""These are the tickets that tell the sample's story, under the rule that they show."""
 
 # By the ticket after which it is given: the ticket that is answered, by whom, and the answer.
 _ANSWERS: dict[str, tuple[str, str, bool | str]] = {
