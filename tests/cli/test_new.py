@@ -1,5 +1,7 @@
 import json
 import os
+import pkgutil
+import re
 import shlex
 import subprocess
 import sys
@@ -9,18 +11,28 @@ from pathlib import Path
 
 import pytest
 
-FILES = [".gitignore", "README.md", "app.py", "pyproject.toml", "test_app.py"]
+FILES = [".gitignore", "AGENTS.md", "README.md", "app.py", "pyproject.toml", "test_app.py"]
 
 
 def project(folder):
     return tomllib.loads(Path(folder, "pyproject.toml").read_text(encoding="utf-8"))["project"]
 
 
-@pytest.mark.parametrize(("name", "template"), [("sennit", "graph"), ("售后 台", "chat"), ("test", "crew")])
-def test_a_project_passes_its_tests_and_runs_as_it_says(sennit, monkeypatch, name, template):
+@pytest.mark.parametrize(
+    ("name", "template", "status", "said"),
+    [
+        ("sennit", "graph", "waiting", "Fixed rules wrote"),
+        ("售后 台", "chat", "done", "Fixed rules wrote"),
+        ("test", "crew", "waiting", "Fixed rules wrote"),
+        ("help", "support", "waiting", "Refund 39.90 for order 1001?"),
+        ("coder", "workspace", "done", "The shell needs bubblewrap"),
+    ],
+)
+def test_a_project_passes_its_tests_and_runs_as_it_says(sennit, monkeypatch, name, template, status, said):
     made = sennit("new", name, "--template", template)
-    assert (made.code, sorted(os.listdir(name))) == (0, FILES)
+    assert (made.code, sorted(set(os.listdir(name)) - {"project"})) == (0, FILES)
     monkeypatch.chdir(name)
+    monkeypatch.setenv("PATH", "")  # As where bubblewrap is missing.
     monkeypatch.setenv("PYTEST_DISABLE_PLUGIN_AUTOLOAD", "1")
     tested = subprocess.run([sys.executable, "-m", "pytest"], capture_output=True, text=True, timeout=120)
     assert tested.returncode == 0 and "2 passed" in tested.stdout, tested.stdout
@@ -28,8 +40,24 @@ def test_a_project_passes_its_tests_and_runs_as_it_says(sennit, monkeypatch, nam
     command = "run " + made.out.splitlines()[-1].partition(" run ")[2]
     assert f"sennit {command}\n" in Path("README.md").read_text(encoding="utf-8")
     ran = sennit(*shlex.split(command), "--json")
-    assert ran.data["status"] == ("done" if template == "chat" else "waiting")
-    assert "Fixed rules wrote" in ran.out
+    assert ran.data["status"] == status and said in ran.out
+
+
+def test_the_names_that_assistants_are_told_exist(sennit):
+    sennit("new", "desk")
+    notes = Path("desk", "AGENTS.md").read_text(encoding="utf-8")
+    names = re.findall(r"`(sennit(?:\.\w+)+)", notes)
+    assert names and all(map(pkgutil.resolve_name, names))
+
+
+def test_the_check_that_assistants_are_told_finds_an_edit_that_breaks_a_waiting_run(sennit, spawn):
+    sennit("new", "desk")
+    os.chdir("desk")
+    assert "`sennit check app.py:graph`" in Path("AGENTS.md").read_text(encoding="utf-8")
+    sennit("run", "app.py:graph", '{"topic": "green tea"}')
+    assert sennit("check", "app.py:graph").code == 0
+    Path("app.py").write_text(Path("app.py").read_text().replace("Publish this?", "Shall we publish?"))
+    assert "broken" in spawn("check", "app.py:graph").communicate()[0]
 
 
 @pytest.mark.parametrize(

@@ -116,7 +116,7 @@ def test_a_missing_extra_names_its_packages(bare, extra):
     assert named >= declared - {"sennit"} and "sennit" not in named
 
 
-@pytest.mark.parametrize("template", ["graph", "chat", "crew"])
+@pytest.mark.parametrize("template", ["graph", "chat", "crew", "support", "workspace"])
 def test_a_new_project_installs_in_an_empty_environment_and_passes_its_tests(bare, template, tmp_path):
     bare.sennit("new", tmp_path / "sennit", "--template", template)
     other = Environment(tmp_path)

@@ -2,10 +2,11 @@
 
 import json
 import re
+import shlex
 from importlib.metadata import distributions
 from pathlib import Path
 from string import Template
-from typing import Annotated, Literal
+from typing import Annotated, Literal, NamedTuple
 
 import typer
 
@@ -15,13 +16,36 @@ from sennit.errors import UsageError
 app = typer.Typer(rich_markup_mode=None)
 
 TEMPLATES = Path(__file__).parents[1] / "templates"
-INPUTS = {"graph": '{"topic": "green tea"}', "chat": "green tea", "crew": '{"topic": "green tea"}'}
+
+
+class Starter(NamedTuple):
+    """This says what a template makes, what `app.py` calls it, and how to give it a first input."""
+
+    kind: str
+    runnable: str
+    arguments: list[str]
+
+    @property
+    def first_run(self) -> list[str]:
+        return ["run", f"app.py:{self.runnable}", *self.arguments]
+
+
+STARTERS = {
+    "graph": Starter("graph", "graph", ['{"topic": "green tea"}']),
+    "chat": Starter("chat", "chat", ["green tea"]),
+    "crew": Starter("crew", "crew", ['{"topic": "green tea"}']),
+    "support": Starter("support chat", "support", ["Please refund order 1001", "--thread", "ann"]),
+    "workspace": Starter("workspace agent", "coder", ["Mend the failing test"]),
+}
 
 
 @app.command()
 def new(
     name: Annotated[str, typer.Argument(metavar="NAME", help="A new or empty folder.")],
-    template: Annotated[Literal["graph", "chat", "crew"], typer.Option(help="The style.")] = "graph",
+    template: Annotated[
+        Literal["graph", "chat", "crew", "support", "workspace"],
+        typer.Option(help="A graph, a group chat, a crew, a support chat or a workspace agent."),
+    ] = "graph",
 ) -> None:
     """Make a small project, whose test passes with no key."""
     if not name.strip() or not name.isprintable():
@@ -31,29 +55,37 @@ def new(
         if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
             raise UsageError(f"{name} is already there, and is not an empty folder. Give another name.")
         files = _files(folder.resolve().name, template)
-        folder.mkdir(parents=True, exist_ok=True)
         for file, text in files.items():
+            (folder / file).parent.mkdir(parents=True, exist_ok=True)
             (folder / file).write_text(text, encoding="utf-8")
     except OSError as error:
         raise UsageError(f"Cannot make {name}: {error.strerror}. Give another name or place.") from None
-    output.line(f"Made a {template} project in {folder.resolve()}. README.md has more. To run it there:")
-    output.line(f"  {output.hint('run', f'app.py:{template}', INPUTS[template])}")
+    starter = STARTERS[template]
+    output.line(f"Made a {starter.kind} project in {folder.resolve()}. README.md has more. To run it there:")
+    output.line(f"  {output.hint(*starter.first_run)}")
 
 
-def _files(title: str, template: str) -> dict[str, str]:
+def _files(title: str, template: str) -> dict[Path, str]:
+    """Return the text of each file, by its path in the project."""
     # The module is always `app`, so any name will do. The suffix keeps a project named "sennit" or "pytest"
     # from being installed in that package's place.
     package = "-".join([*(re.findall("[a-z0-9]+", title.lower()) or ["my"]), "app"])
+    starter, own = STARTERS[template], TEMPLATES / template
+    section = own / "section.md"  # What only this template's README says.
     values = {
         "title": title,
         "package": package,
-        "template": template,
-        "input": INPUTS[template],
+        "kind": starter.kind,
+        "runnable": starter.runnable,
+        "run": shlex.join(starter.first_run),
+        "own_section": section.read_text(encoding="utf-8") if section.exists() else "",
         "dependencies": _dependencies(),
     }
+    sources = {Path(path.stem.replace("dot-", ".")): path for path in TEMPLATES.glob("*.tmpl")}
+    sources |= {path.relative_to(own).with_suffix(""): path for path in own.rglob("*.tmpl")}
     return {
-        path.stem.replace("dot-", "."): Template(path.read_text(encoding="utf-8")).substitute(values)
-        for path in [*TEMPLATES.glob("*.tmpl"), *(TEMPLATES / template).glob("*.tmpl")]
+        file: Template(source.read_text(encoding="utf-8")).substitute(values)
+        for file, source in sources.items()
     }
 
 
