@@ -1,19 +1,11 @@
-"""The code behind the saved stores, and the program that made them.
+"""The code behind the saved stores of every format, and the runs that each of them holds.
 
-When a format is released, add a store beside the old ones: python tests/proof/saved.py
 Change this code only as a user's deploy could: the old runs must go on under it.
 """
 
-import asyncio
-import gzip
 import operator
-import re
-import sys
-import tempfile
-import traceback
 from pathlib import Path
 from typing import Annotated
-from unittest.mock import patch
 
 from pydantic import BaseModel
 
@@ -27,7 +19,6 @@ from sennit import (
     Graph,
     Keep,
     Private,
-    Runtime,
     Setting,
     Task,
     ask,
@@ -38,9 +29,7 @@ from sennit import (
     step,
 )
 from sennit.chat import MaxTurns, Person
-from sennit.journal.store import FORMAT
 from sennit.models import Rules, ToolCall
-from sennit.testing import FakeClock
 
 FOLDER = Path(__file__).parent
 threshold = Setting("saved threshold", 500)
@@ -171,22 +160,3 @@ async def fill(rt, world):
     await rt.run(clerk, "Pay me", thread="customer", id="agent")
     await rt.run(chat, "Tea", id="chat")
     await rt.run(crew, {"topic": "tea"}, id="crew")
-
-
-def without_folders(error, format=traceback.format_exception):
-    return [re.sub(r'File ".*/', 'File "', part) for part in format(error)]
-
-
-async def main():
-    if (target := FOLDER / f"format{FORMAT}.db.gz").exists():
-        sys.exit(f"{target.name} exists, and stands for the stores that users have. Never make it again.")
-    with tempfile.TemporaryDirectory() as folder, patch("traceback.format_exception", without_folders):
-        async with Runtime(
-            db := Path(folder, "store.db"), RUNNABLES, world := World(), clock=FakeClock()
-        ) as rt:
-            await fill(rt, world)
-        target.write_bytes(gzip.compress(db.read_bytes(), mtime=0))
-
-
-if __name__ == "__main__":
-    asyncio.run(main())

@@ -1,21 +1,27 @@
 """Stores saved by earlier code are read, and their runs finished, by today's."""
 
 import gzip
+import re
 from hashlib import sha256
 
 import pytest
 
 from sennit import Caller, Happened, Runtime, ops
-from sennit.journal.records import following
+from sennit.journal.records import HASH_BYTES, following
 from sennit.journal.store import FORMAT
 from sennit.testing import FakeClock
 from tests.proof import saved
 
-DIGESTS = {"format1.db.gz": "da838215859e82c0", "format1-people.db.gz": "4bc6f4fb212b5c23"}
+DIGESTS = {
+    "format1.db.gz": "da838215859e82c0",
+    "format1-people.db.gz": "4bc6f4fb212b5c23",
+    "format2.db.gz": "b9da29ced4cf2249",
+    "format2.sql.gz": "c833e6d86d7e369a",
+}
 WAITING = ["asking", "in doubt", "saga to fail", "saga to cancel", "timer", "graph", "agent", "chat", "crew"]
 
 
-@pytest.fixture(params=[name for name in DIGESTS if "people" not in name])
+@pytest.fixture(params=["format1.db.gz", "format2.db.gz"])
 async def rt(request, db):
     db.write_bytes(gzip.decompress((saved.FOLDER / request.param).read_bytes()))
     async with Runtime(db, saved.RUNNABLES, saved.World(), clock=FakeClock()) as rt:
@@ -28,9 +34,15 @@ async def answer(rt, run_id, value):
     return await rt.wait(run_id)
 
 
-def test_each_released_format_has_a_store_that_was_never_made_again():
-    assert {f"format{format}.db.gz" for format in range(1, FORMAT)} <= DIGESTS.keys()
+def test_each_format_has_a_store_that_was_never_made_again():
+    assert {f"format{format}.db.gz" for format in range(1, FORMAT + 1)} <= DIGESTS.keys()
     assert {name: sha256((saved.FOLDER / name).read_bytes()).hexdigest()[:16] for name in DIGESTS} == DIGESTS
+
+
+@pytest.mark.parametrize("name", DIGESTS)
+def test_a_saved_store_holds_no_path_of_the_machine_that_made_it(name):
+    content = gzip.decompress((saved.FOLDER / name).read_bytes())
+    assert re.findall(rb'File \\*"/|/(?:home|root|tmp|usr|Users)/|site-packages', content) == []
 
 
 async def test_a_failed_run_has_its_error_and_its_end_in_its_row(rt):
@@ -43,7 +55,7 @@ async def test_a_run_has_its_tokens_in_its_row(rt):
 
 
 async def test_every_run_is_read(rt):
-    runs = {run.id: run for run in await rt.runs()}
+    runs = {run.id: run for run in await rt.runs(tenant="default")}
     ended = {"done": "done", "graph done": "done", "failed": "failed", "cancelled": "cancelled"}
     assert {id: run.status for id, run in runs.items()} == ended | dict.fromkeys(WAITING, "waiting")
     assert runs["done"].output == ["refund A", "notified"]
@@ -53,7 +65,8 @@ async def test_every_run_is_read(rt):
     for id in runs:
         last = None
         for record in await rt.store.records(id):
-            assert (last := following(last, *record[1:-1])) == record
+            last = following(last, *record[1:-1])
+            assert last == record._replace(hash=record.hash[:HASH_BYTES])  # without the run's secret
         assert [event.seq async for event in rt.events(id)] == list(range(1, last.seq + 1))
     uncleared = Caller("anyone", roles=["operator"])
     assert "secret" not in str([event async for event in rt.events("graph done", caller=uncleared)])
@@ -110,8 +123,8 @@ async def test_a_done_run_replays_offline(rt):
 
 @pytest.mark.parametrize(("replaced", "kept"), [("graph", ["note one", "Li"]), ("graph done", [])])
 async def test_a_run_of_a_graph_is_replaced(rt, replaced, kept):
-    await rt.run(saved.notebook, {"text": "new"}, "book", "edit", replacing=replaced)
-    assert (await answer(rt, "edit", "Wu")).output.notes == [*kept, "note new", "Wu"]
+    await rt.run(saved.notebook, {"text": "new"}, "book", "reworded", replacing=replaced)
+    assert (await answer(rt, "reworded", "Wu")).output.notes == [*kept, "note new", "Wu"]
     assert (await rt.get("graph")).status == "cancelled"
     assert (await rt.get("graph done")).output.notes == ["note one", "Li"]
 

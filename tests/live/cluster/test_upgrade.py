@@ -1,20 +1,36 @@
-"""A PostgreSQL store of format 1 passes what a SQLite one passes."""
+"""A saved PostgreSQL store of each format passes what a SQLite one passes."""
 
 import asyncio
+import gzip
 
 import psycopg
 import pytest
 
 from sennit import Runtime
 from sennit.testing import FakeClock
-from tests.proof import saved, test_saved_store, test_upgrade
+from tests.proof import saved, test_saved_format2, test_saved_store, test_upgrade
 from tests.proof.format1 import copied_to_postgres, unpacked
 
 
-class TestWaitingRuns:
+def restored(dump, url):
+    with psycopg.connect(url) as db:
+        db.execute(gzip.decompress((saved.FOLDER / dump).read_bytes()))
+    return url
+
+
+class TestFormat2(test_saved_format2.Format2):
     @pytest.fixture
-    async def rt(self, db, url):
-        copied_to_postgres(unpacked("format1.db.gz", db), url)
+    def location(self, url):
+        return restored("format2.sql.gz", url)
+
+
+class TestWaitingRuns:
+    @pytest.fixture(params=["format 1", "format 2"])
+    async def rt(self, request, db, url):
+        if request.param == "format 1":
+            copied_to_postgres(unpacked("format1.db.gz", db), url)
+        else:
+            restored("format2.sql.gz", url)
         async with Runtime(url, saved.RUNNABLES, saved.World(), clock=FakeClock()) as rt:
             yield rt
 
