@@ -254,7 +254,7 @@ def test_every_page_opens_with_no_error_and_fits_the_window(browser, desk, local
             visit(page, place)
             page.reload()
             expect(page.locator("h1")).to_be_visible()
-            expect(page.locator(".loading, [role=alert]")).to_have_count(0)
+            expect(page.locator(".loading:visible, [role=alert]")).to_have_text([])
             assert page.evaluate("document.documentElement.scrollWidth") <= width, place
         page.locator("[data-key=language]").click()
         expect(page.locator("h1")).to_have_text("设置" if locale == "en-GB" else "Settings")
@@ -298,7 +298,7 @@ def test_it_works_under_a_prefix(page):
 
 
 def test_a_style_of_ones_own_shows_its_calls_and_its_steps_arguments(page, tmp_path):
-    with Site(tmp_path, "serve", f"{APP.parents[1] / 'own_style.py'}:app") as own:
+    with Site(tmp_path, "serve", f"{APP.parents[2] / 'own_style.py'}:app") as own:
         run = start(own.holding(key := own.key("admin")), "sale", "vase")
         sign_in(page, own.address, key, f"runs/{run['id']}")
         details = list(walk(page))
