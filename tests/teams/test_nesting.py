@@ -157,7 +157,9 @@ async def test_it_waits_inside_and_resumes_after_a_restart_on_one_stream(db, bui
     assert "closer heard the result" in str(done.output)
     assert (done.usage.model_calls, done.usage.tokens) == (4, 4 * TOKENS)
     assert done.usage.cost == pytest.approx(4 * COST)
-    assert [item.text for item in streamed if item.kind == "delta"] == ["<result>", "closer heard the result"]
+    # A listener who joins a reply that has no text yet gets an empty delta.
+    texts = [item.text for item in streamed if item.kind == "delta" and item.text]
+    assert texts == ["<result>", "closer heard the result"]
     journal = earlier + [item for item in streamed if item.seq is not None]
     assert journal == await events(db, done)
     assert [event.kind for event in journal if event.kind in ("model", "asked")] == [

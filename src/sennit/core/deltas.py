@@ -106,8 +106,7 @@ class LiveReply:
             self._listener(Delta(self._name, self._path, "", reset=True, voice=self._voice), self.labels)
 
     def so_far(self) -> list[LiveItem]:
-        """Return all that has been streamed, for a listener who comes late."""
+        """Return all that has been streamed, for a late listener. An empty text says that it has begun."""
         reasoning = ReasoningDelta(self._name, self._path, "".join(self._reasoning), voice=self._voice)
         text = Delta(self._name, self._path, self.text, voice=self._is_text_shown)
-        written: list[Delta | ReasoningDelta] = [reasoning, text]
-        return [*(item for item in written if item.text), *self.calls]
+        return [reasoning, text, *self.calls] if reasoning.text else [text, *self.calls]
