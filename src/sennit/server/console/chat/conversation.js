@@ -2,8 +2,9 @@
 
 import { path, post } from "../lib/api.js";
 import { draft } from "../lib/drafts.js";
+import { randomId } from "../lib/ids.js";
 import { Feed } from "./feed.js";
-import { outbox, randomId, sendMessage, unsent } from "./outbox.js";
+import { outbox, sendMessage, unsent } from "./outbox.js";
 
 export class Conversation {
   /** Whether the address names a thread that has been deleted, is someone else's, or never was. */

@@ -3,8 +3,7 @@
 
 import { post } from "../lib/api.js";
 import { draft } from "../lib/drafts.js";
-
-export const randomId = (prefix) => prefix + crypto.getRandomValues(new BigUint64Array(1))[0].toString(16);
+import { randomId } from "../lib/ids.js";
 
 /** It has the event "change", whose `detail` is the message if the server has just taken it. */
 export const outbox = new EventTarget();

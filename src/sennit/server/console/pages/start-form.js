@@ -6,10 +6,9 @@ import { draft } from "../lib/drafts.js";
 import { keepTyped, schemaForm } from "../lib/form.js";
 import { same } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
+import { randomId } from "../lib/ids.js";
 import { attempt, button, form, go, labelled, runLink } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
-
-const newId = () => `r_${crypto.getRandomValues(new BigUint64Array(1))[0].toString(16)}`;
 
 /**
  * The tries at starting one run. All have the same id, so at most one of them starts anything.
@@ -44,7 +43,7 @@ class Tries {
     const earlier = isEdit && (await this.arrived());
     if (earlier) return { run: earlier, isThis: false };
     const before = this.#kept.value;
-    const { id, bodies } = before ?? { id: newId(), bodies: [] };
+    const { id, bodies } = before ?? { id: randomId("r_"), bodies: [] };
     this.#kept.value = { id, bodies: [...bodies.filter((each) => !same(each, body)), body] };
     try {
       // An earlier try may still be on its way, and must not be taken for this one.

@@ -6,6 +6,7 @@ import { draft } from "../lib/drafts.js";
 import { jsonEditor, keepTyped } from "../lib/form.js";
 import { isRecord, pretty, same } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
+import { randomId } from "../lib/ids.js";
 import { button, dialog, go, labelled, linkInTenant } from "../lib/ui.js";
 import { placeOf } from "./differences.js";
 
@@ -49,11 +50,6 @@ export function refuseStandIns(value, keys = []) {
   for (const [key, part] of parts) refuseStandIns(part, [...keys, key]);
 }
 
-const randomId = () =>
-  Array.from(crypto.getRandomValues(new Uint8Array(6)), (byte) => byte.toString(16).padStart(2, "0")).join(
-    "",
-  );
-
 /** Open the dialog of `verb`, which is "fork" or "replay". `changes` gives the body of the request. */
 export function copyDialog(verb, run, content, changes) {
   const kept = copyDraft(verb, run);
@@ -61,7 +57,7 @@ export function copyDialog(verb, run, content, changes) {
   dialog(t(`${verb}.title`), [content, keepTyped(live.element, kept)], t(verb), async () => {
     const body = { ...(await changes()), effects: live.read() ? "live" : "reuse" };
     // An equal request keeps its id, so a retry after a lost reply finds the copy that was made.
-    const id = same(body, kept.value?.sent?.body) ? kept.value.sent.id : randomId();
+    const id = same(body, kept.value?.sent?.body) ? kept.value.sent.id : randomId("", 6);
     kept.value = { ...kept.value, sent: { body, id } };
     const made = await post(`${path`runs/${run.id}`}/${verb}`, { ...body, id });
     kept.value = undefined;

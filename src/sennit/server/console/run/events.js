@@ -6,6 +6,7 @@ import { draft } from "../lib/drafts.js";
 import { choicesOf, schemaForm } from "../lib/form.js";
 import { count, same, time } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
+import { randomId } from "../lib/ids.js";
 import { button, dialog, facts, hint } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
 import { inParts } from "./previews.js";
@@ -36,16 +37,12 @@ function describe(call) {
   return { name: call.name, since: began?.at, until, schema, misfits: misfits.map(({ details }) => details) };
 }
 
-/** `crypto.randomUUID` is missing on a page that is served over plain HTTP. */
-const newEventId = () =>
-  `e_${Array.from(crypto.getRandomValues(new Uint32Array(3)), (part) => part.toString(16)).join("")}`;
-
 /**
  * Publish a value under an id that is kept until the server has answered, so that a retry is the same event.
  * `pending` has that id, and the values that may have arrived under it.
  */
 async function publishOnce(pending, name, value, tenant) {
-  const { id, sent } = pending.value ?? { id: newEventId(), sent: [] };
+  const { id, sent } = pending.value ?? { id: randomId("e_", 12), sent: [] };
   pending.value = { id, sent: [...sent, value] };
   const { is_new: isNew } = await post("events", { name, value, id }, { tenant }).catch((error) => {
     if (error.status === VALUE_REFUSED) pending.value = { id, sent };
