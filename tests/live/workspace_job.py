@@ -24,7 +24,7 @@ from sennit.workspace.checkout import Checkout
 
 WRITERS = ("a", "b", "c")
 PLACES = ("restore", "appended", "command", "scan", "blobs", "commit", "anywhere")
-"""A worker is at "appended" while a command is still running whose line is on the disk already."""
+"""A running command is at "command" until its line is on the disk, and then at "appended"."""
 LEASE = 0.25
 
 SURVEY = "for file in *; do [ -e $file ] && echo $file $(stat -c %a $file) $(<$file); done; echo -"
@@ -113,7 +113,8 @@ class Saboteur:
                 os.kill(os.getpid(), self._fate.signal)
 
     def _whereabouts(self):
-        return next((place for place in PLACES if self._inside[place]), "elsewhere")
+        # Places can overlap, and then the one that was aimed at counts.
+        return next((place for place in (self._fate.place, *PLACES) if self._inside[place]), "elsewhere")
 
     def _report(self, what):
         with open(self._home / "report", "a") as report:
@@ -133,10 +134,11 @@ class Saboteur:
     def _watched_command(self, run):
         def watched(sandbox, command, folder, **options):
             self._folder, before = folder, _log_in(folder)
-            with self._in("command"), ThreadPoolExecutor(1) as thread:
-                running = thread.submit(run, sandbox, command, folder, **options)
-                while not running.done() and _log_in(folder) == before:
-                    time.sleep(0.001)
+            with ThreadPoolExecutor(1) as thread:
+                with self._in("command"):
+                    running = thread.submit(run, sandbox, command, folder, **options)
+                    while not running.done() and _log_in(folder) == before:
+                        time.sleep(0.001)
                 with self._in("appended"):
                     return running.result()
 
