@@ -383,7 +383,8 @@ class MemoryStore:
         return True
 
     async def inbox(self, run_id: str, after: int = 0) -> list[Signal]:
-        return [signal for signal in self._runs[run_id].inbox if signal.number > after]
+        inbox = self._runs[run_id].inbox if run_id in self._runs else []
+        return [signal for signal in inbox if signal.number > after]
 
     async def signalled(self) -> dict[str, int]:
         return {run.id: run.inbox[-1].number for run in self._running if run.inbox}
@@ -476,7 +477,8 @@ class MemoryStore:
         if where.answered:
             rows = sorted(rows, key=lambda row: row.answered_at)[::-1]
         elif where.run_id is not None and where.after is None:
-            rows = [self._questions[id] for id in self._runs[where.run_id].questions]
+            asker = self._runs.get(where.run_id)
+            rows = [self._questions[id] for id in asker.questions] if asker else []
         found = (
             row
             for row in _after(rows, where)

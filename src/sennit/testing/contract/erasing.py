@@ -36,6 +36,13 @@ class ErasingContract(Contract):
 
     @case
     @staticmethod
+    async def test_a_run_that_is_gone_reads_as_empty(store: Store, client: Client) -> None:
+        await store.delete([await client.leave("a", "done")])
+        assert (await store.run("a"), await store.records("a"), await store.inbox("a")) == (None, [], [])
+        assert await store.questions(Filter(run_id="a")) == []
+
+    @case
+    @staticmethod
     async def test_an_unfinished_run_keeps_the_runs_of_its_thread(store: Store, client: Client) -> None:
         old = [await client.leave(thread, "done", thread) for thread in "wxyz"]
         await client.leave("waiting", "waiting", "w")
