@@ -69,7 +69,7 @@ class ChatRunner:
         for number, (data, by) in enumerate(cut_ins, 1):
             # Whoever sends it cannot pass for a member.
             speaker = by if by and by not in self._config.members else USER
-            value = Post(**data) if is_json_of_post(data) else AnyInput.from_format_1(data)
+            value = Post(**data) if is_json_of_post(data) else AnyInput.read_sent(data)
             self._state.post(
                 speaker, await self._addressed(Contribution(value), f"{position}.{number}", round)
             )

@@ -1,6 +1,7 @@
 """Giving a member its turn: what it has seen of the chat, in the form that it takes."""
 
 import json
+from collections import Counter
 from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple, get_args
@@ -163,7 +164,8 @@ class InputGuards:
     def __init__(self) -> None:
         self.verdicts: list[Verdict] = []
         """These are this run's, in order. A checkpoint may fill them in before the first message comes."""
-        self._checked = 0
+        self._checked: Counter[str] = Counter()
+        """This counts the parts that have had their verdict, by role."""
         self._by_digest: dict[str, Verdict] | None = None
         """These are the thread's verdicts, by a digest of the message's number and the text."""
 
@@ -173,27 +175,31 @@ class InputGuards:
         """Return the parts of a message that pass. A blocked one raises, unless it is of an earlier run."""
         passed = []
         for part in parts:
-            verdict = part.role != "user" or await self._next_verdict(agent, number, part.content, is_earlier)
+            verdict = not _may_be_a_clients(part) or await self._next_verdict(agent, number, part, is_earlier)
             if verdict is not False:
                 passed.append(part if verdict is True else replace(part, content=verdict))
         return passed
 
-    async def _next_verdict(self, agent: Agent[Any], number: int, text: str, is_earlier: bool) -> Verdict:
-        self._checked += 1
-        if self._checked > len(self.verdicts):
-            self.verdicts.append(await self._judge(agent, number, text, is_earlier))
-        return self.verdicts[self._checked - 1]
+    async def _next_verdict(self, agent: Agent[Any], number: int, part: Message, is_earlier: bool) -> Verdict:
+        self._checked[part.role] += 1
+        if (checked := self._checked.total()) > len(self.verdicts):
+            self.verdicts.append(await self._judge(agent, number, part, is_earlier))
+        return self.verdicts[checked - 1]
 
-    async def _judge(self, agent: Agent[Any], number: int, text: str, is_earlier: bool) -> Verdict:
+    def _position(self, agent: Agent[Any], role: str) -> str:
+        """Number each role's parts by themselves, since a run from format 1 has counted only the user's."""
+        return f"{CallKey.escape(agent.name)}.{'' if role == 'user' else role}{self._checked[role]}"
+
+    async def _judge(self, agent: Agent[Any], number: int, part: Message, is_earlier: bool) -> Verdict:
         cache = await RunContext.current().thread.cache(f"screened:{agent.name}")
-        key = digest([number, text], agent.name)
+        key = digest([number, text := part.content], agent.name)
         if self._by_digest is None:
             self._by_digest = dict(map(json.loads, cache.entries))
         if is_earlier and key in self._by_digest:
             return self._by_digest[key]
         verdict: Verdict | None = None
         try:
-            checked = await agent.check_input(f"{CallKey.escape(agent.name)}.{self._checked}", text)
+            checked = await agent.check_input(self._position(agent, part.role), text)
             verdict = checked == text or checked
         except Blocked:
             verdict = False
@@ -204,6 +210,11 @@ class InputGuards:
                 self._by_digest[key] = verdict
                 cache.append(dumps([key, verdict]), marks_for(agent.clearance))
         return verdict
+
+
+def _may_be_a_clients(part: Message) -> bool:
+    """Tell whether a client may have written a part. One that sends its history writes both sides of it."""
+    return part.role == "user" or (part.role == "assistant" and bool(part.content) and not part.calls)
 
 
 def for_prompt(message: ChatMessage, clearance: frozenset[str], *, pinned: bool = False) -> list[Message]:
