@@ -51,7 +51,7 @@ def take_turns(
             waiting.append((queue, runs))
 
 
-def family_of(run_id: str, thread: str | None, source_thread_key: str | None) -> str:
+def source_key_of(run_id: str, thread: str | None, source_thread_key: str | None) -> str:
     """Return the `source_thread_key` of the forks and replays that may read this run."""
     return source_thread_key or thread_key_of(public_id(run_id), thread)
 

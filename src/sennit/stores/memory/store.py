@@ -5,11 +5,10 @@ import heapq
 import threading
 import time
 from collections import Counter
-from collections.abc import Callable, Collection, Iterable, Sequence
-from dataclasses import dataclass, field, replace
-from itertools import count, dropwhile, islice
+from collections.abc import Collection, Iterable, Sequence
+from dataclasses import replace
+from itertools import count, islice
 from operator import attrgetter
-from typing import TypeVar
 
 from sennit.journal.blobs import Holder
 from sennit.journal.owners import is_or_acts_for
@@ -35,117 +34,38 @@ from sennit.journal.store import (
 from sennit.stores.memory.blobs import MemoryBlobs
 from sennit.stores.memory.events import Events
 from sennit.stores.memory.queues import Queues
+from sennit.stores.memory.rows import StoredRun, StoredThread, matches, rows_after
+from sennit.stores.memory.shared import MemoryValues
 from sennit.stores.rules import (
     Queue,
     TenantPlaces,
-    family_of,
     id_used,
     lease_lost,
+    source_key_of,
     thread_busy,
     thread_moved,
     thread_taken,
     tombstone,
 )
 
-Row = TypeVar("Row", "_Run", QuestionRow)
-
-
-@dataclass(slots=True, eq=False)
-class _Run:
-    submitted: RunRow
-    records: list[Record]
-    thread: "_Thread"
-    id_is_chosen: bool
-    replied: bool = False
-    is_continued: bool = False
-    batches: dict[int, int] = field(default_factory=dict)
-    """This gives the id of each epoch's latest batch."""
-    status: Status = "queued"
-    epoch: int = 0
-    wake_at: float | None = None
-    usage: str = "{}"
-    cost: float = 0
-    tokens: int = 0
-    ended_at: float | None = None
-    error_type: str | None = None
-    inbox: list[Signal] = field(default_factory=list)
-    questions: dict[str, None] = field(default_factory=dict)
-    """These are the ids of its open questions."""
-    words: str | None = None
-    """They are worked out at the first search, which most stores in memory never see."""
-
-    @property
-    def id(self) -> str:
-        return self.submitted.id
-
-    def has_words(self, words: list[str]) -> bool:
-        if self.words is None:
-            self.words = self.submitted.words()
-        return all(word in self.words for word in words)
-
-
-@dataclass(slots=True)
-class _Thread:
-    owner: str | None = None
-    active_at: float = 0
-    title: str | None = None
-    is_hidden: bool = False
-    callers: set[str] = field(default_factory=set)
-    """These callers have had a run here."""
-    runs: list[_Run] = field(default_factory=list)
-    pending: list[_Run] = field(default_factory=list)
-    """These runs are running or queued, in the order of their turns."""
-    kept: dict[str, list[tuple[str, LogEntry]]] = field(default_factory=dict)
-    """Each entry comes with the key of the run that wrote it."""
-
-
-class SharedValues:
-    """These are the values that runs share, by space and key, with their tags."""
-
-    def __init__(self, on_removed: Callable[[str, str], None]) -> None:
-        self._on_removed = on_removed
-        self._spaces: dict[str, dict[str, str]] = {}
-        self._tags: dict[tuple[str, str], Tags] = {}
-
-    def get(self, space: str, key: str) -> str | None:
-        return self._spaces.get(space, {}).get(key)
-
-    def scan(self, space: str) -> dict[str, str]:
-        return dict(sorted(self._spaces.get(space, {}).items()))
-
-    def set(self, space: str, key: str, value: str | None, tags: Tags | None = None) -> None:
-        """Set a value, or remove it with None. With no `tags`, a value keeps those that it has."""
-        if value is None:
-            self._spaces.get(space, {}).pop(key, None)
-            self._tags.pop((space, key), None)
-            self._on_removed(space, key)
-            return
-        self._spaces.setdefault(space, {})[key] = value
-        if tags:
-            self._tags[space, key] = tags
-
-    def remove_tagged(self, matches: Callable[[Tags], bool]) -> None:
-        for space, key in [place for place, tags in self._tags.items() if matches(tags)]:
-            self.set(space, key, None)
-
 
 class MemoryStore:
     """This store lasts as long as its process."""
 
     def __init__(self) -> None:
-        self._runs: dict[str, _Run] = {}
-        self._by_public_id: dict[str, list[_Run]] = {}
-        self._children: dict[tuple[str, str], dict[_Run, None]] = {}
+        self._runs: dict[str, StoredRun] = {}
+        self._by_public_id: dict[str, list[StoredRun]] = {}
+        self._children: dict[tuple[str, str], dict[StoredRun, None]] = {}
         """The keys are tenants and the public ids of parents."""
         self._events = Events()
-        self._threads: dict[tuple[str, str], _Thread] = {}
+        self._threads: dict[tuple[str, str], StoredThread] = {}
         self._questions: dict[str, QuestionRow] = {}
         self.blobs = MemoryBlobs(self._has_holder, self._runs_on)
-        self._shared = SharedValues(self.blobs.drop_shared)
+        self._shared = MemoryValues(self.blobs.drop_shared)
         self._tombstones: set[bytes] = set()
-        self._due: dict[_Run, float] = {}
-        self._running: dict[_Run, None] = {}
-        self._queues = Queues[_Run]()
+        self._due: dict[StoredRun, float] = {}
+        self._running: dict[StoredRun, None] = {}
+        self._queues = Queues[StoredRun]()
         self._timers: dict[str, list[tuple[float, str]]] = {}
         self._numbers = count(1)
         # This guards `_due` and epochs, which is all that the lease thread touches.
@@ -182,7 +102,7 @@ class MemoryStore:
             self._insert(run, [*records] or [run.first], id_is_chosen=id_is_chosen)
         return self._row(self._runs[run.id])
 
-    def _begin_branch(self, run: RunRow, thread: _Thread | None, branch: NewBranch) -> None:
+    def _begin_branch(self, run: RunRow, thread: StoredThread | None, branch: NewBranch) -> None:
         if not (thread and thread.runs and thread.runs[-1].id == branch.latest):
             raise thread_moved(run)
         for key in branch.cancels:
@@ -193,8 +113,8 @@ class MemoryStore:
     def _insert(self, run: RunRow, journal: list[Record], *, id_is_chosen: bool) -> None:
         if run.events_after is None:
             run = run._replace(events_after=self._events.latest)
-        thread = self._threads.setdefault((run.tenant, run.thread_key), _Thread(run.owner))
-        self._runs[run.id] = new = _Run(run.as_submitted(journal), journal, thread, id_is_chosen)
+        thread = self._threads.setdefault((run.tenant, run.thread_key), StoredThread(run.owner))
+        self._runs[run.id] = new = StoredRun(run.as_submitted(journal), journal, thread, id_is_chosen)
         self._by_public_id.setdefault(public_id(run.id), []).append(new)
         if run.parent is not None:
             self._children.setdefault((run.tenant, run.parent), {})[new] = None
@@ -297,7 +217,7 @@ class MemoryStore:
             if (parent := self._runs.get(key)) and parent.submitted.tenant == child.tenant:
                 self._signal(parent, Signal("ended", value=child.continues or child.id))
 
-    def _set_questions(self, run: _Run, questions: dict[str, QuestionRow | None]) -> None:
+    def _set_questions(self, run: StoredRun, questions: dict[str, QuestionRow | None]) -> None:
         answered = {signal.question_id for signal in run.inbox}
         for question_id, row in questions.items():
             if row is None:
@@ -316,7 +236,7 @@ class MemoryStore:
         self._runs[row.run_id].questions.pop(row.id, None)
         return True
 
-    def _release(self, run: _Run, release: Release) -> None:
+    def _release(self, run: StoredRun, release: Release) -> None:
         run.epoch += 1
         run.status, run.wake_at, pending = release.status, release.wake_at, run.thread.pending
         run.ended_at = run.records[-1].at / 1e6 if release.ends_run else None
@@ -347,17 +267,17 @@ class MemoryStore:
             timers = self._timers.setdefault(run.submitted.name, [])
             heapq.heappush(timers, (release.wake_at, run.id))
 
-    def _enqueue(self, run: _Run) -> None:
+    def _enqueue(self, run: StoredRun) -> None:
         run.status, run.wake_at, run.ended_at, run.error_type = "queued", None, None, None
         run.thread.pending.append(run)
         if len(run.thread.pending) == 1:
             self._make_due(run)
 
-    def _make_due(self, run: _Run) -> None:
+    def _make_due(self, run: StoredRun) -> None:
         row, self._due[run] = run.submitted, time.time()
         self._queues.add(run, Queue(row.tenant, run.replied), row.name, row.priority)
 
-    def _mark_replied(self, run: _Run) -> None:
+    def _mark_replied(self, run: StoredRun) -> None:
         """Move a queued run out of its tenant's backlog, with the runs ahead of it on its thread."""
         pending = run.thread.pending
         for other in pending[: pending.index(run) + 1]:
@@ -369,7 +289,7 @@ class MemoryStore:
     async def signal(self, run_id: str, signal: Signal) -> bool:
         return run_id in self._runs and self._signal(self._runs[run_id], signal)
 
-    def _signal(self, run: _Run, signal: Signal) -> bool:
+    def _signal(self, run: StoredRun, signal: Signal) -> bool:
         if run.status in ("done", "cancelled"):
             return False
         if signal.question_id and not self._close(signal):
@@ -395,7 +315,7 @@ class MemoryStore:
     async def runs(self, where: Filter) -> list[RunRow]:
         candidates = self._candidates(where)
         ordered = candidates if where.oldest_first else reversed(candidates)
-        found = (run for run in _after(ordered, where) if _matches(run, where))
+        found = (run for run in rows_after(ordered, where) if matches(run, where))
         if words := where.words():
             found = (run for run in found if run.has_words(words))
         if where.without_hidden:
@@ -481,9 +401,9 @@ class MemoryStore:
             rows = [self._questions[id] for id in asker.questions] if asker else []
         found = (
             row
-            for row in _after(rows, where)
+            for row in rows_after(rows, where)
             if row.state == state and where.run_id in (None, row.run_id) and where.to in (None, row.to)
-            if _matches(self._runs[row.run_id], replace(where, status=None))
+            if matches(self._runs[row.run_id], replace(where, status=None))
         )
         return list(islice(found, where.limit))
 
@@ -496,7 +416,7 @@ class MemoryStore:
         after: int = 0,
         without: Collection[str] = (),
     ) -> list[LogEntry]:
-        log = self._threads.get((tenant, thread_key), _Thread()).kept.get(topic, [])
+        log = self._threads.get((tenant, thread_key), StoredThread()).kept.get(topic, [])
         if without:
             log = [(writer, entry) for writer, entry in log if writer not in without]
         return [entry for _, entry in log[after:][:count]]
@@ -540,19 +460,19 @@ class MemoryStore:
         self._questions = {id: row for id, row in self._questions.items() if row.run_id in self._runs}
         return [run.id for run in idle]
 
-    def _unneeded(self, idle: list[_Run]) -> list[_Run]:
+    def _unneeded(self, idle: list[StoredRun]) -> list[StoredRun]:
         unfinished = {run for run in self._runs.values() if run.status not in ("done", "cancelled")} - {*idle}
         threads = {(run.submitted.tenant, run.submitted.thread_key) for run in unfinished}
-        families = {(run.submitted.tenant, run.submitted.source_thread_key) for run in unfinished}
+        sources = {(run.submitted.tenant, run.submitted.source_thread_key) for run in unfinished}
         return [
             run
             for run, row in ((run, run.submitted) for run in idle)
             if (run.is_continued or (row.tenant, row.thread_key) not in threads)
-            and (row.tenant, family_of(row.id, row.thread, row.source_thread_key)) not in families
+            and (row.tenant, source_key_of(row.id, row.thread, row.source_thread_key)) not in sources
         ]
 
     async def forget(self, tenant: str, thread: str) -> bool:
-        if self._threads.get((tenant, thread), _Thread()).runs:
+        if self._threads.get((tenant, thread), StoredThread()).runs:
             return False
         self._threads.pop((tenant, thread), None)
         self.blobs.drop(Holder(tenant, "thread", thread))
@@ -578,63 +498,25 @@ class MemoryStore:
         return holder.kind == "run" and holder.name in self._runs
 
     def _runs_on(self, thread: Holder) -> list[Holder]:
-        runs = self._threads.get((thread.tenant, thread.name), _Thread()).runs
+        runs = self._threads.get((thread.tenant, thread.name), StoredThread()).runs
         return [Holder(thread.tenant, "run", run.id) for run in runs]
 
-    def _candidates(self, where: Filter) -> list[_Run]:
+    def _candidates(self, where: Filter) -> list[StoredRun]:
         if where.public_id is not None:
             return self._by_public_id.get(where.public_id, [])
         if where.tenant is not None and where.parent is not None:
             return list(self._children.get((where.tenant, where.parent), ()))
         if where.tenant is None or where.thread is None or where.forks:
             return list(self._runs.values())
-        return self._threads.get((where.tenant, where.thread), _Thread()).runs
+        return self._threads.get((where.tenant, where.thread), StoredThread()).runs
 
     def _is_hidden(self, row: RunRow) -> bool:
         thread = self._threads.get((row.tenant, row.root_thread or row.thread_key))
         return thread is not None and thread.is_hidden
 
-    def _row(self, run: _Run) -> RunRow:
+    def _row(self, run: StoredRun) -> RunRow:
         state = (run.status, run.epoch, self._due.get(run), run.wake_at, run.usage)
         row, outcome = run.submitted, (run.ended_at, run.cost, run.tokens, run.error_type)
         return RunRow._make(
             (*row[:5], *state, row.first, run.records[-1], row.priority, row.started_at, *outcome, *row[18:])
         )
-
-
-def _after(rows: Iterable[Row], where: Filter) -> Iterable[Row]:
-    if where.after is None:
-        return rows
-    return islice(dropwhile(lambda row: row.id != where.after, rows), 1, None)
-
-
-def _matches(run: _Run, where: Filter) -> bool:
-    row = run.submitted
-    if where.since is not None and row.started_at < where.since:
-        return False
-    if (
-        where.active_since
-        and run.ended_at is not None
-        and max(row.started_at, run.ended_at) < where.active_since
-    ):
-        return False
-    if where.forks and row.forked_from is None:
-        return False
-    thread, owner = (row.source_thread_key, row.source_owner) if where.forks else (row.thread, row.owner)
-    if where.owner is not None and not is_or_acts_for(where.owner, owner):
-        return False
-    pairs = (
-        (where.tenant, row.tenant),
-        (where.thread, thread),
-        (where.status, run.status),
-        (where.name, row.name),
-        (where.public_id, public_id(row.id)),
-        (where.error_type, run.error_type),
-        (where.parent, row.parent),
-        (where.forked_from, row.forked_from),
-        (where.root_thread, row.root_thread),
-        (where.continues, row.continues),
-        (where.is_continued, run.is_continued),
-        (where.is_child, row.parent is not None),
-    )
-    return all(wanted in (None, actual) for wanted, actual in pairs)

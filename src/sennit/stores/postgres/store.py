@@ -40,9 +40,9 @@ from sennit.stores.postgres.search import PostgresSearch
 from sennit.stores.postgres.text import escaped_json
 from sennit.stores.rules import (
     TenantPlaces,
-    family_of,
     id_used,
     lease_lost,
+    source_key_of,
     thread_busy,
     thread_moved,
     thread_taken,
@@ -108,12 +108,12 @@ class PostgresStore(PostgresSearch):
     ) -> RunRow:
         records = records or [run.first]
         run = run.as_submitted(records)
-        family, locks = run.source_thread_key, [f"{run.tenant}\n{run.thread_key}", run.id]
+        source, locks = run.source_thread_key, [f"{run.tenant}\n{run.thread_key}", run.id]
         op = _new_run(run, records) | {"do": "submit", "tombstone": tombstone(run.tenant, run.id)}
         op |= {"if_idle": if_idle, "if_own": if_own, "id_is_chosen": id_is_chosen}
         if branch:
             op |= branch._asdict() | {"cancel": _signal(Signal("cancel", by=run.owner))}
-        op["locks"] = [*locks, _family_lock(run.tenant, family)] if family else locks
+        op["locks"] = [*locks, _copies_lock(run.tenant, source)] if source else locks
         while True:
             reply = await self._write(op)
             if "due" in reply:
@@ -374,9 +374,9 @@ class PostgresStore(PostgresSearch):
         # Runs that may need each other are judged together, under the locks that a new such run would take.
         ops: dict[tuple[str, str], dict[str, Any]] = {}
         for number, id, tenant, thread, source_thread_key in rows:
-            family = family_of(id, thread, source_thread_key)
-            new = {"do": "delete", "tenant": tenant, "family": family, "if_unneeded": if_unneeded}
-            op = ops.setdefault((tenant, family), new | {"runs": [], "locks": [_family_lock(tenant, family)]})
+            source = source_key_of(id, thread, source_thread_key)
+            new = {"do": "delete", "tenant": tenant, "family": source, "if_unneeded": if_unneeded}
+            op = ops.setdefault((tenant, source), new | {"runs": [], "locks": [_copies_lock(tenant, source)]})
             op["runs"].append([number, epochs[id], tombstone(tenant, id)])
             op["locks"].append(f"{tenant}\n{thread_key_of(id, thread)}")
         numbers = {
@@ -518,8 +518,9 @@ def _new_run(run: RunRow, records: Sequence[Record]) -> dict[str, Any]:
     return given | {"records": records, "words": run.words(), "id_is_chosen": False}
 
 
-def _family_lock(tenant: str, family: str) -> str:
-    return f"copies\r{tenant}\n{family}"
+def _copies_lock(tenant: str, source_key: str) -> str:
+    """Name the lock under which a fork or replay is stored, and the runs that it may read are removed."""
+    return f"copies\r{tenant}\n{source_key}"
 
 
 def _run(row: Sequence[Any]) -> RunRow:

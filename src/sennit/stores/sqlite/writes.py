@@ -25,9 +25,9 @@ from sennit.journal.store import (
     thread_key_of,
 )
 from sennit.stores.rules import (
-    family_of,
     id_used,
     lease_lost,
+    source_key_of,
     thread_busy,
     thread_moved,
     thread_taken,
@@ -266,7 +266,7 @@ def _unneeded(db: Connection, idle: list[_Idle]) -> list[_Idle]:
         for run in idle
         if (run.is_continued or not has_unfinished("thread", run.thread, run.tenant))
         and not has_unfinished(
-            "source_thread_key", family_of(run.id, run.thread, run.source_thread_key), run.tenant
+            "source_thread_key", source_key_of(run.id, run.thread, run.source_thread_key), run.tenant
         )
     ]
 
