@@ -48,7 +48,9 @@ def move_from_sqlite(path: str, target: Database) -> dict[str, int]:
 
     The seal is committed before the copy, so that no crash can leave the runs alive in both places.
     """
-    with closing(sqlite3.connect(Path(path).expanduser(), BUSY_SECONDS, isolation_level=None)) as source:
+    with closing(
+        sqlite3.connect(Path(path).expanduser(), timeout=BUSY_SECONDS, isolation_level=None)
+    ) as source:
         is_sealed = False
         try:
             with target.connect() as db, db.transaction():

@@ -101,7 +101,7 @@ class SqliteBlobs:
     def _connection(self) -> Iterator[Connection]:
         with self._lock:
             db, self._idle = self._idle, None
-        db = db or sqlite3.connect(self._address, BUSY_SECONDS, uri=True, check_same_thread=False)
+        db = db or sqlite3.connect(self._address, timeout=BUSY_SECONDS, uri=True, check_same_thread=False)
         try:
             yield db
             with self._lock:

@@ -136,7 +136,7 @@ class SqliteFile:
         """Run a long query on a connection and a thread of its own, so that it holds up no commit."""
 
         def read() -> list[Any]:
-            with closing(sqlite3.connect(self._location, BUSY_SECONDS, uri=True)) as db:
+            with closing(sqlite3.connect(self._location, timeout=BUSY_SECONDS, uri=True)) as db:
                 return db.execute(query, values).fetchall()
 
         if self._thread is None:
