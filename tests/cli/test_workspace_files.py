@@ -52,6 +52,11 @@ def test_a_link_that_may_lead_out_is_left_out_and_named(after):
     assert (os.listdir("out"), result.err.count("may lead out")) == (["here"], 3)
 
 
+def test_a_cache_is_left_out_and_named(after):
+    result = after("mkdir __pycache__; touch __pycache__/a.pyc a.py", "--to", "out")
+    assert (os.listdir("out"), "'__pycache__': it is a cache" in result.err) == (["a.py"], True)
+
+
 def test_a_file_that_differs_stops_it_before_anything_is_written(after):
     Path("out").mkdir()
     Path("out/z").write_text("mine")

@@ -76,6 +76,21 @@ async def test_two_events_or_two_runs_are_compared(store):
         )
 
 
+async def test_caches_stay_for_later_commands_but_are_no_changes():
+    async with Runtime(":memory:", [job]) as rt:
+        run = await rt.run(job, ["mkdir -p d/.pytest_cache; touch d/.pytest_cache/failed d/a"])
+        assert await rt.files(run.id) == ["d/.pytest_cache/failed", "d/a"]
+        assert await rt.changed_files(run.id) == {"d/a": "added"}
+
+
+async def test_a_threads_changes_are_compared_with_the_folder_that_it_began_from(tmp_path):
+    (tmp_path / "a").touch()
+    work = commands_on(Workspace(tmp_path, sandbox=PlainShell()))
+    async with Runtime(":memory:", [work]) as rt:
+        first, last = [await rt.run(work, [command], "t") for command in ("rm a", "touch b")]
+        assert await rt.changed_files(last.id, other=first.id, since=1) == {"a": "removed", "b": "added"}
+
+
 class TestAFlowsDiff:
     async def test_it_is_from_the_runs_start_also_after_a_wait_in_a_fork_and_in_a_replay(self, store):
         @flow

@@ -14,6 +14,7 @@ from typing import NamedTuple
 from uuid import uuid4
 
 from sennit.errors import UsageError
+from sennit.journal.tree_changes import CACHES
 from sennit.journal.trees import Entry, Trees
 
 
@@ -84,6 +85,8 @@ def _reason_to_leave_out(trees: Trees, path: str, entry: Entry, target: Path) ->
         return "this system cannot have such a name"
     if target.name.lower() == ".git" and os.path.lexists(target):
         return "the folder has its own"  # whose history would be lost, and whose hooks git runs
+    if target.name in CACHES:
+        return "it is a cache"  # which no diff shows, so nobody has reviewed it
     if entry.kind == "link" and not _stays_inside(path, os.fsdecode(trees.read(entry))):
         return "it is a link that may lead out of the folder"
     return None

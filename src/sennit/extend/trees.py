@@ -4,6 +4,7 @@ from sennit.core.file_versions import FilesAtHand, FileSource
 from sennit.core.step_inputs import attach_command
 from sennit.journal.kinds import FILES
 from sennit.journal.tree_changes import (
+    CACHES,
     MAX_DEPTH,
     MOUNT,
     RESULTS,
@@ -22,6 +23,7 @@ from sennit.journal.tree_diff import file_changes, patch_of
 from sennit.journal.trees import EMPTY, FILE_MODE, Entry, Trees
 
 __all__ = [
+    "CACHES",
     "EMPTY",
     "FILES",
     "FILE_MODE",

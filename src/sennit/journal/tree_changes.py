@@ -13,6 +13,8 @@ MOUNT = "/work"
 """A command sees the workspace here, so a model may well give paths that begin with it."""
 RESULTS = ".tool-results"
 """This top folder holds the tool results that were too long for a prompt. They are not the user's files."""
+CACHES = frozenset({"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox"})
+"""Tools make these folders for themselves. They are neither copied into a workspace nor out of it."""
 
 
 class Change(NamedTuple):

@@ -12,7 +12,7 @@ from itertools import takewhile
 from typing import Any, Literal
 
 from sennit.errors import WorkspaceError
-from sennit.journal.tree_changes import RESULTS, Change, changes
+from sennit.journal.tree_changes import CACHES, RESULTS, Change, changes
 from sennit.journal.trees import Entry, Trees
 
 HowChanged = Literal["added", "changed", "removed"]
@@ -27,11 +27,11 @@ _LENGTH_LETTERS = string.ascii_uppercase + string.ascii_lowercase
 
 
 def file_changes(trees: Trees, before: str, after: str) -> list[Change]:
-    """Return the files and links that differ. Like git, this leaves out folders, `.git` and tool results."""
+    """Return the files and links that differ. This leaves out folders, `.git`, caches and tool results."""
     found = (
         Change(path, _unless_folder(was), _unless_folder(now))
         for path, was, now in changes(trees, before, after)
-        if ".git" not in path.lower().split("/") and not path.startswith(f"{RESULTS}/")
+        if _is_compared(path)
     )
     return [change for change in found if _as_git_sees(change.before) != _as_git_sees(change.after)]
 
@@ -55,6 +55,12 @@ def patch_of(trees: Trees, changed: list[Change]) -> str:
         for step in steps:
             lines += _file_patch(trees, Change(path, *step))
     return "".join(lines)
+
+
+def _is_compared(path: str) -> bool:
+    # The user's folder often has its own caches, and git refuses a whole patch that adds a file which exists.
+    is_cache = not CACHES.isdisjoint(path.split("/"))
+    return not (is_cache or ".git" in path.lower().split("/") or path.startswith(f"{RESULTS}/"))
 
 
 def _unless_folder(entry: Entry | None) -> Entry | None:

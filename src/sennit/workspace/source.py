@@ -15,7 +15,7 @@ from pathlib import Path
 from typing import BinaryIO, NamedTuple, cast
 
 from sennit.errors import WorkspaceError
-from sennit.extend.trees import Entry, Trees
+from sennit.extend.trees import CACHES, Entry, Trees
 from sennit.workspace.listing import stored_mode
 from sennit.workspace.pool import FOLDER_PREFIX
 from sennit.workspace.sizes import MaxSize, Tally, TooLarge, check_size
@@ -25,7 +25,6 @@ _SECRETS = re.compile(
     r"|id_(rsa|dsa|ecdsa|ed25519)"
 )
 _TEMPLATES = (".example", ".sample", ".template")
-_CACHES = {"__pycache__", ".mypy_cache", ".pytest_cache", ".ruff_cache", ".tox", ".nox"}
 _ENVIRONMENT_MARKS = ("pyvenv.cfg", "conda-meta")
 _GIT_CREDENTIALS = re.compile(
     rb"(?<=://)[^/\s]*@|^[ \t]*extraheader[ \t]*=.*\n?", re.IGNORECASE | re.MULTILINE
@@ -100,7 +99,7 @@ class _Source:
 
     def _is_left_out(self, path: Path, status: os.stat_result) -> bool:
         name, mode = path.name, status.st_mode
-        if _identity(status) in self._left_out or name in _CACHES or name.startswith(FOLDER_PREFIX):
+        if _identity(status) in self._left_out or name in CACHES or name.startswith(FOLDER_PREFIX):
             return True
         if _SECRETS.fullmatch(name) and not name.endswith(_TEMPLATES):
             return True
