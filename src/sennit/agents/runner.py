@@ -5,7 +5,7 @@ from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
 from functools import partial
-from inspect import isawaitable, signature
+from inspect import isawaitable
 from itertools import count
 from typing import Any
 
@@ -23,6 +23,7 @@ from sennit.agents.tool_calls import ToolRunner
 from sennit.agents.turns import Handoff, TurnObserver
 from sennit.errors import AgentError, InvalidValue, UsageError
 from sennit.extend import CallKey, Marked, RunContext, codec
+from sennit.extend.checks import Signature
 from sennit.extend.labels import labelled, marks_for
 from sennit.extend.values import digest
 from sennit.models import (
@@ -209,7 +210,7 @@ class AgentRunner:
         text: Any = agent.instructions
         if callable(text):
             given = as_data(input, agent.clearance) if isinstance(input, Marked) else input
-            text = text(given) if signature(text).parameters else text()
+            text = text(given) if Signature.parameter_names(text) else text()
             text = await text if isawaitable(text) else text
         if not isinstance(text, str):
             raise UsageError(f"The instructions of {agent.name!r} are a {type(text).__name__}. Give text.")

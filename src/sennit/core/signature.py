@@ -165,6 +165,11 @@ class Signature:
         return name_of(function)
 
     @staticmethod
+    def parameter_names(function: Callable[..., Any]) -> list[str]:
+        """Return the names of a function's parameters, even if its annotations cannot be resolved."""
+        return list(inspect.signature(function, **_DEFERRED).parameters)
+
+    @staticmethod
     def of_class(cls: type, name: str) -> dict[str, Any]:
         """Return the annotations of a class that a user has just given to `name`, even a local one."""
         return type_hints(cls, name, user_locals())
@@ -189,7 +194,8 @@ def type_hints(target: Any, name: str, local_names: dict[str, Any] | None = None
 
 def _unresolved(name: str, error: NameError) -> UsageError:
     return UsageError(
-        f"An annotation of {name!r} cannot be resolved: {error}. Import or define it at module level."
+        f"An annotation of {name!r} cannot be resolved: {error}. Import or define it at module level, "
+        f"before {name!r} is used, and not under `if TYPE_CHECKING:`."
     )
 
 

@@ -105,7 +105,7 @@ class StateClass:
         self.reshapes_input = any(each.info.mode != "after" for each in decorators.model_validators.values())
         for each in decorators.field_validators.values():
             self.validated_fields.update(each.info.fields)
-            takes_info = len(inspect.signature(each.func).parameters) > 1
+            takes_info = len(Signature.parameter_names(each.func)) > 1
             self.validates_whole |= takes_info or "*" in each.info.fields
         self.validates_whole |= bool(
             decorators.model_validators

@@ -18,6 +18,7 @@ from typing import (
 from pydantic_core import ValidationError, from_json, to_json
 
 from sennit.errors import InvalidValue, UsageError, advice
+from sennit.journal.annotations import own_annotations
 from sennit.journal.exact import DECLARE, Tagged, notes_on, other_attributes, with_notes
 from sennit.journal.exact import lost_from as lost_from
 from sennit.journal.files import STORED, File, ShownFile, stored_form
@@ -328,7 +329,7 @@ def _declares_marks(cls: Any) -> bool:
     try:
         return codec(cls).storable.has_private
     except UsageError as error:
-        hints = getattr(cls, "__annotations__", {}).values()
+        hints = own_annotations(cls).values()
         if isinstance(error, MisplacedMark) or any(
             isinstance(h, ForwardRef) or marks_in_type(h) for h in hints
         ):

@@ -7,6 +7,7 @@ from types import UnionType
 from typing import Annotated, Any, Union, get_args, get_origin
 
 from sennit.errors import InvalidValue, UsageError
+from sennit.journal.annotations import attribute_types
 from sennit.journal.codec import codec
 from sennit.journal.labels import labelled
 from sennit.journal.private import MisplacedMark, Private, marks_for, marks_in_type, misplaced_default
@@ -34,8 +35,8 @@ def with_declared_labels(value: Any, annotation: Any) -> Any:
         if not by.storable.has_private:
             return value
     except (UsageError, NameError) as error:
-        written = [annotation, *getattr(annotation, "__annotations__", {}).values()]
-        if isinstance(error, MisplacedMark) or any(map(marks_in_type, written)):
+        fields = attribute_types(annotation).values() if isinstance(annotation, type) else ()
+        if isinstance(error, MisplacedMark) or any(map(marks_in_type, [annotation, *fields])):
             raise
         return value  # it has no JSON form, as when it holds a client
     try:

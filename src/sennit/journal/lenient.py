@@ -9,20 +9,20 @@ import base64
 import dataclasses
 import inspect
 import io
-import sys
 from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 from enum import Enum
-from functools import reduce
+from functools import lru_cache, reduce
 from itertools import islice
 from operator import getitem
 from types import UnionType
-from typing import Any, Union, cast, get_args, get_origin, get_type_hints
+from typing import Any, Union, cast, get_args, get_origin
 
 from pydantic_core import from_json, to_jsonable_python
 
 from sennit.errors import InvalidValue
+from sennit.journal.annotations import Unresolved, attribute_types
 from sennit.journal.codec import MAX_VALUE_CHARS, Encoded, Marked, TypeCodec, codec, shown
 from sennit.journal.exact import notes_on, with_notes
 from sennit.journal.failure import Failure
@@ -149,14 +149,26 @@ def as_plain_data(value: Any) -> Marked:
     return _with_hidden(_Converter().convert(value), _excluded_fields(value))
 
 
+@lru_cache(maxsize=4096)
+def _excluded_names(cls: Any) -> list[str]:
+    fields = getattr(cls, "__pydantic_fields__", {})
+    # A field whose annotation was a forward reference has not taken up the `Field` that is written in it.
+    types = attribute_types(cls) if fields else {}
+    return [
+        name
+        for name, field in fields.items()
+        if any(getattr(each, "exclude", None) for each in (field, *getattr(types[name], "__metadata__", ())))
+    ]
+
+
 def _excluded_fields(value: Any, holders: tuple[int, ...] = ()) -> list[list[str | int]]:
     """Return the path of each field with `exclude=True`. The journal keeps those, but no model should."""
     if id(value) in holders or len(holders) > _MAX_DEPTH:
         return []
     if is_root_model(value):
         return _excluded_fields(value.root, holders)
-    fields = getattr(type(value), "__pydantic_fields__", {})
-    paths: list[list[str | int]] = [[name] for name, field in fields.items() if field.exclude]
+    cls: Any = type(value)
+    paths: list[list[str | int]] = [[name] for name in _excluded_names(cls)]
     for key, part in (parts_of(value) or {}).items():
         if type(part) not in ATOMS:
             step = str(key) if isinstance(value, Mapping) else key
@@ -249,10 +261,11 @@ class _Converter:
         return marked.part("root") if is_root_model(value) else marked
 
     def _fields(self, value: Any, fields: Mapping[str, Any]) -> Marked:
-        types = _types_of(type(value))
+        types = attribute_types(type(value))
         # An annotation that cannot be resolved may be that of a private field.
         known = {
-            name: _by_type(part) if types.get(name) is NameError else part for name, part in fields.items()
+            name: _by_type(part) if isinstance(types.get(name), Unresolved) else part
+            for name, part in fields.items()
         }
         return self._mapping(known, types)
 
@@ -416,32 +429,5 @@ def _marks_anywhere(annotation: Any, seen: set[type]) -> list[Mark]:
     inner = [*get_args(annotation), *filter(None, [getattr(annotation, "__origin__", None)])]
     if isinstance(annotation, type) and annotation not in seen:
         seen.add(annotation)
-        inner += _types_of(annotation).values()
+        inner += attribute_types(annotation).values()
     return combined(found, [mark for part in inner for mark in _marks_anywhere(part, seen)])
-
-
-def _types_of(cls: Any) -> dict[str, Any]:
-    """Return the annotations of a class's attributes, with NameError for each that cannot be resolved."""
-    if is_model(cls) and hasattr(cls, "model_fields"):
-        return {name: field.rebuild_annotation() for name, field in cls.model_fields.items()}
-    with suppress(NameError, TypeError):
-        return get_type_hints(cls, include_extras=True)
-    types = {}
-    for base in reversed(cls.__mro__):
-        for name, written in _annotations_of(base).items():
-            alone = type(
-                base.__name__, (), {"__annotations__": {name: written}, "__module__": base.__module__}
-            )
-            try:
-                types[name] = get_type_hints(alone, include_extras=True)[name]
-            except (NameError, TypeError):
-                types[name] = NameError
-    return types
-
-
-def _annotations_of(cls: type) -> dict[str, Any]:
-    if sys.version_info >= (3, 14):
-        import annotationlib
-
-        return annotationlib.get_annotations(cls, format=annotationlib.Format.FORWARDREF)
-    return inspect.get_annotations(cls)

@@ -1,9 +1,13 @@
 """Hides private fields. A mark on a type becomes paths in a record, and those paths are redacted."""
 
+import re
+import sys
 from collections.abc import Collection, Iterable
+from contextlib import suppress
 from typing import Any, get_args
 
 from sennit.errors import UsageError
+from sennit.journal.annotations import Unresolved
 from sennit.journal.parts import is_root_model, parts_of, with_parts
 from sennit.journal.renames import new_names
 
@@ -59,9 +63,21 @@ def marks_in_type(annotation: Any, aliases: tuple[Any, ...] = ()) -> list[Privat
     """Return the marks that are written in an annotation itself, and not inside a class that it names."""
     if isinstance(annotation, Private):
         return [annotation]
+    if isinstance(annotation, Unresolved):
+        return [Private()] if _names_a_mark(annotation) else []  # Its labels are unknown, so none opens it.
     if type(annotation).__name__ == "TypeAliasType" and annotation not in aliases:  # it may name itself
-        return marks_in_type(annotation.__value__, (*aliases, annotation))
+        with suppress(NameError):  # it may name a type that only the type checker imports
+            return marks_in_type(annotation.__value__, (*aliases, annotation))
     return [mark for argument in get_args(annotation) for mark in marks_in_type(argument, aliases)]
+
+
+def _names_a_mark(annotation: Unresolved) -> bool:
+    """Tell whether an annotation's text has `Private` in it, by that name or by an alias of its module's."""
+    known = getattr(sys.modules.get(annotation.module), "__dict__", {})
+    return any(
+        name == "Private" or known.get(name) is Private or marks_in_type(known.get(name))
+        for name in re.findall(r"\w+", annotation.text)
+    )
 
 
 def marks_for(labels: Iterable[str]) -> list[Mark]:

@@ -1,9 +1,10 @@
 """Lets a field be renamed, though stored data still has it under its old name."""
 
 import dataclasses
-from contextlib import suppress
 from functools import lru_cache
-from typing import Any, get_type_hints
+from typing import Any
+
+from sennit.journal.annotations import attribute_types
 
 WAS_KEY = "sennit_was"
 
@@ -36,12 +37,7 @@ def old_name_in(schema: Any) -> str | None:
 @lru_cache(maxsize=4096)
 def new_names(cls: Any) -> dict[str, str]:
     """Return the present name of each renamed field of a model or dataclass, by its old name."""
-    extras: dict[str, Any] = {}
-    if fields := getattr(cls, "__pydantic_fields__", None):
-        extras = {name: field.metadata for name, field in fields.items()}
-    elif dataclasses.is_dataclass(cls):
-        hints = {field.name: field.type for field in dataclasses.fields(cls)}
-        with suppress(NameError):
-            hints = get_type_hints(cls, include_extras=True)
-        extras = {name: getattr(hint, "__metadata__", ()) for name, hint in hints.items()}
+    has_fields = hasattr(cls, "__pydantic_fields__") or dataclasses.is_dataclass(cls)
+    hints = attribute_types(cls) if has_fields else {}
+    extras = {name: getattr(hint, "__metadata__", ()) for name, hint in hints.items()}
     return {extra.name: name for name, its in extras.items() for extra in its if isinstance(extra, Was)}

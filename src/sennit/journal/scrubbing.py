@@ -9,9 +9,10 @@ import traceback
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from functools import lru_cache
-from typing import Any, get_type_hints
+from typing import Any
 
 from sennit.errors import LimitReached, SennitError
+from sennit.journal.annotations import attribute_types, own_annotations
 from sennit.journal.codec import shown
 from sennit.journal.labels import is_labelled
 from sennit.journal.parts import ATOMS
@@ -21,6 +22,8 @@ from sennit.journal.private import HIDDEN, marks_in_type
 _KEY = re.compile(r"""\b(\w+)=(?=[-\w"'\\(\[{<])|(\\*["'])(\w+)\2: ?""")
 _QUOTE = re.compile(r"""\\*["']""")
 _OPENERS, _CLOSERS = "([{<", ")]}>"
+_HAS_FIELDS = ("__dataclass_fields__", "__pydantic_fields__", "__required_keys__", "_field_defaults")
+"""A dataclass, a pydantic model, a TypedDict and a NamedTuple each have one of these attributes."""
 _MIN_TEXT = 4
 """Shorter private text is not searched for by itself, as it would match parts of other words."""
 
@@ -124,20 +127,21 @@ def _printed_fields(cls: Any) -> list[str]:
     own = vars(cls)
     if isinstance(fields := own.get("__pydantic_fields__") or own.get("__dataclass_fields__"), dict):
         return [name for name, field in fields.items() if field.repr]
-    return list(getattr(cls, "__annotations__", ()))
+    return list(_of_any_class(own_annotations, cls))
 
 
 @lru_cache(maxsize=4096)
 def _private_fields(cls: Any) -> frozenset[str]:
-    if isinstance(fields := getattr(cls, "__pydantic_fields__", None), dict):
-        hints = {name: field.rebuild_annotation() for name, field in fields.items()}
-    elif any(hasattr(cls, name) for name in ("__dataclass_fields__", "__required_keys__", "_field_defaults")):
-        hints = getattr(cls, "__annotations__", {})
-        with suppress(Exception):  # any library's class may be here, with names that cannot be resolved
-            hints = get_type_hints(cls, include_extras=True)
-    else:
-        hints = {}
+    hints = _of_any_class(attribute_types, cls) if any(hasattr(cls, name) for name in _HAS_FIELDS) else {}
     return frozenset(name for name, hint in hints.items() if marks_in_type(hint))
+
+
+def _of_any_class(read: Callable[[type], dict[str, Any]], cls: type) -> dict[str, Any]:
+    """Read annotations. Any library's class may be here, and must not hide the error that is reported."""
+    try:
+        return read(cls)
+    except Exception:
+        return {}
 
 
 def _end_of_value(text: str, position: int) -> int:
