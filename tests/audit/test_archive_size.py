@@ -5,7 +5,7 @@ import gzip
 import pytest
 
 from sennit import Agent, Runtime, audit, flow, history
-from sennit.audit import retention
+from sennit.audit import pruning
 from sennit.errors import InvalidValue
 from sennit.models import Rules
 from sennit.stores import MemoryStore
@@ -29,7 +29,7 @@ async def archived(folder, runnable, turns, threads=("t",)):
 
 @pytest.mark.parametrize("runnable", [clerk, counting])
 async def test_five_times_the_turns_take_about_five_times_the_space(runnable, tmp_path, monkeypatch):
-    monkeypatch.setattr(retention, "RUNS_PER_FILE", 5)
+    monkeypatch.setattr(pruning, "RUNS_PER_FILE", 5)
     sizes = []
     for turns in (12, 60):
         files, _ = await archived(tmp_path / str(turns), runnable, turns)

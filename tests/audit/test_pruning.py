@@ -4,7 +4,7 @@ import pytest
 
 from sennit import Caller, Runtime, audit, effect, flow
 from sennit.agents import Memory
-from sennit.audit import retention
+from sennit.audit import pruning
 from sennit.errors import Conflict
 from sennit.testing import FakeClock
 from tests.audit.test_retention import turn
@@ -72,7 +72,7 @@ async def test_a_failed_run_that_is_resumed_during_pruning_keeps_its_history(sto
 
 
 async def test_failed_runs_go_even_if_their_thread_spans_several_batches(store, monkeypatch):
-    monkeypatch.setattr(retention, "RUNS_PER_FILE", 1)
+    monkeypatch.setattr(pruning, "RUNS_PER_FILE", 1)
     async with Runtime(store, [turn]) as rt:
         runs = [await rt.run(turn, text, "t") for text in ("fail", "one", "fail")]
         assert (await audit.prune(rt, 0, failed=True)).runs == [run.id for run in reversed(runs)]

@@ -6,7 +6,7 @@ import pytest
 
 import sennit
 from sennit import Agent, Caller, Runtime, ask, audit, effect, flow, ops, step
-from sennit.audit import retention
+from sennit.audit import erasing, pruning
 from sennit.errors import Conflict, Forbidden, InvalidValue, StoreError, UsageError
 from sennit.journal.store import Lease
 from sennit.models import Rules
@@ -79,7 +79,7 @@ async def test_pruning_goes_by_age_and_spares_what_unfinished_runs_need(store):
 
 
 async def test_an_archive_is_on_disk_first_and_each_of_its_runs_replays(db, tmp_path, monkeypatch):
-    monkeypatch.setattr(retention, "RUNS_PER_FILE", 2)
+    monkeypatch.setattr(pruning, "RUNS_PER_FILE", 2)
     ticket, folder = team([])["flow"], tmp_path / "old" / "runs"
     async with Runtime(db, [ticket]) as rt:
         await rt.replay((await converse(rt, ticket)).id)
@@ -104,13 +104,13 @@ async def test_an_archive_is_on_disk_first_and_each_of_its_runs_replays(db, tmp_
 
 
 async def test_a_run_that_starts_while_its_thread_is_archived_keeps_its_history(tmp_path, monkeypatch):
-    archive = retention._archive
+    archive = pruning.write_archive
 
     async def slowly(*args):
         await rt.run(turn, "ask", "t")
         return await archive(*args)
 
-    monkeypatch.setattr(retention, "_archive", slowly)
+    monkeypatch.setattr(pruning, "write_archive", slowly)
     async with Runtime(":memory:") as rt:
         first = await rt.run(turn, "one", "t")
         assert (await audit.prune(rt, 0, archive=tmp_path)).spared == [first.id]
@@ -200,7 +200,7 @@ async def test_erasing_waits_for_a_saga_to_be_undone(db, monkeypatch):
         run = await rt.run(trip, thread="t")
     async with Runtime(db, worker=False) as rt:
         with monkeypatch.context() as patch, pytest.raises(Conflict, match="saga to undo"):
-            patch.setattr(retention, "STOP_TIMEOUT", 0.05)
+            patch.setattr(erasing, "STOP_TIMEOUT", 0.05)
             await audit.erase(rt, "t")
     async with Runtime(db, [trip]) as rt:
         assert (await audit.erase(rt, "t"), undone) == ([run.id], ["12A"])

@@ -58,10 +58,8 @@ class Diff:
     @property
     def is_same(self) -> bool:
         """Tell whether the runs have the same route, output, status and error, whatever they cost."""
-        return not (self.route or self.output) and (self.a.status, self.a.error) == (
-            self.b.status,
-            self.b.error,
-        )
+        ends_alike = (self.a.status, self.a.error) == (self.b.status, self.b.error)
+        return ends_alike and not (self.route or self.output)
 
     def __str__(self) -> str:
         sides = {"-": self.a, "+": self.b}
@@ -70,7 +68,7 @@ class Diff:
             for sign, side in sides.items()
         ]
         if self.b.changes:
-            lines += ["Changed:", *(line for change in self.b.changes for line in _told(change))]
+            lines += ["Changed:", *(line for change in self.b.changes for line in _change_lines(change))]
         lines += ["Route:", *(f"  {line}" for line in self.route)] if self.route else ["Route: the same"]
         lines += self._output_lines()
         lines.append("Cost:")
@@ -174,7 +172,7 @@ def _bill(usage: Usage) -> str:
     return f"model calls {usage.model_calls:,}, tokens {usage.tokens:,}, {cost}"
 
 
-def _told(change: Change) -> list[str]:
+def _change_lines(change: Change) -> list[str]:
     """Return the lines of a report about one change."""
     where = "(not reached)" if change.path is None else f"at {change.path}"
     lines = [f"  {change.action} {change.name} {where}"]

@@ -41,9 +41,7 @@ _FOLDS: dict[tuple[Reducer | None, type], Fold] = {
 
 def marked(record: Record) -> Marked:
     """Return a record's value as data, with all that is private in it."""
-    details = record.details()
-    marks = all_marks(details)
-    return Marked(json.loads(record.value), marks)
+    return Marked(json.loads(record.value), all_marks(record.details()))
 
 
 class Fields:
