@@ -57,7 +57,7 @@ async def test_a_refused_event_changes_nothing(site):
 
 async def test_an_event_whose_answer_is_lost_is_stored_once(site, monkeypatch):
     client = await site.client("operator")
-    send, answers = client._json, []
+    send, answers = client._server.call, []
 
     async def loses_the_first(*args, **request):
         answers.append(await send(*args, **request))
@@ -65,7 +65,7 @@ async def test_an_event_whose_answer_is_lost_is_stored_once(site, monkeypatch):
             raise ServerError("The connection was reset.")
         return answers[-1]
 
-    monkeypatch.setattr(client, "_json", loses_the_first)
+    monkeypatch.setattr(client._server, "call", loses_the_first)
     assert await client.publish("tick") is True
     assert [answer["is_new"] for answer in answers] == [True, False]
 
@@ -92,14 +92,14 @@ async def test_an_operator_lists_children_and_a_user_sees_only_their_usage(site)
 async def test_the_client_waits_for_children_beyond_one_request(site, monkeypatch):
     monkeypatch.setattr(client_module, "_LONG_POLL_SECONDS", 0.01)
     client = await site.client("user")
-    read = client._get
+    read = client._server.get
 
     async def lets_the_child_go_on(*args, **query):
         if (run := await read(*args, **query))["status"] == "waiting":
             site.rt.deps.set()
         return run
 
-    monkeypatch.setattr(client, "_get", lets_the_child_go_on)
+    monkeypatch.setattr(client._server, "get", lets_the_child_go_on)
     assert (await client.run("parent", "held")).output == "The child said: HI"
 
 

@@ -6,8 +6,7 @@ from contextlib import aclosing
 import pytest
 
 from sennit.agents import Pinned
-from sennit.client import Client, Delta, Event, Limits, ServerError
-from sennit.client import client as module
+from sennit.client import Client, Delta, Event, Limits, ServerError, connection
 from sennit.errors import AlreadyAnswered, Conflict, Forbidden, InvalidValue, MissingExtra, NotFound
 from tests.server.site import SHOP, Site, listening
 
@@ -70,7 +69,7 @@ async def test_a_server_on_this_machine_is_not_reached_through_a_proxy(site, mon
 
 
 async def test_it_gives_up_on_a_server_that_stays_down(monkeypatch):
-    monkeypatch.setattr(module, "_PAUSES", (0, 0))
+    monkeypatch.setattr(connection, "PAUSES", (0, 0))
     with listening(lambda _: (502, b"<html>")) as address:
         async with Client(address, "key") as client:
             for call in (client.wait("r"), anext(client.stream("r"))):

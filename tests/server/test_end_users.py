@@ -307,7 +307,7 @@ async def test_the_client_sends_only_the_fields_of_a_state_that_were_given(serve
         approved: bool = False
 
     async with Client("http://localhost", "") as client:
-        await client._http.aclose()
-        client._http = await server.client()
+        await client._server._http.aclose()
+        client._server._http = await server.client()
         for state in (Order(request="hi"), Plain("hi")):
             assert (await client.run("shop", state)).input == {"request": "hi"}

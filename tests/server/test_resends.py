@@ -7,8 +7,7 @@ import openai
 import pytest
 
 from sennit import Runtime, ask, deps, effect, flow, ops
-from sennit.client import Client, ServerError
-from sennit.client import client as client_module
+from sennit.client import Client, ServerError, connection
 from sennit.server import create_app
 from tests.server.site import listening
 
@@ -93,17 +92,17 @@ async def test_other_requests_are_not_taken_for_retries(rt, say):
 
 
 async def test_the_client_asks_again_for_a_start_whose_reply_was_lost(rt, monkeypatch):
-    monkeypatch.setattr(client_module, "_PAUSES", (0,))
+    monkeypatch.setattr(connection, "PAUSES", (0,))
     key, _ = await ops.create_key(rt, roles=["user"])
     transport = LosesAReply(create_app(rt))
     async with Client("http://localhost", key) as client:
-        monkeypatch.setattr(client._http, "_transport_for_url", lambda _: transport)
+        monkeypatch.setattr(client._server._http, "_transport_for_url", lambda _: transport)
         assert (await client.run("pay", "order 7")).output == "paid"
     assert rt.deps == ["order 7"]
 
 
 async def test_a_start_that_is_given_up_names_its_id(monkeypatch):
-    monkeypatch.setattr(client_module, "_PAUSES", (0, 0))
+    monkeypatch.setattr(connection, "PAUSES", (0, 0))
     ids = []
     with listening(lambda body: ids.append(json.loads(body)["id"]) or (502, b"")) as address:
         async with Client(address, "key") as client:

@@ -1,6 +1,7 @@
 """The Python client lets another process use the runs of a Sennit server."""
 
-from sennit.client.client import Client, ServerError
+from sennit.client.client import Client
+from sennit.client.connection import ServerError
 from sennit.client.wire import (
     Delta,
     Event,

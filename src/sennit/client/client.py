@@ -1,49 +1,29 @@
 """Lets another process start, watch and answer runs over HTTP, with the methods of a Runtime."""
 
 import asyncio
-import json
-from collections.abc import AsyncGenerator, AsyncIterator, Callable, Collection, Mapping
-from contextlib import aclosing, asynccontextmanager
+from collections.abc import AsyncGenerator, AsyncIterator, Collection, Mapping
+from contextlib import aclosing
 from dataclasses import MISSING, fields, is_dataclass
 from datetime import UTC, datetime, timedelta
 from functools import partial
-from typing import TYPE_CHECKING, Any, Literal, Self
+from typing import Any, Literal, Self
 from urllib.parse import quote
 from uuid import uuid4
 
-from pydantic import BaseModel, ValidationError
-from pydantic_core import from_json, to_jsonable_python
+from pydantic import BaseModel
+from pydantic_core import from_json
 
-from sennit import errors
 from sennit.client import wire
-from sennit.errors import Conflict, Forbidden, NotFound, SennitError, UsageError, missing_extra
+from sennit.client.connection import PAUSES, Connection, ServerError, wait_to_retry
+from sennit.errors import NotFound, UsageError
 from sennit.journal.blobs import CHUNK_BYTES
-from sennit.journal.file_storage import Files
 from sennit.journal.files import REFERENCE_KEY, STORED, File, LocalContent, file_of, from_form
 from sennit.journal.tree_diff import HowChanged
 
-if TYPE_CHECKING:
-    import httpx2
-
 Effects = Literal["reuse", "live"]
 
-_ERROR_BY_STATUS = {400: UsageError, 401: Forbidden, 403: Forbidden, 404: NotFound, 409: Conflict}
-_ERROR_BY_STATUS |= {413: UsageError, 422: UsageError}
 _LONG_POLL_SECONDS = 25
 """One request waits this many seconds for a run, which is less than proxies commonly allow."""
-_PAUSES = (0.1, 0.2, 0.5, 1, 2, 2, 4, 5, 5, 5, 5)
-"""These are the seconds to wait before each retry. Together they outlast a restart of the server."""
-
-
-class ServerError(SennitError):
-    """The server is out of reach, too busy or at fault, so a later try may succeed.
-
-    `status` is None when there was no answer, and then the request may have been carried out all the same.
-    """
-
-    def __init__(self, message: str, status: int | None = None) -> None:
-        super().__init__(message)
-        self.status = status
 
 
 class Client:
@@ -53,30 +33,14 @@ class Client:
     """
 
     def __init__(self, url: str, key: str) -> None:
-        try:
-            import httpx2
-        except ImportError as error:
-            raise missing_extra("client", "The client") from error
-        if not url.startswith(("http://", "https://")):
-            raise UsageError(f"`url` is {url!r}. Give an address such as 'http://localhost:8000'.")
+        self._server = Connection(url, key)
         self._kinds: dict[str, str] = {}
-        self._unreachable = httpx2.RequestError
-        self._unsent = (httpx2.ConnectError, httpx2.ConnectTimeout)
-        self._http = httpx2.AsyncClient(
-            base_url=f"{url.rstrip('/')}/v1",
-            headers={"Authorization": f"Bearer {key.strip()}"},
-            timeout=httpx2.Timeout(60, connect=10),
-            # A proxy named in the environment cannot reach this machine's loopback.
-            mounts={f"all://{host}": None for host in ("localhost", "127.0.0.1", "[::1]")},
-            # Each wait and stream holds a connection, and must not keep an answer from being sent.
-            limits=httpx2.Limits(max_connections=None, max_keepalive_connections=20),
-        )
 
     async def __aenter__(self) -> Self:
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        await self._http.aclose()
+        await self._server.close()
 
     async def start(
         self,
@@ -100,9 +64,9 @@ class Client:
         parts = input if isinstance(input, list | tuple) else [input]
         pinned = [n for n, part in enumerate(parts) if getattr(part, "__sennit_tag__", "") == "exact_fact"]
         if (isinstance(input, BaseModel) or is_dataclass(input)) and await self._is_graph(runnable):
-            input = await self._uploaded(partial(_fields_given, input))
+            input = await self._server.as_data(partial(_fields_given, input))
         else:
-            input = await self._uploaded(lambda: input)
+            input = await self._server.as_data(lambda: input)
         id = f"r_{uuid4().hex[:20]}" if id is None else id
         body = {"runnable": runnable, "input": input, "thread": thread, "id": id, "if_busy": if_busy}
         body |= {} if replacing is None else {"replacing": replacing}
@@ -110,7 +74,7 @@ class Client:
         body |= {"pinned": pinned} if pinned else {}
         body |= {} if context is None else {"context": dict(context)}
         body["limits"] = _limits_set(limits)
-        return wire.Run(**await self._post_until_answered("runs", body, "The run may have started."))
+        return wire.Run(**await self._server.post_until_answered("runs", body, "The run may have started."))
 
     async def run(
         self,
@@ -139,16 +103,17 @@ class Client:
         failures = 0
         while True:
             try:
-                run, failures = wire.Run(**await self._get(_run_path(run_id), wait=_LONG_POLL_SECONDS)), 0
+                data = await self._server.get(_run_path(run_id), wait=_LONG_POLL_SECONDS)
+                run, failures = wire.Run(**data), 0
                 if not _is_at_work(run):
                     return run
-                await asyncio.sleep(_PAUSES[0])  # a server that is stopping answers at once
+                await asyncio.sleep(PAUSES[0])  # a server that is stopping answers at once
             except ServerError as error:
-                failures = await _wait_to_retry(failures, error)
+                failures = await wait_to_retry(failures, error)
 
     async def get(self, run_id: str) -> wire.Run:
         """Return the run as it is now."""
-        return wire.Run(**await self._get(_run_path(run_id)))
+        return wire.Run(**await self._server.get(_run_path(run_id)))
 
     async def runs(
         self,
@@ -161,7 +126,7 @@ class Client:
         limit: int = 100,
     ) -> list[wire.RunSummary]:
         """List runs, or a `parent`'s children, newest first. To page, pass the last run's id as `after`."""
-        page = await self._get(
+        page = await self._server.get(
             "runs", status=status, thread=thread, parent=parent, search=search, after=after, limit=limit
         )
         return [wire.RunSummary(**item) for item in page["items"]]
@@ -171,7 +136,7 @@ class Client:
     ) -> list[wire.ThreadSummary]:
         """List threads, the latest active first. For the next page, pass the last one as `after`."""
         cursor = after.cursor() if isinstance(after, wire.ThreadSummary) else after
-        page = await self._get("threads", after=cursor, limit=limit)
+        page = await self._server.get("threads", after=cursor, limit=limit)
         return [wire.ThreadSummary(**item) for item in page["items"]]
 
     async def transcript(
@@ -185,43 +150,43 @@ class Client:
         """List what was said on a thread, in time order. For the next page, pass the last item as `after`."""
         cursor = after.id if isinstance(after, wire.TranscriptItem) else after
         path = f"{_thread_path(thread)}/transcript"
-        page = await self._get(path, after=cursor, limit=limit, newest_first=newest_first)
+        page = await self._server.get(path, after=cursor, limit=limit, newest_first=newest_first)
         return [wire.TranscriptItem(**item) for item in page["items"]]
 
     async def set_title(self, thread: str, title: str | None) -> wire.ThreadSummary:
         """Give a thread a title of one line, or remove its title with None."""
         path = f"{_thread_path(thread)}/title"
-        return wire.ThreadSummary(**await self._json("PUT", path, json={"title": title}))
+        return wire.ThreadSummary(**await self._server.call("PUT", path, json={"title": title}))
 
     async def delete_thread(self, thread: str) -> None:
         """Hide a thread and its runs from its user for good. Operators still see it."""
-        await self._json("DELETE", _thread_path(thread))
+        await self._server.call("DELETE", _thread_path(thread))
 
     async def questions(
         self, thread: str | None = None, to: str | None = None, *, after: str | None = None, limit: int = 100
     ) -> list[wire.Question]:
         """List open questions, oldest first. For the next page, pass the last one's id as `after`."""
-        page = await self._get("questions", thread=thread, to=to, after=after, limit=limit)
+        page = await self._server.get("questions", thread=thread, to=to, after=after, limit=limit)
         return [wire.Question(**item) for item in page["items"]]
 
     async def answer(self, question_id: str, value: Any) -> None:
         """Answer a question, and return once that is stored. A second answer raises AlreadyAnswered."""
-        await self._post(f"questions/{_segment(question_id)}/answer", value=value)
+        await self._server.post(f"questions/{_segment(question_id)}/answer", value=value)
 
     async def cancel(self, run_id: str) -> wire.Run:
         """Cancel a run, and return it."""
-        return wire.Run(**await self._post(f"{_run_path(run_id)}/cancel"))
+        return wire.Run(**await self._server.post(f"{_run_path(run_id)}/cancel"))
 
     async def resume(
         self, run_id: str, limits: wire.Limits | None = None, *, accept_changes: bool = False
     ) -> wire.Run:
         """Resume a run from where it stopped, with new `limits` if they are given."""
         body = {"limits": _limits_set(limits), "accept_changes": accept_changes}
-        return wire.Run(**await self._post(f"{_run_path(run_id)}/resume", **body))
+        return wire.Run(**await self._server.post(f"{_run_path(run_id)}/resume", **body))
 
     async def send(self, run_id: str, message: Any) -> None:
         """Send a message to the run's agent or chat, or to `sennit.receive()`."""
-        await self._post(f"{_run_path(run_id)}/messages", value=message)
+        await self._server.post(f"{_run_path(run_id)}/messages", value=message)
 
     async def publish(self, name: str, value: Any = None, id: str | None = None) -> bool:
         """Store an event for the `wait_for` of the tenant's runs. Only an operator may.
@@ -230,7 +195,7 @@ class Client:
         was lost on the way.
         """
         body = {"name": name, "value": value, "id": f"e_{uuid4().hex[:20]}" if id is None else id}
-        answer = await self._post_until_answered("events", body, "The event may have been published.")
+        answer = await self._server.post_until_answered("events", body, "The event may have been published.")
         return wire.Published(**answer).is_new or id is None
 
     async def fork(
@@ -260,7 +225,7 @@ class Client:
 
     async def _copy(self, path: str, id: str | None, **body: Any) -> wire.Run:
         body["id"] = uuid4().hex[:12] if id is None else id
-        return wire.Run(**await self._post_until_answered(path, body, "The copy may have been made."))
+        return wire.Run(**await self._server.post_until_answered(path, body, "The copy may have been made."))
 
     async def stream(
         self, run_id: str, after: int = 0, *, through_waits: bool = False
@@ -287,9 +252,9 @@ class Client:
                 if await self._is_over(run_id, after, through_waits):
                     return
                 failures = 0
-                await asyncio.sleep(_PAUSES[0])
+                await asyncio.sleep(PAUSES[0])
             except ServerError as error:
-                failures = await _wait_to_retry(failures, error)
+                failures = await wait_to_retry(failures, error)
             while unfinished:
                 _, last = unfinished.popitem()
                 where = last.model_dump(include={"name", "path", "names", "voice"})
@@ -301,7 +266,7 @@ class Client:
         from httpx2 import EventSource
 
         request = {"params": {"through_waits": through_waits}, "headers": {"Last-Event-ID": str(after)}}
-        async with self._request("GET", f"{_run_path(run_id)}/events", **request) as response:
+        async with self._server.request("GET", f"{_run_path(run_id)}/events", **request) as response:
             # A record may be far larger than the library's default limit on one event.
             async for event in EventSource(response, max_event_size=None):
                 data = from_json(event.data)
@@ -312,20 +277,7 @@ class Client:
 
         A File in an input or an answer is uploaded without this.
         """
-        # The server would hang up on a file that is too large, before we could read why.
-        if file.size > (limit := (await self._get("files/limit"))["bytes"]):
-            raise UsageError(
-                f"The file has more than {limit:,} bytes, the server's limit. Send a smaller one."
-            )
-
-        async def body() -> AsyncIterator[bytes]:
-            chunks = file.chunks()
-            while chunk := await asyncio.to_thread(next, chunks, b""):
-                yield chunk
-
-        headers = {"Content-Type": file.media_type, "Content-Length": str(file.size)}
-        given = {"content": body(), "headers": headers, "params": {"name": file.name}}
-        return dict(await self._json("POST", "files", **given))
+        return await self._server.upload(file)
 
     async def download(self, run_id: str, reference: Mapping[str, Any]) -> File:
         """Return the File behind a reference in a run's output, input, questions or events.
@@ -337,7 +289,7 @@ class Client:
         if REFERENCE_KEY not in reference:  # it is empty, has a `url`, or is from format 1
             return from_form(dict(reference))
         content, sha256 = LocalContent(), reference[REFERENCE_KEY]
-        async with self._request("GET", f"{_run_path(run_id)}/files/{_segment(sha256)}") as response:
+        async with self._server.request("GET", f"{_run_path(run_id)}/files/{_segment(sha256)}") as response:
             async for chunk in response.aiter_bytes(CHUNK_BYTES):
                 await asyncio.to_thread(content.append, chunk)
         if content.sha256 != sha256:
@@ -346,18 +298,18 @@ class Client:
 
     async def files(self, run_id: str, at: int | None = None) -> list[str]:
         """List the paths in a run's workspace, just after the event `at` or now. Only an operator may."""
-        return list(await self._get(f"{_run_path(run_id)}/workspace", at=at))
+        return list(await self._server.get(f"{_run_path(run_id)}/workspace", at=at))
 
     async def file(self, run_id: str, path: str, at: int | None = None) -> bytes:
         """Return a file of a run's workspace, as it was just after the event `at` or is now."""
-        return await self._get_bytes(f"{_run_path(run_id)}/workspace/file", path=path, at=at)
+        return await self._server.get_bytes(f"{_run_path(run_id)}/workspace/file", path=path, at=at)
 
     async def changed_files(
         self, run_id: str, *, since: int | None = None, at: int | None = None, other: str | None = None
     ) -> dict[str, HowChanged]:
         """Say which files differ from those of the run's start, the event `since`, or the run `other`."""
         return dict(
-            await self._get(f"{_run_path(run_id)}/workspace/changes", since=since, at=at, other=other)
+            await self._server.get(f"{_run_path(run_id)}/workspace/changes", since=since, at=at, other=other)
         )
 
     async def diff_files(
@@ -365,11 +317,11 @@ class Client:
     ) -> str:
         """Return the changes that `changed_files` lists as a unified diff, which `git apply` takes."""
         path = f"{_run_path(run_id)}/workspace/diff"
-        return (await self._get_bytes(path, since=since, at=at, other=other)).decode()
+        return (await self._server.get_bytes(path, since=since, at=at, other=other)).decode()
 
     async def _is_graph(self, runnable: str) -> bool:
         if runnable not in self._kinds:
-            self._kinds = {each["name"]: each["kind"] for each in await self._get("runnables")}
+            self._kinds = {each["name"]: each["kind"] for each in await self._server.get("runnables")}
         return self._kinds.get(runnable) == "graph"
 
     async def _is_over(self, run_id: str, after: int, through_waits: bool) -> bool:
@@ -377,79 +329,7 @@ class Client:
         run = await self.get(run_id)
         if _is_at_work(run) or (through_waits and run.status == "waiting"):
             return False
-        return not (await self._get(f"{_run_path(run_id)}/records", after=after, limit=1))["items"]
-
-    async def _get(self, path: str, /, **query: Any) -> Any:
-        return json.loads(await self._get_bytes(path, **query) or "null")
-
-    async def _get_bytes(self, path: str, /, **query: Any) -> bytes:
-        given = {name: value for name, value in query.items() if value is not None}
-        async with self._request("GET", path, params=given) as response:
-            return await response.aread()
-
-    async def _uploaded(self, make: Callable[[], Any]) -> Any:
-        """Return a value as JSON data, in which each File has been uploaded and has become a reference."""
-        try:
-            with Files(None, ()).in_use() as files:
-                data = to_jsonable_python(make(), context=STORED)
-        except ValueError as error:
-            raise errors.InvalidValue(f"The request cannot be sent as JSON: {error}.") from None
-        for content in files.unsaved.values():
-            await self.upload(file_of(content, "application/octet-stream"))
-        return data
-
-    async def _post(self, path: str, /, **body: Any) -> Any:
-        data = await self._uploaded(lambda: body)
-        try:
-            text = json.dumps(data, allow_nan=False)
-        except ValueError as error:
-            raise errors.InvalidValue(f"The request cannot be sent as JSON: {error}.") from None
-        return await self._json("POST", path, content=text, headers={"Content-Type": "application/json"})
-
-    async def _post_until_answered(self, path: str, body: dict[str, Any], doubt: str) -> Any:
-        """Send a request again while its outcome is not known, which the `id` in its body makes safe."""
-        failures = 0
-        while True:
-            try:
-                return await self._post(path, **body)
-            except ServerError as error:
-                if not failures and (error.status == 429 or isinstance(error.__cause__, self._unsent)):
-                    raise  # nothing was stored, so the caller's own retry is safe
-                advice = f"{error} {doubt} To try again, pass id={body['id']!r}."
-                failures = await _wait_to_retry(failures, ServerError(advice, error.status))
-
-    async def _json(self, method: str, path: str, **request: Any) -> Any:
-        async with self._request(method, path, **request) as response:
-            return json.loads(await response.aread() or "null")
-
-    @asynccontextmanager
-    async def _request(self, method: str, path: str, **request: Any) -> AsyncIterator["httpx2.Response"]:
-        try:
-            async with self._http.stream(method, path, **request) as response:
-                if not response.is_success:
-                    raise _error(response.status_code, await response.aread())
-                yield response
-        except self._unreachable as error:
-            raise ServerError(f"There was no answer from {self._http.base_url}: {error!r}") from error
-
-
-def _error(status: int, body: bytes) -> SennitError:
-    try:
-        problem = wire.Error.model_validate_json(body).error
-    except ValidationError:
-        return ServerError(f"The answer is HTTP {status}, and not from Sennit. Check the address.", status)
-    if (general := _ERROR_BY_STATUS.get(status)) is None:
-        return ServerError(problem.message, status)
-    named = getattr(errors, problem.type, None)
-    kind: type[SennitError] = named if isinstance(named, type) and issubclass(named, general) else general
-    return kind(problem.message)
-
-
-async def _wait_to_retry(failures: int, error: ServerError) -> int:
-    if failures == len(_PAUSES):
-        raise error
-    await asyncio.sleep(_PAUSES[failures])
-    return failures + 1
+        return not (await self._server.get(f"{_run_path(run_id)}/records", after=after, limit=1))["items"]
 
 
 def _is_at_work(run: wire.Run) -> bool:
