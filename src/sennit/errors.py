@@ -1,6 +1,7 @@
 """Defines every error that Sennit raises on purpose, and the helpers that suggest a fix."""
 
 from collections.abc import Coroutine, Iterable
+from typing import Any, get_args
 
 __all__ = [
     "AgentError",
@@ -200,9 +201,16 @@ def suggest(name: object, known: Iterable[str]) -> str:
 
 
 def whole_number(value: int, place: str, *, least: int = 1) -> int:
+    """Return a whole number from `least` up, or raise an error that names its place."""
     if not isinstance(value, int) or isinstance(value, bool) or value < least:
         raise UsageError(f"{place} is {value!r}. Give a whole number from {least} up.")
     return value
+
+
+def check_choice(value: object, place: str, choices: Any) -> None:
+    """Raise an error that names its place, unless a value is one of those of the Literal type `choices`."""
+    if value not in get_args(choices):
+        raise UsageError(f"{place} is {value!r}. {suggest(value, get_args(choices))}")
 
 
 def advice(value: object) -> str:

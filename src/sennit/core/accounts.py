@@ -1,19 +1,18 @@
 """Accounts hold what has been spent against a bound that many runs share, such as a cap or a family's limit.
 
-An account is a shared value, so it binds every process. The changes that a worker's runs make at the same
-time are stored together, so that a wide fan-out does not take one turn at the store for each call.
+An account is a shared value, so it binds every process.
 """
 
 import asyncio
 import math
 from collections import Counter
 from collections.abc import Callable
-from contextvars import Context
 from copy import deepcopy
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple, TypeVar
 
 from sennit.core.clock import Clock
+from sennit.core.grouped_changes import GroupedChanges
 from sennit.errors import UsageError
 from sennit.journal.details import Amounts
 from sennit.journal.records import dumps
@@ -94,39 +93,19 @@ class Balance:
                     self.account.add(limit, amount)
 
 
-class Ledger:
+class Ledger(GroupedChanges[Callable[[Balance], Any]]):
     """A ledger makes one worker's changes to one account, in the order in which they were asked for."""
 
     def __init__(self, accounts: SharedValues[Account], key: str, clock: Clock) -> None:
+        super().__init__()
         self._accounts, self._key, self._clock = accounts, key, clock
-        self._pending: list[tuple[Callable[[Balance], Any], asyncio.Future[Any]]] = []
-        self._storing: asyncio.Task[None] | None = None
 
     def change(self, change: Callable[[Balance], T]) -> "asyncio.Future[T]":
         """Return what `change` gives, once its work is stored. It is called again if another worker wins.
 
         A change is made even if its future is cancelled.
         """
-        loop = asyncio.get_running_loop()
-        self._pending.append((change, future := loop.create_future()))
-        if self._storing is None:
-            # In a context of its own, so that it is not taken for a task of the run's code.
-            self._storing = loop.create_task(self._store_all(), context=Context())
-        return future
-
-    async def _store_all(self) -> None:
-        try:
-            while self._pending:
-                group, self._pending = self._pending, []
-                try:
-                    results = await self._store([change for change, _ in group])
-                except Exception as error:
-                    results = [error] * len(group)
-                for (_, future), result in zip(group, results, strict=True):
-                    if not future.done():
-                        (future.set_exception if isinstance(result, Exception) else future.set_result)(result)
-        finally:
-            self._storing = None
+        return self._add(change)
 
     async def _store(self, changes: list[Callable[[Balance], Any]]) -> list[Any]:
         while True:

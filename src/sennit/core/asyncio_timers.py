@@ -81,7 +81,7 @@ class AsyncioTimers:
 
     def pending(self) -> list[Timer]:
         """Return the timers that have yet to fire, the earliest first."""
-        return sorted(filter(_is_the_codes_own, self._scheduled()), key=lambda timer: timer.when)
+        return sorted(filter(_run_depends_on, self._scheduled()), key=lambda timer: timer.when)
 
     def _scheduled(self, but: Container[int] = ()) -> Iterator[Timer]:
         handles = getattr(self._execution.activity.loop, "_scheduled", ())
@@ -116,7 +116,7 @@ class AsyncioTimers:
             is_comparable = not any(
                 seen_at < note.seq < seq for note in self._execution.journal.calls.root.notes
             )
-            if is_comparable and timer.is_pending and not timer.is_sennits and _is_the_codes_own(timer):
+            if is_comparable and timer.is_pending and not timer.is_sennits and _run_depends_on(timer):
                 yield timer, due
 
 
@@ -124,7 +124,7 @@ def _start_of(record: Record) -> float:
     return (record.at - record.took) / 1e6
 
 
-def _is_the_codes_own(timer: Timer) -> bool:
+def _run_depends_on(timer: Timer) -> bool:
     """Tell whether the run depends on it. A client may keep timers too, in a background task of its own."""
     handle, scope = timer
     if getattr(handle._callback, "__module__", None) not in _ASYNCIO:

@@ -16,7 +16,7 @@ from sennit.core.effects.family_doubts import family_of
 from sennit.core.effects.sagas import is_spawned_in_saga, open_sagas
 from sennit.core.execution import Durable
 from sennit.core.family_limits import binds_the_run, share_with_a_child
-from sennit.core.limits import Limits, bounds_of
+from sennit.core.limits import Limits, bounds_of, check_limits
 from sennit.core.new_runs import NewRun
 from sennit.core.questions import QuestionSpec
 from sennit.core.runnable import Runnable
@@ -84,8 +84,7 @@ async def spawn(
     """
     scope = durable_scope("`spawn`")
     job = scope.execution.worker.resolve(job)
-    if limits is not None and not isinstance(limits, Limits):
-        raise UsageError(f"`limits` is {limits!r:.80}. Give a Limits, as in `Limits(cost=0.5)`.")
+    check_limits(limits)
     identity = digest(input, job.name)
     start = partial(_start, job, input, limits, detached, identity)
     key = f"spawn:{key_of(job.name)}:{identity}"

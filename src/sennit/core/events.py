@@ -120,9 +120,8 @@ async def _wait(name: str, value: TypeCodec, timeout: float | None, default: Any
     finally:
         wait.end()
     if event is not None:
-        if scope.execution.locals.get(
-            NewRun
-        ):  # another branch has continued as new, so it is the successor's
+        # If another branch has continued as new, the event is left for the successor.
+        if scope.execution.locals.get(NewRun):
             await scope.halt()
         return wait.take(event)
     if default is not NO_DEFAULT:

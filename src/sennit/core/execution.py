@@ -2,6 +2,7 @@
 
 import asyncio
 import os
+import time
 from collections import defaultdict
 from collections.abc import Awaitable, Callable, Collection, Container, Hashable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -157,6 +158,15 @@ class Execution:
     def is_isolated(self) -> bool:
         """Tell whether it must leave alone what other runs can see."""
         return self.is_dry or self.fork.is_isolated
+
+    async def is_lease_alive(self, lease: tuple[str, int]) -> bool:
+        """Tell whether some worker still holds a lease, and so may be at work under it."""
+        assert self.durable is not None
+        run_id, epoch = lease
+        holder = await self.durable.store.run(run_id)
+        if holder is None or holder.epoch != epoch:
+            return False
+        return run_id in self.worker.active or (holder.due or 0) > time.time()
 
     async def stored(self, request: Awaitable[T]) -> T:
         """Await the store inside a call. A failure ends the execution, and is never the call's outcome."""

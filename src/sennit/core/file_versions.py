@@ -265,9 +265,8 @@ async def version_to_approve(effect: Scope) -> dict[str, Any]:
     execution = effect.execution
     if execution.durable is None:
         return {}
-    if effect.entry.last_note(
-        kinds.INTENT
-    ):  # it has begun under its last approval, and may have changed them
+    # An effect that has begun under its last approval may have changed the files itself.
+    if effect.entry.last_note(kinds.INTENT):
         return {_APPROVED: approved} if (approved := _last_approved(effect.entry)) else {}
     if execution.locals.get(RunFiles) is None and not moves_in(execution.journal.calls.root.records()):
         return {}

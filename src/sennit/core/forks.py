@@ -93,12 +93,12 @@ class CopyPolicy(ForkPolicy):
                 if record is None or record.kind == kinds.ASKED:
                     continue
                 details = record.details()
-                kind = "effect" if record.kind == kinds.INTENT else details.get("call", record.kind)
+                kind = kinds.EFFECT if record.kind == kinds.INTENT else details.get("call", record.kind)
                 if not distance:
                     self._outcomes[entry.path] = record
                     if record.kind == kinds.EFFECT and not entry.children:
                         self._unasked.add(entry.path)
-                    self._settings |= {record.name: record} if kind == "setting" else {}
+                    self._settings |= {record.name: record} if kind == kinds.SETTING else {}
                 is_free = record.kind == kinds.INTENT or record.hash not in taken
                 if entry.path in self._paths and kind not in _OF_THE_WORLD:
                     continue  # or a later, equal call would get the result that was to be changed

@@ -46,7 +46,7 @@ class IdleDetector:
                 return
             elif await self._replay_moves_it() or await self._asyncio_timers_move_it(idle_since):
                 continue
-            elif execution.durable and not execution.is_dry and (timer := self._next_timer(_is_the_codes)):
+            elif execution.durable and not execution.is_dry and (timer := self._next_timer(_is_users)):
                 self._activity.stop(timer.would_be_lost())
             elif mismatch := execution.replay.divergence():
                 self._activity.stop(mismatch)
@@ -59,7 +59,7 @@ class IdleDetector:
     async def _stays_still(self) -> bool:
         moves = self._activity.moves
         await spin()
-        if self._activity.has_had_user_branches and self._is_as_at(moves):
+        if self._activity.has_had_user_branches and self._is_unmoved_since(moves):
             in_calls = {scope.task for scope in (self._root, *self._root.descendants())}
             await self._wait_for_a_move(
                 LONG_GRACE if self._execution.replay.missing or self._activity.branches - in_calls else GRACE
@@ -81,7 +81,7 @@ class IdleDetector:
             await self._timers_move_it(due + GRACE, lambda _: True)
         else:
             await self._wait_for_a_move(due + GRACE - now)
-        if self._is_as_at(moves):
+        if self._is_unmoved_since(moves):
             replay.release_uninterrupted()
         return True
 
@@ -96,17 +96,21 @@ class IdleDetector:
         return self._activity.moves != moves
 
     async def _asyncio_timers_move_it(self, idle_since: float) -> bool:
-        has_moved = await self._timers_move_it(idle_since + self._time_for_timers, _is_the_codes)
+        has_moved = await self._timers_move_it(idle_since + self._time_for_timers, _is_users)
         # The time is used up, or a heartbeat would keep the run in memory for good.
         self._time_for_timers -= self._loop.time() - idle_since
         return has_moved
 
     async def _timers_move_it(self, last_moment: float, counts: Callable[[Timer], bool]) -> bool:
         moves = self._activity.moves
-        while self._is_as_at(moves) and (timer := self._next_timer(counts)) and timer.when <= last_moment:
+        while (
+            self._is_unmoved_since(moves)
+            and (timer := self._next_timer(counts))
+            and timer.when <= last_moment
+        ):
             await self._wait_for_a_move(timer.when - self._loop.time())
             await spin()
-        return not self._is_as_at(moves)
+        return not self._is_unmoved_since(moves)
 
     def _next_timer(self, counts: Callable[[Timer], bool]) -> Timer | None:
         return next(filter(counts, AsyncioTimers.of(self._execution).pending()), None)
@@ -115,14 +119,14 @@ class IdleDetector:
         moves = self._activity.moves
         with suppress(TimeoutError):
             async with asyncio.timeout(seconds):
-                while self._is_as_at(moves):
+                while self._is_unmoved_since(moves):
                     await self._activity.until_poked()
 
-    def _is_as_at(self, moves: int) -> bool:
+    def _is_unmoved_since(self, moves: int) -> bool:
         return (
             self._activity.moves == moves and not self._activity.interrupted and not self._activity.stopping
         )
 
 
-def _is_the_codes(timer: Timer) -> bool:
+def _is_users(timer: Timer) -> bool:
     return not timer.is_sennits

@@ -73,6 +73,12 @@ def _checked(name: str, value: Any) -> Any:
     return value if isinstance(value, int) else float(value)
 
 
+def check_limits(limits: Limits | None) -> None:
+    """Refuse a `limits=` that is neither a Limits nor None."""
+    if limits is not None and not isinstance(limits, Limits):
+        raise UsageError(f"`limits` is {limits!r:.80}. Give a Limits, as in `Limits(cost=0.5)`.")
+
+
 def bounds_of(limits: Limits, started_at: float) -> dict[str, float | None]:
     """Return the limits that were named as JSON data, with the deadline as a point in time."""
     bounds = dict(vars(limits))

@@ -1,7 +1,6 @@
 """Makes the row of a run that another run starts, as its child or as its successor."""
 
 from typing import Any, NamedTuple, Self
-from uuid import uuid4
 
 from sennit.core.effects.restores import pass_on_restore_mark
 from sennit.core.execution import Execution
@@ -13,7 +12,8 @@ from sennit.journal.details import Details
 from sennit.journal.file_storage import Files
 from sennit.journal.private import combined, marks_for
 from sennit.journal.records import dumps, first_record
-from sennit.journal.store import RunRow
+from sennit.journal.run_ids import new_run_id
+from sennit.journal.store import RunRow, queued_row
 from sennit.journal.stored import details_of
 
 
@@ -32,7 +32,7 @@ class NewRun(NamedTuple):
         """Check the input. One that comes from work on a private value keeps the new run as private."""
         execution = scope.execution
         assert execution.durable is not None
-        run_id, store, tenant = f"r_{uuid4().hex[:20]}", execution.durable.store, execution.durable.row.tenant
+        run_id, store, tenant = new_run_id(), execution.durable.store, execution.durable.row.tenant
         with Files(store, (), execution.clock.now).in_use() as files:
             encoded = (codec or runnable.input_codec).encode(input, f"the input of {runnable.name!r}")
         await execution.stored(files.save(Holder(tenant, "run", run_id)))
@@ -51,7 +51,6 @@ class NewRun(NamedTuple):
         }
         meta = dumps({key: value for key, value in {**self.details, **inherited, **details}.items() if value})
         first = first_record(self.name, int(execution.clock.now() * 1e6), self.input, meta)
-        row = RunRow(
-            self.id, self.name, source.tenant, None, source.owner, "queued", 0, None, None, "{}", first, first
+        return queued_row(
+            self.id, self.name, source.tenant, first, owner=source.owner, priority=source.priority, **fields
         )
-        return row._replace(priority=source.priority, **fields)

@@ -267,9 +267,8 @@ async def _wait(spec: QuestionSpec) -> Any:
     scope = current_scope("A question")
     execution, entry = scope.execution, scope.entry
     # The same call always has the same id, so an answer finds it after any restart.
-    secret = (
-        execution.secret if ":" in entry.path else b""
-    )  # only a digest, after a colon, could be guessed at
+    # Only a path with a digest, which follows a colon, gives anything away and so needs the secret.
+    secret = execution.secret if ":" in entry.path else b""
     question_id = "q_" + sha256(secret + f"{execution.lease.run_id}\n{entry.path}".encode()).hexdigest()[:20]
     if scope.began is None:
         scope.digest = digest((spec.prompt, spec.digests or spec.about[0]), scope.name)

@@ -40,6 +40,7 @@ async def read_snapshot(store: Store, row: RunRow, subject: str, branch: int = 0
     """Return the subject's snapshot, unless it was taken on another branch of the thread."""
     if not (kept := await store.kept(row.tenant, row.thread_key, topic_for(subject))):
         return None
+    # A snapshot from format 1 names no branch.
     upto, data, *taken_on = from_json(kept[-1].value)
     return Snapshot(upto, data) if (taken_on or [0]) == [branch] else None
 

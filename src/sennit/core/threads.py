@@ -42,8 +42,8 @@ class Turn:
 def _threaded() -> Durable | None:
     """Return the store with the run whose thread is read, or None if there is no thread."""
     scope = current.get()
-    durable, home = (scope.execution.durable, scope.execution.original) if scope else (None, None)
-    return durable._replace(row=home) if durable and home and home.thread is not None else None
+    durable, original = (scope.execution.durable, scope.execution.original) if scope else (None, None)
+    return durable._replace(row=original) if durable and original and original.thread is not None else None
 
 
 async def history(last: int | None = None) -> list[Turn]:
@@ -116,10 +116,8 @@ async def withdraw(question: Question) -> bool:
         execution = current_scope("withdraw").execution
         if execution.durable is None or execution.is_isolated:
             return False
-        store, signal = (
-            execution.durable.store,
-            Signal("withdrawn", question.id, by=execution.run_id),
-        )
+        store = execution.durable.store
+        signal = Signal("withdrawn", question.id, by=execution.run_id)
         if asked := await execution.stored(store.question(question.id)):
             await execution.stored(store.signal(asked.run_id, signal))
         # Read back, so that an attempt cut short by a crash gives the same result.

@@ -89,10 +89,8 @@ class Writer:
     def _settle(
         self, batch: Batch, waiters: "list[asyncio.Future[None]]", saving: "asyncio.Future[None]"
     ) -> None:
-        error, loop = (
-            asyncio.CancelledError() if saving.cancelled() else saving.exception(),
-            saving.get_loop(),
-        )
+        error = asyncio.CancelledError() if saving.cancelled() else saving.exception()
+        loop = saving.get_loop()
         if (
             isinstance(error, Unavailable)
             and self.may_retry

@@ -8,11 +8,9 @@ from sennit.journal.call_tree import CallEntry
 from sennit.journal.codec import Marked
 from sennit.journal.details import all_marks
 from sennit.journal.failure import Failure
-from sennit.journal.paths import CallPath, is_approval
+from sennit.journal.paths import UNDO, CallPath, is_approval
 
 EffectState = Literal["done", "undone", "in_doubt", "failed", "waiting", "cancelled"]
-
-_UNDO = "undo"
 
 
 class CallReport:
@@ -36,9 +34,7 @@ class CallReport:
         """Return the outcome's value with all its labels, those of a `private` block around it included."""
         outcome = self._entry.outcome
         assert outcome is not None
-        details = outcome.details()
-        marks = all_marks(details)
-        return Marked(json.loads(outcome.value), marks)
+        return Marked(json.loads(outcome.value), all_marks(outcome.details()))
 
     def failure(self) -> Failure | None:
         """Return the error with which the call ended, or None if it has not failed."""
@@ -70,8 +66,7 @@ class CallReport:
         """Return how far an effect has got, or None for any other call. `is_cancelled` is said of its run."""
         entry, outcome = self._entry, self._entry.outcome
         if self.has_effect_result:
-            undo = entry.find(_UNDO)
-            return "undone" if undo and undo.outcome and undo.outcome.kind != kinds.ERROR else "done"
+            return "undone" if entry.is_undone else "done"
         declined = entry.count(kinds.DECLINED)
         # A call that has taken over an earlier one's doubt has a question, and no intent of its own.
         if entry.count(kinds.INTENT) > declined or self._is_asking("in_doubt"):
@@ -87,7 +82,7 @@ class CallReport:
 
     def keys_without_undo(self) -> list[str]:
         """Return the keys of the calls inside an effect, but for that of its compensation."""
-        return [key for key in self._entry.children or () if key != _UNDO]
+        return [key for key in self._entry.children or () if key != UNDO]
 
     def approvals_with_edits(self) -> list[CallEntry]:
         """Return the approvals in which a person has changed the call. Their results have `arguments`."""

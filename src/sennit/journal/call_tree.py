@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from sennit.journal import kinds
 from sennit.journal.codec import Marked
 from sennit.journal.kinds import NOTES
-from sennit.journal.paths import CallPath
+from sennit.journal.paths import UNDO, CallPath
 from sennit.journal.records import Record
 
 
@@ -77,6 +77,12 @@ class CallEntry:
     @property
     def is_open_question(self) -> bool:
         return self.outcome is None and bool(self.notes) and self.notes[-1].kind == kinds.ASKED
+
+    @property
+    def is_undone(self) -> bool:
+        """Tell whether this is an effect that a saga has taken back."""
+        undo = self.find(UNDO)
+        return bool(undo and undo.outcome and undo.outcome.kind != kinds.ERROR)
 
     def doubt(self) -> Record | None:
         """Return the intent of an effect whose last call has neither declined nor given a result."""

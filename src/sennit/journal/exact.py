@@ -109,10 +109,8 @@ def with_notes(value: Any, notes: Notes | None) -> Any:
         value.__pydantic_fields_set__.difference_update(unset, map(renamed.get, unset))
     if not ("parts" in notes or "each" in notes):
         return value
-    each, inside = (
-        notes.get("each"),
-        {renamed.get(key, key): its for key, its in notes.get("parts", {}).items()},
-    )
+    each = notes.get("each")
+    inside = {renamed.get(key, key): its for key, its in notes.get("parts", {}).items()}
     changed = {}
     for key, part in (parts_of(value) or {}).items():
         if (inner := each or inside.get(str(key))) and (restored := with_notes(part, inner)) is not part:

@@ -13,6 +13,8 @@ from urllib.parse import unquote
 
 _KEY = re.compile(r"(.*?)(?::([0-9a-f]{16}))?(?:#(\d+(?:\.\d+)*))?", re.S)
 _APPROVAL = "approval:"
+UNDO = "undo"
+"""A saga records the undoing of an effect under this key, inside the effect's own call."""
 
 
 def key_of(name: str) -> str:

@@ -5,25 +5,29 @@ and the tenant joined by a character that neither can hold. Keys are for talking
 person or a program may read gets `public_id(key)` instead.
 """
 
-from sennit.journal.store import RunRow, Store
+import os
 
-SEPARATOR = "\x1f"
-"""It sorts just before the space, so the keys from `id` up to `id + " "` are exactly those with that id."""
+from sennit.journal.store import KEY_SEPARATOR, RunRow, Store
+
+
+def new_run_id() -> str:
+    """Return an id for a run whose caller chose none."""
+    return f"r_{os.urandom(10).hex()}"
 
 
 def public_id(key: str) -> str:
     """Return the id that a run's caller chose or was given."""
-    return key.partition(SEPARATOR)[0]
+    return key.partition(KEY_SEPARATOR)[0]
 
 
 def qualified_key(tenant: str, run_id: str) -> str:
     """Return the key that only this tenant's run of that id can have."""
-    return f"{run_id}{SEPARATOR}{tenant}"
+    return f"{run_id}{KEY_SEPARATOR}{tenant}"
 
 
 async def run_of_tenant(store: Store, tenant: str, run_id: str) -> RunRow | None:
     """Find a tenant's run by its public id, under either form of key."""
-    if SEPARATOR in run_id:
+    if KEY_SEPARATOR in run_id:
         return None
     row = await store.run(run_id)
     if row is not None and row.tenant == tenant:

@@ -10,7 +10,7 @@ import os
 import random
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple, Protocol, runtime_checkable
+from typing import Any, Literal, NamedTuple, Protocol, runtime_checkable
 
 from pydantic_core import from_json
 
@@ -22,6 +22,12 @@ from sennit.journal.run_search import words_in, words_of_run
 
 FORMAT = 2
 """This is the version of everything stored. A store from a newer version is refused."""
+
+KEY_SEPARATOR = "\x1f"
+"""This joins a run's id and its tenant in a key: see `journal.run_ids`.
+
+It sorts just before the space, so the keys from `id` up to `id + " "` are exactly those with that id.
+"""
 
 Status = Literal["queued", "running", "waiting", "done", "failed", "cancelled"]
 
@@ -96,7 +102,7 @@ class RunRow(NamedTuple):
     @property
     def series(self) -> str:
         """Return the public id by which the run and all its successors are known."""
-        return self.continues or self.id.partition("\x1f")[0]
+        return self.continues or self.id.partition(KEY_SEPARATOR)[0]
 
     @property
     def successor(self) -> str | None:
@@ -105,7 +111,9 @@ class RunRow(NamedTuple):
 
     def words(self) -> str:
         """Return the text in which `Filter.words` are sought. It holds nothing private."""
-        return words_of_run(self.id.partition("\x1f")[0], self.thread, self.first.value, self.first.meta)
+        return words_of_run(
+            self.id.partition(KEY_SEPARATOR)[0], self.thread, self.first.value, self.first.meta
+        )
 
     def as_submitted(self, journal: Sequence[Record]) -> "RunRow":
         """Return the row that a store saves for a new run, with the fields that follow from its journal."""
@@ -137,6 +145,12 @@ class RunRow(NamedTuple):
             source_thread_key=thread_key_of(source["id"], source["thread"]),
             source_owner=source["owner"],
         )
+
+
+def queued_row(key: str, name: str, tenant: str, first: Record, **fields: Any) -> RunRow:
+    """Return the row of a run that is about to be submitted. `fields` are its other columns."""
+    row = RunRow(key, name, tenant, None, None, "queued", 0, None, None, "{}", first, first)
+    return row._replace(**fields)
 
 
 def thread_key_of(run_id: str, thread: str | None) -> str:

@@ -150,10 +150,8 @@ class Trees:
 
 def _entry_of(version: str, entries: Folder, mode: int, labels: tuple[str, ...]) -> Entry:
     inside = {label for entry in entries.values() for label in (*entry.labels, *entry.labels_inside)}
-    size, total = (
-        sum(entry.size for entry in entries.values()),
-        sum(entry.total for entry in entries.values()),
-    )
+    size = sum(entry.size for entry in entries.values())
+    total = sum(entry.total for entry in entries.values())
     return Entry("folder", mode, version, size, total + 1, labels, tuple(sorted(inside)))
 
 

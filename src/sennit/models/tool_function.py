@@ -15,7 +15,8 @@ from sennit.core.signature import Signature
 from sennit.errors import InvalidValue, NotDone, UsageError
 from sennit.journal.codec import ATOMS, codec, problems
 from sennit.journal.digest import digest
-from sennit.journal.lenient import MAX_ITEMS, MORE_ITEMS, LenientCodec, collected, row_count
+from sennit.journal.lenient import LenientCodec
+from sennit.journal.library_values import MAX_ITEMS, MORE_ITEMS, collected, row_count
 from sennit.journal.parts import cached_names
 
 EMPTY: Any = inspect.Parameter.empty

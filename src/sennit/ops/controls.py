@@ -1,14 +1,14 @@
 """Reads and changes the breakers and spending caps, which bind every process on a store."""
 
 from datetime import UTC, datetime
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 
 from sennit.core.accounts import SPENT, Account, AccountName
 from sennit.core.breakers import BREAKERS, BreakerState, wake_held_runs
 from sennit.core.caller import DEFAULT_TENANT, check_name
 from sennit.core.caps import CAPS, CAPS_KEY, Caps, caps_of, day_of
 from sennit.core.limits import Limits, bounds_of
-from sennit.errors import NotFound, UsageError, suggest
+from sennit.errors import NotFound, check_choice, suggest
 from sennit.runtime.runtime import Runtime
 
 Period = Literal["thread", "day"]
@@ -39,8 +39,7 @@ async def set_cap(
 
     A `tenant`'s own cap takes the place of the one for all. With neither amount, the cap is removed.
     """
-    if per not in get_args(Period):
-        raise UsageError(f"A cap is per {per!r}. {suggest(per, get_args(Period))}")
+    check_choice(per, "A cap's `per`", Period)
     if tenant is not None:  # an empty name would set the cap of all tenants
         check_name(tenant, "A cap's tenant")
     bounds = {

@@ -12,16 +12,14 @@ from collections.abc import AsyncIterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
-from typing import get_args
 
 from sennit.audit.reading import PAGE, pages
 from sennit.core.clock import Duration, seconds
-from sennit.errors import StoreError, UsageError, suggest
+from sennit.errors import StoreError, check_choice
 from sennit.journal.store import Batch, Filter, Grouping, Lease, Reporting, RunRow, Store, Tally
 from sennit.runtime.measures import Measures
 from sennit.runtime.runtime import Runtime
 
-By = Grouping
 Since = datetime | Duration | None
 """A `since=` is a point in time, or a duration back from now."""
 
@@ -68,14 +66,13 @@ class Bucket:
 
 
 async def stats(
-    rt: Runtime, by: By = "runnable", *, since: Since = None, tenant: str | None = None
+    rt: Runtime, by: Grouping = "runnable", *, since: Since = None, tenant: str | None = None
 ) -> list[Stats]:
     """Return a row for each name, in order, over the runs started `since` a time or a duration ago.
 
     A node or an agent has the cost of all that is nested in it. Forks and replays are left out.
     """
-    if by not in get_args(By):
-        raise UsageError(f"`by` is {by!r}. {suggest(by, get_args(By))}")
+    check_choice(by, "`by`", Grouping)
     totals: dict[str, Tally] = {}
     async for tallies in _tallies(rt.store, by, tenant, earliest(rt, since)):
         for tally in tallies:
@@ -139,7 +136,7 @@ def _mean_cost(tally: Tally) -> float | None:
 
 
 async def _tallies(
-    store: Store, by: By, tenant: str | None, since: float | None
+    store: Store, by: Grouping, tenant: str | None, since: float | None
 ) -> AsyncIterator[list[Tally]]:
     if not isinstance(store, Reporting):
         async for row in _original_runs(store, tenant, since):
@@ -152,7 +149,7 @@ async def _tallies(
             yield tallies
 
 
-async def _catch_up(store: Store, by: By, run_id: str) -> list[Tally]:
+async def _catch_up(store: Store, by: Grouping, run_id: str) -> list[Tally]:
     """Measure a run that has no current tallies, and save them unless a worker has it."""
     if (row := await store.run(run_id)) is None:
         return []

@@ -11,12 +11,12 @@ from dataclasses import asdict
 from datetime import UTC, datetime
 from hashlib import sha256
 from http.client import HTTPException
-from typing import Any, Literal, get_args
+from typing import Any, Literal
 from urllib.parse import urlsplit
 
 from sennit.core.alerts import Alert
 from sennit.core.caller import DEFAULT_TENANT
-from sennit.errors import SennitError, UsageError, suggest
+from sennit.errors import SennitError, UsageError, check_choice
 from sennit.journal.records import dumps
 
 Format = Literal["json", "slack", "wecom", "feishu"]
@@ -43,8 +43,7 @@ class Webhook:
     """
 
     def __init__(self, url: str, *, secret: str | None = None, format: Format = "json") -> None:
-        if format not in get_args(Format):
-            raise UsageError(f"A webhook's `format` is {format!r}. {suggest(format, get_args(Format))}")
+        check_choice(format, "A webhook's `format`", Format)
         if not _is_url(url):
             raise UsageError(
                 "A webhook's URL must be http:// or https:// and a host, in ASCII, with no spaces or login."

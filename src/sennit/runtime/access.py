@@ -5,7 +5,7 @@ import re
 from collections.abc import Collection
 from typing import Any
 
-from sennit.core.caller import DEFAULT_TENANT, END_USER, OPERATOR, Caller
+from sennit.core.caller import DEFAULT_TENANT, END_USER, OPERATOR, Caller, check_name
 from sennit.errors import Forbidden, NotFound, UsageError
 from sennit.journal.owners import is_or_acts_for
 from sennit.journal.run_ids import public_id, qualified_key, run_of_tenant
@@ -36,6 +36,12 @@ def tenant_in_scope(caller: Caller | None, named: str | None) -> str | None:
     if caller and named not in (None, caller.tenant):
         raise Forbidden(f"{caller.id!r} belongs to the tenant {caller.tenant!r}. Leave out `tenant`.")
     return caller.tenant if caller else named
+
+
+def tenant_to_write(caller: Caller | None, named: str | None) -> str:
+    """Return the tenant that a new run or event goes to."""
+    chosen = tenant_in_scope(caller, named)
+    return DEFAULT_TENANT if chosen is None else check_name(chosen, "A tenant")
 
 
 def author(caller: Caller | None) -> str | None:

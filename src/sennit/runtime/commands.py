@@ -2,23 +2,22 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, get_args
-from uuid import uuid4
+from typing import Any, Literal
 
 from sennit.core.answers import fitting_answer
-from sennit.core.caller import DEFAULT_TENANT, Caller, check_name, label_set
+from sennit.core.caller import Caller, check_name, label_set
 from sennit.core.clock import Clock, Moment, moment
-from sennit.core.limits import Limits, bounds_of
+from sennit.core.limits import Limits, bounds_of, check_limits
 from sennit.core.run_info import details_of_start
 from sennit.core.runnable import Runnable
-from sennit.errors import AlreadyAnswered, Conflict, UsageError, suggest
+from sennit.errors import AlreadyAnswered, Conflict, UsageError, check_choice
 from sennit.journal.blobs import copy_holds
 from sennit.journal.codec import check_size, shown
 from sennit.journal.exact import notes_on
 from sennit.journal.file_storage import Files, InlineFiles, holders_of, run_holder
 from sennit.journal.private import redact
 from sennit.journal.records import dumps
-from sennit.journal.run_ids import public_id
+from sennit.journal.run_ids import new_run_id, public_id
 from sennit.journal.sent import message_for
 from sennit.journal.series import signal_latest
 from sennit.journal.store import Filter, RunRow, Signal, Store, ThreadMoved
@@ -35,12 +34,6 @@ from sennit.runtime.submission import new_run
 from sennit.runtime.threads import Threads
 
 IfBusy = Literal["queue", "reject", "cancel"]
-
-
-def check_choice(name: str, value: str, choices: Any) -> None:
-    """Raise a UsageError unless an argument has one of the values of the Literal type `choices`."""
-    if value not in get_args(choices):
-        raise UsageError(f"`{name}` is {value!r}. {suggest(value, get_args(choices))}")
 
 
 @dataclass
@@ -72,47 +65,42 @@ class RunCommands:
     ) -> RunRow:
         """Queue a new run and return its row, or return the run that has this id already."""
         caller, now = self._caller, self._clock.now()
-        check_choice("if_busy", if_busy, IfBusy)
-        run_id = f"r_{uuid4().hex[:20]}" if id is None else check_name(id, "A run's id")
+        check_choice(if_busy, "`if_busy`", IfBusy)
+        run_id = new_run_id() if id is None else check_name(id, "A run's id")
         thread = None if thread is None else check_name(thread, "A thread")
         replacing = None if replacing is None else check_name(replacing, "`replacing`")
         with Files(self._store, (), self._clock.now).in_use() as files:
             encoded = target.input_codec.encode(input, f"the input of {target.name!r}")
         if not isinstance(priority, int) or isinstance(priority, bool) or abs(priority) > 1000:
             raise UsageError(f"`priority` is {priority!r}. Give a whole number from -1000 to 1000.")
-        if limits is not None and not isinstance(limits, Limits):
-            raise UsageError(f"`limits` is {limits!r:.80}. Give a Limits, as in `Limits(cost=0.5)`.")
-        tenant = access.tenant_in_scope(caller, self._tenant)
-        tenant = DEFAULT_TENANT if tenant is None else check_name(tenant, "A tenant")
+        check_limits(limits)
+        tenant = access.tenant_to_write(caller, self._tenant)
         begins_at = now if at is None else max(moment(at, now, "`at`"), now)
         bounds = bounds_of(limits, begins_at) if limits else None
         details = details_of_start(caller, context) | ({"replacing": replacing} if replacing else {})
         if begins_at > now:
             details["not_before"] = begins_at
         key = run_id if id is None else await access.key_for(self._store, tenant, run_id)
-        owner, exact = access.author(caller), notes_on(encoded.value)
         new = new_run(
             key,
             target.name,
-            *encoded[:2],
+            encoded.json,
+            encoded.marks,
             tenant,
             now,
-            thread,
-            owner,
-            bounds,
-            priority,
-            exact,
-            details,
+            thread=thread,
+            owner=access.author(caller),
+            limits=bounds,
+            priority=priority,
+            exact=notes_on(encoded.value),
+            more=details,
         )._replace(wake_at=details.get("not_before"))
         if_own = thread is not None and caller is not None and not caller.is_operator
         if files.unsaved and await self._store.run(key) is None:
             await files.save(run_holder(new))
         terms = {"if_idle": if_busy == "reject", "if_own": if_own, "id_is_chosen": id is not None}
         row = await self._submit(new, replacing, terms)
-        if row.name not in (target.name, target.was) or not access.controls(caller, row):
-            raise Conflict(f"The id {run_id!r} belongs to a run of something else. Choose another.")
-        if row.first.hash != new.first.hash and await access.is_deleted_for(self._store, caller, row):
-            raise Conflict(f"The id {run_id!r} belongs to a run on a deleted thread. Choose another.")
+        await self._check_is_same_job(row, new, target)
         if if_busy == "cancel" and row.status == "queued":
             await self._cancel_ahead_of(row)
         self._services.poke()
@@ -209,13 +197,21 @@ class RunCommands:
             break
         return row
 
+    async def _check_is_same_job(self, stored: RunRow, new: RunRow, target: Runnable[Any, Any]) -> None:
+        """Refuse a start whose id belongs to an earlier run that this caller cannot have meant."""
+        run_id, caller = public_id(new.id), self._caller
+        if stored.name not in (target.name, target.was) or not access.controls(caller, stored):
+            raise Conflict(f"The id {run_id!r} belongs to a run of something else. Choose another.")
+        if stored.first.hash != new.first.hash and await access.is_deleted_for(self._store, caller, stored):
+            raise Conflict(f"The id {run_id!r} belongs to a run on a deleted thread. Choose another.")
+
     async def _find_to_change(self, run_id: str) -> RunRow:
         return await access.find_latest(self._store, run_id, self._caller, self._tenant)
 
     async def _begin_fork(self, run_id: str, effects: Effects, **details: Any) -> tuple[RunRow, ForkBuilder]:
         row = await access.find_run(self._store, run_id, self._caller, tenant=self._tenant)
         access.require_operator(self._caller, "fork or replay a run")
-        check_choice("effects", effects, Effects)
+        check_choice(effects, "`effects`", Effects)
         details |= {"effects": effects, "by": access.author(self._caller)}
         return row, ForkBuilder(row, await self._store.records(row.id), self._clock.now(), details)
 

@@ -61,7 +61,8 @@ def awaits_children(run: RunRow) -> bool:
     return run.status == "waiting" and run.last.kind == kinds.WAITING and "awaits_children" in run.last.value
 
 
-def is_at_work(run: Descendant, now: float) -> bool:
+def is_busy(run: Descendant, now: float) -> bool:
+    """Tell whether a descendant is queued, running or due to wake."""
     return run.status in ("queued", "running") or (run.wake_at is not None and run.wake_at <= now)
 
 

@@ -16,7 +16,7 @@ from sennit.journal.paths import CallPath
 from sennit.journal.private import Mark, beneath
 from sennit.journal.records import Record, dumps, following
 from sennit.journal.run_ids import public_id, run_of_tenant
-from sennit.journal.store import RunRow
+from sennit.journal.store import RunRow, queued_row
 from sennit.models.llm import LLM
 from sennit.models.model import Model
 from sennit.runtime.copy_checks import CopyChecks, state_declared_in
@@ -58,9 +58,7 @@ class ForkBuilder:
 
     def row(self, key: str) -> RunRow:
         """Return the new run's row."""
-        source = self._source
-        first, last = self.records[0], self.records[-1]
-        return RunRow(key, source.name, source.tenant, None, None, "queued", 0, None, None, "{}", first, last)
+        return queued_row(key, self._source.name, self._source.tenant, self.records[0], last=self.records[-1])
 
     def is_same_copy(self, forked: Record | None) -> bool:
         """Tell whether a stored copy's `forked` record asks for what this one does."""

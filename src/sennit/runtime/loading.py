@@ -117,12 +117,11 @@ class RunLoader:
         if (snapshot := await read_snapshot(self._store, row, subject_of(row))) is None:
             return False
         data, records = snapshot.data, await self._store.records(row.id, snapshot.upto - 1)
+        # A snapshot from format 1 has no "given", and cannot tell the user's limits from the defaults.
         fits = "given" in data and records and records[0].hash.hex() == data["hash"]
         if fits and (resume_from_checkpoint := self._state.runnables[row.name].from_checkpoint(data["own"])):
-            self.resume_from_checkpoint, self.records = (
-                partial(self._resume_or_reread, resume_from_checkpoint),
-                records,
-            )
+            self.resume_from_checkpoint = partial(self._resume_or_reread, resume_from_checkpoint)
+            self.records = records
             execution.locals.of(FixedSettings).update(
                 (name, tuple(its)) for name, its in data["settings"].items()
             )

@@ -5,7 +5,7 @@ from typing import Any
 from uuid import uuid4
 
 from sennit.core.answers import fitting
-from sennit.core.caller import DEFAULT_TENANT, Caller, check_name
+from sennit.core.caller import Caller, check_name
 from sennit.core.event_cursors import EVENT_LIFETIME
 from sennit.errors import Conflict, InvalidValue
 from sennit.journal.codec import Encoded, check_attributes, shown
@@ -24,8 +24,7 @@ async def publish(
 ) -> bool:
     """Store an event, and return False if it was there already. `Runtime.publish` explains the arguments."""
     access.require_operator(caller, "publish an event")
-    tenant = access.tenant_in_scope(caller, tenant)
-    tenant = DEFAULT_TENANT if tenant is None else check_name(tenant, "A tenant")
+    tenant = access.tenant_to_write(caller, tenant)
     check_name(name, "The name of an event")
     id = f"e_{uuid4().hex[:20]}" if id is None else check_name(id, "An event's id")
     with InlineFiles(store, [uploads_of(tenant, caller)], lambda: now).in_use():

@@ -116,9 +116,9 @@ async def wait_for_replaced_children(execution: Execution) -> None:
         worker.look_for_work(is_signal=True)
         signalled |= going
         for key in going:
-            while not execution.activity.interrupted and _is_at_work(await store.run(key)):
+            while not execution.activity.interrupted and _has_live_lease(await store.run(key)):
                 await asyncio.sleep(_POLL_INTERVAL)
 
 
-def _is_at_work(row: RunRow | None) -> bool:
+def _has_live_lease(row: RunRow | None) -> bool:
     return row is not None and row.status == "running" and (row.due or 0) > time.time()

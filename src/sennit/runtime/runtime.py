@@ -14,7 +14,7 @@ from sennit.core.limits import Limits
 from sennit.core.questions import Question
 from sennit.core.runnable import Runnable
 from sennit.core.scope import current
-from sennit.errors import UsageError, whole_number
+from sennit.errors import UsageError, check_choice, whole_number
 from sennit.journal.files import File
 from sennit.journal.run_ids import public_id
 from sennit.journal.series import latest_of
@@ -22,7 +22,7 @@ from sennit.journal.store import RunRow, Status, Store
 from sennit.journal.tree_diff import HowChanged
 from sennit.models.messages import Request
 from sennit.runtime.blocking import LoopThread, opened_on_thread
-from sennit.runtime.commands import IfBusy, RunCommands, check_choice
+from sennit.runtime.commands import IfBusy, RunCommands
 from sennit.runtime.files import download
 from sennit.runtime.forks import Effects
 from sennit.runtime.notifications import Observer, RunNotifier
@@ -323,7 +323,7 @@ class Runtime:
         id, its thread or a value of its input that is not private.
         """
         if status is not None:
-            check_choice("status", status, Status)
+            check_choice(status, "`status`", Status)
         queries, last = RunQueries(self.store, caller, tenant), None
         of_parent = None if parent is None else await queries.find(parent)
         if after is not None:

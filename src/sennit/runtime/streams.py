@@ -13,7 +13,7 @@ from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import RunRow, Store
 from sennit.runtime import access
-from sennit.runtime.families import awaits_children, is_at_work
+from sennit.runtime.families import awaits_children, is_busy
 from sennit.runtime.notifications import Listener, LiveDelta, RunNotifier
 from sennit.runtime.queries import RECORDS_AT_ONCE, RunQueries
 from sennit.runtime.views import Clearance, Event
@@ -109,7 +109,7 @@ class RunFollower(NamedTuple):
             return True
         family = await self.store.descendants(row.tenant, public_id(row.id))
         listener.descendants = [run.id for run in family]
-        if any(is_at_work(run, self.clock.now()) for run in family):
+        if any(is_busy(run, self.clock.now()) for run in family):
             self.poke()
             return False
         for run in family if self.clock.is_real else ():

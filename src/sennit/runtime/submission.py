@@ -9,7 +9,7 @@ from sennit.journal.details import Details
 from sennit.journal.exact import Notes
 from sennit.journal.private import Mark
 from sennit.journal.records import dumps, first_record
-from sennit.journal.store import RunRow
+from sennit.journal.store import RunRow, queued_row
 
 
 class Catalog(dict[str, Runnable[Any, Any]]):
@@ -74,4 +74,4 @@ def new_run(
     details = {"limits": limits, "private": marks, "exact": exact, **(more or {})}
     meta = dumps({key: detail for key, detail in details.items() if detail})
     first = first_record(name, int(now * 1e6), input, meta)
-    return RunRow(id, name, tenant, thread, owner, "queued", 0, None, None, "{}", first, first, priority)
+    return queued_row(id, name, tenant, first, thread=thread, owner=owner, priority=priority)

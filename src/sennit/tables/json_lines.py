@@ -25,10 +25,8 @@ def json_rows(path: str, lines: list[str], columns: Sequence[str], optional: Seq
             values, others = _json_object(line), {}
             if columns or optional:
                 cells, found = list(values.values()), find_columns(list(values), columns, optional)
-                values, others = (
-                    {name: cells[at] for name, at in found.items()},
-                    other_columns(values, cells, found),
-                )
+                others = other_columns(values, cells, found)
+                values = {name: cells[at] for name, at in found.items()}
         except InvalidValue as error:
             yield bad_row(path, number, error)
         else:

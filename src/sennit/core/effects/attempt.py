@@ -20,7 +20,7 @@ from sennit.core.effects.escapes import refuse_if_escaped
 from sennit.core.effects.repeats import RepeatGuard
 from sennit.core.effects.replaced import ReplacedEffects
 from sennit.core.effects.requests import ApprovalRequest
-from sennit.core.effects.sagas import UNDO, is_undoing, join_sagas, open_sagas, stop_if_undone
+from sennit.core.effects.sagas import is_undoing, join_sagas, open_sagas, stop_if_undone
 from sennit.core.effects.verdicts import DoubtQuestions, note_thread
 from sennit.core.file_versions import RunFiles
 from sennit.core.fork_policy import Reused
@@ -36,6 +36,7 @@ from sennit.journal.codec import codec, shown
 from sennit.journal.details import Details
 from sennit.journal.digest import digest
 from sennit.journal.exact import notes_on
+from sennit.journal.paths import UNDO
 from sennit.journal.private import Mark, MisplacedMark, beneath
 from sennit.journal.records import dumps
 from sennit.journal.stored import read_record

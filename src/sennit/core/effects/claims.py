@@ -6,7 +6,6 @@ does not let the effect repeat.
 """
 
 import asyncio
-import time
 from dataclasses import dataclass, replace
 from functools import partial
 from hashlib import sha256
@@ -149,8 +148,4 @@ class Claim:
             return False
         if claim.lease == execution.lease or execution.durable is None:
             return claim.call in execution.locals.of(_UnderWay)
-        run_id, epoch = claim.lease
-        holder = await execution.stored(execution.durable.store.run(run_id))
-        if holder is None or holder.epoch != epoch:
-            return False
-        return run_id in execution.worker.active or (holder.due or 0) > time.time()
+        return await execution.stored(execution.is_lease_alive(claim.lease))

@@ -27,6 +27,7 @@ from sennit.journal.stored import packed
 
 TOPIC = "doubts"
 MIGRATED = "runs with doubts"
+"""The migration from format 1 lists under this topic the runs whose journals hold doubts."""
 KEY_LIFETIME = 86_400
 """Receivers commonly forget an idempotency key after a day, and would take its repeat for a new call."""
 
@@ -85,21 +86,7 @@ class Doubts:
         """Return the run's doubts, which are read from the store when they are first needed."""
         if known := execution.locals.get(cls):
             return known
-        log: list[LogEntry] = []
-        earlier: list[CallTree] = []
-        if execution.durable and (replaced := await replaced_runs(execution)):
-            left = await _of_replaced_children(execution.durable.store, replaced)
-            log, earlier = [*left.log], [*left.calls]
-        if execution.durable and (original := execution.original) and original.root_thread is not None:
-            log = [*await execution.durable.store.kept(original.tenant, original.root_thread, TOPIC), *log]
-        if execution.durable and ((row := execution.durable.row).parent or row.continues):
-            for key in row.first.details().get("doubts_from", ()):
-                log += await execution.durable.store.kept(row.tenant, thread_key_of(key, None), TOPIC)
-        if execution.durable and ((row := execution.durable.row).thread is not None or row.last.seq > 1):
-            # A fork or replay starts from the doubts of its source's thread.
-            for holder in filter(None, (execution.fork.original, row)):
-                log += await execution.durable.store.kept(holder.tenant, holder.thread_key, TOPIC)
-            earlier += await _migrated_runs(execution.durable.store, execution.original or row)
+        log, earlier = await _earlier_doubts(execution)
         doubts = cls(log, execution)
         doubts._family = await FamilyDoubts.of(execution)
         if (first := execution.locals.add(doubts)) is not doubts:  # another branch has read them meanwhile
@@ -255,17 +242,44 @@ def role_for(effect: CallEntry, run: RunRow | None) -> str:
     return OPERATOR
 
 
-class _LeftByChildren(NamedTuple):
+class _Earlier(NamedTuple):
+    """Earlier doubts are either in a log, or only in the journals of calls that were cut off."""
+
     log: list[LogEntry]
     calls: list[CallTree]
 
 
-async def _of_replaced_children(store: Store, replaced: ReplacedRuns) -> _LeftByChildren:
+async def _earlier_doubts(execution: Execution) -> _Earlier:
+    """Read the doubts that a run starts with. Later entries of the log overrule earlier ones."""
+    log: list[LogEntry] = []
+    calls: list[CallTree] = []
+    if execution.durable is None:
+        return _Earlier(log, calls)
+    store, row, _ = execution.durable
+    original = execution.original or row
+    if original.root_thread is not None:
+        log += await store.kept(original.tenant, original.root_thread, TOPIC)
+    if replaced := await replaced_runs(execution):
+        left = await _of_replaced_children(store, replaced)
+        log += left.log
+        calls += left.calls
+    if row.parent or row.continues:
+        for key in row.first.details().get("doubts_from", ()):
+            log += await store.kept(row.tenant, thread_key_of(key, None), TOPIC)
+    if row.thread is not None or row.last.seq > 1:
+        # A fork or replay starts from the doubts of its source's thread.
+        for holder in filter(None, (execution.fork.original, row)):
+            log += await store.kept(holder.tenant, holder.thread_key, TOPIC)
+        calls += await _migrated_runs(store, original)
+    return _Earlier(log, calls)
+
+
+async def _of_replaced_children(store: Store, replaced: ReplacedRuns) -> _Earlier:
     """Read the doubts of the children that an edit has left behind, which are not in the thread's log."""
-    if known := replaced.locals.get(_LeftByChildren):
+    if known := replaced.locals.get(_Earlier):
         return known
     children = [run for run in replaced.runs if run.row.thread is None]
-    left = _LeftByChildren([], [calls for _, calls in children if calls.unsettled])
+    left = _Earlier([], [calls for _, calls in children if calls.unsettled])
     for row, _ in children if left.calls else ():
         left.log.extend(await store.kept(row.tenant, row.thread_key, TOPIC))
     return replaced.locals.add(left)

@@ -131,9 +131,8 @@ class RepeatGuard:
         subject = self._effect.signature.subject
         find_equal = partial(self._doubts.equal_to, names, scope.digest, self._requested, subject)
         if find_equal() and not scope.entry.children:
-            await scope.execution.replay.hold_until_matched(
-                scope
-            )  # a resumed branch may be on its way to its own
+            # A resumed branch may be on its way to its own doubt.
+            await scope.execution.replay.hold_until_matched(scope)
         while equal := find_equal():
             # One with no digest is on its way here.
             digests = {"", scope.digest, *(doubt.digest for doubt in equal)}
@@ -234,9 +233,8 @@ class RepeatGuard:
     async def _result_of(self, claim: Claim) -> Happened[Any]:
         if outcome := await claim.outcome():
             self._scope.attach({"once": outcome.run})
-            self._has_taken_over |= (
-                not claim.is_once and not self._scope.execution.fork.is_copy
-            )  # from its own copy
+            # An original run takes over the effect that its own fork or replay has made.
+            self._has_taken_over |= not claim.is_once and not self._scope.execution.fork.is_copy
             return Happened(self._effect._unpack(outcome.result))
         if self._effect.output_codec.annotation is type(None):
             return Happened(None)

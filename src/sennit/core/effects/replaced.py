@@ -11,11 +11,12 @@ from collections.abc import Callable, Collection, Iterator
 from dataclasses import dataclass, field
 
 from sennit.core.branches import ReplacedRuns, replaced_runs
-from sennit.core.effects.sagas import UNDO, left_open
+from sennit.core.effects.sagas import left_open
 from sennit.core.scope import Scope
 from sennit.core.shared import shared_values
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry
+from sennit.journal.paths import UNDO
 from sennit.journal.records import Record, dumps
 from sennit.journal.run_ids import public_id
 from sennit.journal.shared import Space
@@ -122,7 +123,7 @@ class ReplacedEffects:
             inside = self._add_all(run_id, entry, doomed)
             if made:
                 made.inside += inside
-                if entry in doomed or _is_undone(entry):
+                if entry in doomed or entry.is_undone:
                     for each in (made, *made.inside):
                         each.is_undone = True
             found += [made, *inside] if made else inside
@@ -155,11 +156,6 @@ def _was_cut_short(taker: _Taker, scope: Scope) -> bool:
         return False
     entry = scope.execution.journal.calls.find(path)
     return entry.interruption is not None and entry.last_note(kinds.INTENT) is None
-
-
-def _is_undone(effect: CallEntry) -> bool:
-    undo = effect.find(UNDO)
-    return bool(undo and undo.outcome and undo.outcome.kind != kinds.ERROR)
 
 
 def _digests_of(effect: CallEntry, outcome: Record) -> Iterator[str]:

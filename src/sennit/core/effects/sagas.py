@@ -21,13 +21,12 @@ from sennit.errors import Diverged, LimitReached
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry, CallTree
 from sennit.journal.details import labels_of_call
-from sennit.journal.paths import CallPath
+from sennit.journal.paths import UNDO, CallPath
 from sennit.journal.records import Record
 from sennit.journal.stored import packed
 
-# The positions, inside an effect's call, of its undoing and of the freeing of its claim.
-UNDO = "undo"
 FREE = "free"
+"""The freeing of an effect's claim is recorded under this key, inside the effect's own call."""
 
 
 @dataclass

@@ -10,7 +10,7 @@ from sennit.core.effects.attempt import EffectAttempt
 from sennit.core.effects.claims import Claim
 from sennit.core.effects.definition import EffectDefinition
 from sennit.core.effects.doubts import Doubts
-from sennit.core.effects.sagas import FREE, UNDO, open_sagas
+from sennit.core.effects.sagas import FREE, open_sagas
 from sennit.core.effects.verdicts import DoubtQuestions
 from sennit.core.functions import Function
 from sennit.core.scope import current_scope
@@ -19,6 +19,7 @@ from sennit.journal import kinds
 from sennit.journal.codec import ANY, codec
 from sennit.journal.exact import with_notes
 from sennit.journal.labels import labelled
+from sennit.journal.paths import UNDO
 from sennit.journal.records import Record, dumps
 
 
@@ -43,9 +44,8 @@ class Undo:
     def likeness_to(self, intent: Record) -> int:
         """Rate how likely it is that this effect wrote an intent, though it may have been moved since."""
         is_same_function = intent.details().get("function") == self._effect._place
-        has_same_parameters = {p.name for p in self._effect.signature.parameters} == json.loads(
-            intent.value
-        ).keys()
+        names = {p.name for p in self._effect.signature.parameters}
+        has_same_parameters = names == json.loads(intent.value).keys()
         return 2 * is_same_function + bool(has_same_parameters)
 
     async def find_out(self, intent: Record) -> str | None:
@@ -96,11 +96,8 @@ class Undo:
 
     def _recorded(self, intent: Record, names: Iterable[str]) -> dict[str, Any]:
         """Return some of a call's arguments as they went in."""
-        data, details, place = (
-            json.loads(intent.value),
-            intent.details(),
-            f"what {self._effect.name!r} recorded",
-        )
+        data, details = json.loads(intent.value), intent.details()
+        place = f"what {self._effect.name!r} recorded"
         values = {
             name: codec(self._effect.signature.type_of(name)).decode(dumps(data[name]), place)
             for name in names

@@ -73,7 +73,7 @@ class DoubtQuestions:
     async def about_doubt(self, doubts: Doubts, key: str) -> Happened[Any] | None:
         """Ask about an open doubt, and ask again if another run has repeated the call meanwhile."""
         entry = self.scope.entry
-        first = f"{_PREFIX}{entry.count('intent')}"
+        first = f"{_PREFIX}{entry.count(kinds.INTENT)}"
         for number in count(1):
             doubt = doubts.get(key)
             assert doubt is not None

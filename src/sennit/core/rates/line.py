@@ -5,7 +5,6 @@ import threading
 import time
 from bisect import bisect_left, insort
 from collections.abc import Callable, Hashable
-from contextvars import Context
 from dataclasses import dataclass, field
 from itertools import count
 from typing import Any, TypeVar
@@ -14,8 +13,9 @@ from weakref import WeakValueDictionary
 
 from sennit.core.activity import wake
 from sennit.core.execution import Execution
+from sennit.core.grouped_changes import GroupedChanges
 from sennit.core.rates.rate import Rate
-from sennit.core.rates.state import RATES, Place, RateState
+from sennit.core.rates.state import RATES, RateState
 from sennit.journal.shared import KeyValueStore
 from sennit.journal.store import Tags
 
@@ -65,10 +65,11 @@ class Waiter:
     woken: "asyncio.Future[None] | None" = field(default=None, compare=False)
 
 
-class Line:
+class Line(GroupedChanges[Change[Any]]):
     """A line orders one worker's waiting calls, and stores their changes together."""
 
     def __init__(self, store: KeyValueStore, key: str) -> None:
+        super().__init__()
         self.id, self.key = uuid4().hex[:12], key
         self.waiters: list[Waiter] = []
         self.room = 0
@@ -76,8 +77,6 @@ class Line:
         self.holders: dict[str, Execution] = {}
         """These places are held by this worker, each for a call of the given run."""
         self._states = RATES.on(store)
-        self._changes: list[tuple[Change[Any], asyncio.Future[Any]]] = []
-        self._storing: asyncio.Task[None] | None = None
         self._checked_at = 0.0
 
     @classmethod
@@ -116,30 +115,9 @@ class Line:
         Changes are stored in order, even if their callers are cancelled. So the change that gives a place
         back always comes after the one that took it.
         """
-        loop = asyncio.get_running_loop()
-        self._changes.append((change, stored := loop.create_future()))
-        if self._storing is None:
-            self._storing = loop.create_task(self._store_changes(), context=Context())
-        return stored
+        return self._add(change)
 
-    async def _store_changes(self) -> None:
-        """Store all the changes that have gathered with one swap, until there are none."""
-        try:
-            while self._changes:
-                batch, self._changes = self._changes, []
-                try:
-                    results = await self._apply([change for change, _ in batch])
-                except Exception as error:
-                    for stored in [stored for _, stored in batch if not stored.done()]:
-                        stored.set_exception(error)
-                    continue
-                for (_, stored), result in zip(batch, results, strict=True):
-                    if not stored.done():
-                        stored.set_result(result)
-        finally:
-            self._storing = None
-
-    async def _apply(self, changes: list[Change[Any]]) -> list[Any]:
+    async def _store(self, changes: list[Change[Any]]) -> list[Any]:
         while True:
             seen = await self._states.read(self.key)
             state = before = seen.value or RateState()
@@ -156,8 +134,10 @@ class Line:
             return
         self._checked_at = time.monotonic()
         places = (await self._states.get(self.key) or RateState()).places
-        others = {holder: place for holder, place in places.items() if holder not in self.holders}
-        are_alive = await asyncio.gather(*(_is_alive(place, execution) for place in others.values()))
+        others = {
+            holder: its.lease for holder, its in places.items() if its.lease and holder not in self.holders
+        }
+        are_alive = await asyncio.gather(*map(execution.is_lease_alive, others.values()))
         if dead := {holder for holder, is_alive in zip(others, are_alive, strict=True) if not is_alive}:
             await self.change(lambda state: (state.without_places(dead), None))
 
@@ -174,12 +154,3 @@ class Line:
 
 
 _lines: WeakValueDictionary[Hashable, Line] = WeakValueDictionary()
-
-
-async def _is_alive(place: Place, execution: Execution) -> bool:
-    assert execution.durable is not None and place.lease is not None
-    run_id, epoch = place.lease
-    holder = await execution.durable.store.run(run_id)
-    if holder is None or holder.epoch != epoch:
-        return False
-    return run_id in execution.worker.active or (holder.due or 0) > time.time()

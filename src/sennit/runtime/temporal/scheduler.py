@@ -105,11 +105,9 @@ class TemporalScheduler:
 
     async def _notify_of_schedules(self) -> None:
         """Wake the schedules' workflow if the next tick has changed, or Temporal seems to have lost it."""
-        tick, now, (notified, at) = (
-            await next_tick(self._store),
-            self._options.clock.now(),
-            self._notified_tick,
-        )
+        tick = await next_tick(self._store)
+        now = self._options.clock.now()
+        notified, at = self._notified_tick
         if tick is not None and (tick != notified or now > max(tick, at) + 30):
             await self._wake(SCHEDULES, Priority(fairness_key=SCHEDULES))
             self._notified_tick = tick, now

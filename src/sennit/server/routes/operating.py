@@ -11,8 +11,9 @@ from sennit import ops
 from sennit.client import wire
 from sennit.core.setting_labels import DEFAULT, is_made_from
 from sennit.errors import NotFound
+from sennit.journal.store import Grouping
 from sennit.ops.settings import declarations
-from sennit.ops.statistics import Bucket, By, Stats, series
+from sennit.ops.statistics import Bucket, Stats, series
 from sennit.server.context import Authenticated
 
 router = APIRouter(tags=["operating"])
@@ -50,7 +51,7 @@ class BreakerState:
 
 
 @router.get("/stats")
-async def get_stats(ctx: Authenticated, by: By = "runnable", hours: Hours = 24) -> list[Stats]:
+async def get_stats(ctx: Authenticated, by: Grouping = "runnable", hours: Hours = 24) -> list[Stats]:
     ctx.who.require("operator")
     return await ops.stats(ctx.rt, by, since=timedelta(hours=hours), tenant=ctx.who.tenant)
 

@@ -146,7 +146,7 @@ class SqliteStore(SqliteSearch):
 
     async def runs(self, where: Filter) -> list[RunRow]:
         tests = sql.run_tests(where, "?") | sql.search_test(where, "?", "instr")
-        if where.public_id is not None:  # the range of keys that `run_ids.SEPARATOR` describes
+        if where.public_id is not None:  # the range of keys that `KEY_SEPARATOR` describes
             tests |= {"r.id >= ?": where.public_id, "r.id < ?": f"{where.public_id} "}
         clause, values = sql.where_clause(where, tests, "?")
         clause += f" {sql.run_order(where)} LIMIT ?"
