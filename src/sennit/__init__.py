@@ -1,4 +1,4 @@
-"""Teams of language-model agents as graphs, chats, crews or plain code, on one durable runtime."""
+"""Runs teams of language-model agents as graphs, chats, crews or plain code, on one durable runtime."""
 
 from importlib import import_module
 from typing import Any

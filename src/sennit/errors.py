@@ -38,15 +38,15 @@ _FRAMEWORKS = ("langchain", "langgraph", "crewai", "autogen", "agent_framework")
 
 
 class SennitError(Exception):
-    """The base of Sennit's errors. The message gives the place, the value and the fix."""
+    """This is the base of Sennit's errors. The message gives the place, the value and the fix."""
 
 
 class Final(SennitError):
-    """An error that another attempt cannot mend, so `attempts=` does not retry it."""
+    """Another attempt cannot mend this error, so `attempts=` does not retry it."""
 
 
 class UsageError(Final):
-    """A mistake in the program or its input. `on_error=` does not hide it."""
+    """There is a mistake in the program or its input. `on_error=` does not hide it."""
 
 
 class GraphError(UsageError):
@@ -99,7 +99,7 @@ class Withdrawn(Final):
 
 
 class StepFailed(SennitError):
-    """Stands in for an exception that cannot be rebuilt from the journal."""
+    """This stands in for an exception that cannot be rebuilt from the journal."""
 
     def __init__(self, type: str, message: str, traceback: str = "") -> None:
         super().__init__(f"{type}: {message}")
@@ -161,7 +161,7 @@ class TaskFailed(SennitError):
 
 
 class NotFound(SennitError):
-    """No such run or question, or none that this caller may see."""
+    """There is no such run or question, or none that this caller may see."""
 
 
 class Forbidden(SennitError):

@@ -1,1 +1,1 @@
-"""What runs inside a run: recorded calls, their replay, and the limits on them."""
+"""This package is what runs inside a run: recorded calls, their replay, and the limits on them."""

@@ -31,7 +31,7 @@ class Account:
     cost: int | float = 0
     tokens: int | float = 0
     held: dict[str, Amounts] = field(default_factory=dict)
-    """For each call in flight, the most that it can cost, and `until` when that is held."""
+    """This has the most that each call in flight can cost, and the time `until` which that is held."""
     counts: Amounts = field(default_factory=dict)
     """These count `model_calls`, and a family's `steps`, `retries` and `seconds`."""
     bounds: Amounts = field(default_factory=dict)

@@ -1,4 +1,4 @@
-"""The open calls of a run, and whether any of them can still move.
+"""Tracks the open calls of a run, and whether any of them can still move.
 
 A run leaves memory when every branch of its code is blocked. To know that, each call counts itself in as it
 opens, blocks and closes. Only this module changes the counts, and `idle` draws the conclusions.
@@ -25,21 +25,21 @@ Interruption = Literal["cancel", "close", "lost"]
 
 
 class Activity:
-    """What one execution's code is doing, and whether it has been told to stop."""
+    """This knows what one execution's code is doing, and whether it has been told to stop."""
 
     def __init__(self, clock: Clock) -> None:
         self.loop = asyncio.get_running_loop()
         self.clock = clock
         self.root: Attempt | None = None
         self.busy = 0
-        """How many open calls are working, which are those with no open child that are not blocked."""
+        """This many open calls are working: they have no open child, and are not blocked."""
         self.moves = 0
         """It rises whenever something happens, so an unchanged count means that nothing has."""
         self.timers: dict[Attempt, float] = {}
-        """The blocked calls that wait for a time."""
+        """These blocked calls wait for a time."""
         self.branches: set[asyncio.Task[Any]] = set()
         self.user_branches = 0
-        """How many of them the user's code made. Sennit's own are merged by position, in any order."""
+        """The user's code made this many of them. Sennit's own are merged by position, in any order."""
         self.has_had_user_branches = False
         self._poked: asyncio.Future[None] | None = None
 
@@ -47,7 +47,7 @@ class Activity:
         """Calls in flight may finish, and no new one starts."""
         self.begins_effects = True
         self.handing_over: set[Attempt] = set()
-        """The calls that wait for the run to be released, so that they can be made when it is taken again."""
+        """These calls wait for the run to be released, and are made when it is taken again."""
         self.unwinding = False
         """The code is being cancelled, and nothing that it does is recorded."""
         self.halted: Exception | None = None
@@ -109,7 +109,7 @@ class Activity:
 
 
 class Attempt:
-    """One attempt at one call, from when it opens until it closes. Attempts form a tree."""
+    """This is one attempt at one call, from when it opens until it closes. Attempts form a tree."""
 
     __slots__ = (
         "__dict__",
@@ -180,16 +180,16 @@ class Attempt:
         self.sealed = False
         """The attempt is over, so a branch that it left behind may start nothing more."""
         self.digest = ""
-        """Identifies the call's input, so that a replay can tell whether it has changed."""
+        """This identifies the call's input, so that a replay can tell whether it has changed."""
         self.details: Details | None = None
-        """What `attach` has collected for the call's outcome."""
+        """This is what `attach` has collected for the call's outcome."""
         self.before_result: Callable[[], None] | None = None
         """It is called just before the result is written, for what must go into the same commit."""
         self.loose_failures: dict[int, bool] | None = None
-        """The `error` records of its calls that no later call depends on, and whether each was raised."""
+        """No later call depends on these `error` records of its calls. Each says whether it was raised."""
         self.unawaited: Unawaited | None = None
         self.open_sagas: set[asyncio.Future[None]] | None = None
-        """For each `saga` block inside this call that has not ended, a future that is done when it has."""
+        """Each open `saga` block inside this call has a future here, which is done when the block ends."""
         self._on_close: tuple[Callable[[], None], ...] = ()
         self.depth: int = parent.depth + 1 if parent else 0
         activity.moves += 1
@@ -347,13 +347,13 @@ class Attempt:
 
 
 class EffectState:
-    """What the rest of a run needs to know about an attempt at an effect."""
+    """This is what the rest of a run needs to know about an attempt at an effect."""
 
     def __init__(self, loop: asyncio.AbstractEventLoop) -> None:
         self.is_keyed = False
         """The effect takes an idempotency key, so a resumed run enters it again without asking."""
         self.doubt: str | None = None
-        """The key of the doubt that it has taken over from an equal call."""
+        """This is the key of the doubt that it has taken over from an equal call."""
         self.delays_cancel = False
         """A saga needs its outcome, so a cancel of the run gives it a moment to end."""
         self.approval_asked: asyncio.Future[None] = loop.create_future()

@@ -1,4 +1,4 @@
-"""The timers that a run's own code has set, as with `asyncio.sleep` and `asyncio.wait_for`.
+"""Finds the timers that a run's own code has set, as with `asyncio.sleep` and `asyncio.wait_for`.
 
 They are not recorded, so they are lost when the run leaves memory, and start afresh when it resumes. asyncio
 has no public list of its timers. On a loop that keeps them elsewhere, such as uvloop, none is found.
@@ -24,7 +24,7 @@ _ASYNCIO = ("asyncio.futures", "asyncio.tasks", "asyncio.timeouts")
 
 
 class Timer(NamedTuple):
-    """One of asyncio's timer handles, with the call that set it."""
+    """This is one of asyncio's timer handles, with the call that set it."""
 
     handle: Any
     scope: Scope
@@ -71,9 +71,9 @@ class AsyncioTimers:
         self.are_visible = hasattr(execution.activity.loop, "_scheduled")
         self._execution = execution
         self._seen: dict[int, Any] = {}
-        """The handles of the run's timers that have been looked at, by their ids."""
+        """These handles of the run's timers have been looked at. The keys are their ids."""
         self._placed: list[tuple[float, int, int, Timer]] = []
-        """A heap of timers, by when each was due in the live run, with the number of a record of then."""
+        """This heap orders timers by when they were due in the live run. Each notes a record of that time."""
 
     @classmethod
     def of(cls, execution: Execution) -> "AsyncioTimers":

@@ -48,11 +48,11 @@ class _Call(Coroutine[Any, Any, Any]):
 
 
 class Unawaited:
-    """The calls that some code has made and that have not started, in case nothing ever awaits them."""
+    """This keeps the calls that some code has made and that have not started, in case nothing awaits them."""
 
     def __init__(self) -> None:
         self._calls: dict[Coroutine[Any, Any, Any], Any] = {}
-        """Each with its runnable."""
+        """Each call is kept with its runnable."""
         self._holders: dict[Coroutine[Any, Any, Any], asyncio.Task[Any]] = {}
         self._is_looking = False
 

@@ -1,4 +1,4 @@
-"""What a run knows of its thread's branches, and of the runs that it was started in place of."""
+"""Finds what a run knows of its thread's branches, and of the runs that it was started in place of."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field

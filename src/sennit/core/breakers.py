@@ -1,4 +1,4 @@
-"""A circuit breaker, whose state all the runs and processes on a store share."""
+"""Defines a circuit breaker, whose state all the runs and processes on a store share."""
 
 import asyncio
 from collections import Counter
@@ -21,23 +21,23 @@ _BUCKETS = 10
 
 @dataclass(frozen=True)
 class BreakerState:
-    """What a store holds of one breaker."""
+    """This is what a store holds of one breaker."""
 
     opened: int = 0
-    """How many times it has opened."""
+    """It has opened this many times."""
     open_until: float | None = None
     probing: bool = False
     failures: int = 0
-    """How many calls have failed in a row."""
+    """This many calls have failed in a row."""
     recent: dict[int, tuple[int, int]] = field(default_factory=dict)
-    """The calls and failures in each tenth of the window, if the breaker has a `rate`."""
+    """This counts the calls and failures in each tenth of the window, if the breaker has a `rate`."""
 
 
 BREAKERS = Space("breakers", BreakerState)
 
 
 class Breaker:
-    """Opens after `failures` in a row, or, given a `rate`, when that share of a `window`'s calls has failed.
+    """A breaker opens after `failures` in a row, or when the share `rate` of a `window`'s calls has failed.
 
     While it is open, a call with a fallback takes that, and any other waits. After `cooldown` one call goes
     through as a probe, and closes it by succeeding. Only the exceptions in `counts` are failures.
@@ -85,7 +85,7 @@ class Breaker:
 
 @dataclass(frozen=True)
 class Passage:
-    """One call that a breaker has let through, and that must report how it went."""
+    """A passage is one call that a breaker has let through, and that must report how it went."""
 
     breaker: Breaker | None
     scope: Scope
@@ -156,7 +156,7 @@ async def pass_through(breaker: Breaker | None, scope: Scope, *, waits: bool) ->
 
 
 class _HeldCalls(Counter[str]):
-    """By the name of a breaker, how many of the run's calls wait for it."""
+    """This counts the run's calls that wait for each breaker."""
 
 
 class _CallAtBreaker:

@@ -1,4 +1,4 @@
-"""What a run has spent, and the comparison of that with its limits."""
+"""Compares what a run has spent with its limits."""
 
 import math
 from collections.abc import Mapping
@@ -20,7 +20,7 @@ NEARLY = 0.8
 
 
 class Budget:
-    """A set of limits with their running totals."""
+    """A budget is a set of limits with their running totals."""
 
     block = ""
     """This says where in its run a `with Limits` block is. It is empty for the run's own budget."""
@@ -46,7 +46,7 @@ class Budget:
         self.time_counted_until = now
         """The active time up to this moment is in the accounts of the run's family."""
         self.owner = owner
-        """The call in which a `with` block was entered."""
+        """A `with` block was entered in this call."""
         self._defaults = defaults
         self.set({})
 
@@ -151,4 +151,4 @@ class Budget:
 
 
 limit_blocks: ContextVar[tuple[Budget, ...]] = ContextVar("sennit_limit_blocks", default=())
-"""The budgets of the open `with Limits` blocks, outermost first."""
+"""These are the budgets of the open `with Limits` blocks, outermost first."""

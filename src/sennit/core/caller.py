@@ -1,4 +1,4 @@
-"""Who is asking, and the check of the names that people choose."""
+"""Defines `Caller`, which says who is asking, and checks the names that people choose."""
 
 from collections.abc import Collection
 from dataclasses import dataclass
@@ -13,7 +13,7 @@ OPERATOR_ROLES = (OPERATOR, "admin")
 
 @dataclass(frozen=True)
 class Caller:
-    """Scopes reads and writes to a tenant. Its roles open `Private` fields and questions put `to` them."""
+    """A caller acts within one tenant. Its roles open `Private` fields and questions put `to` them."""
 
     id: str
     tenant: str = DEFAULT_TENANT

@@ -1,4 +1,4 @@
-"""The recorded call, of which every step, effect, question, node and model call is one.
+"""Defines the recorded call, of which every step, effect, question, node and model call is one.
 
 Rates, doubts and a family's limits are imported on first use, so that a process starts fast.
 """
@@ -69,7 +69,7 @@ def call_at(
 
 
 class RecordedCall:
-    """Hands back the recorded outcome of a call, or else runs its body and commits the outcome first."""
+    """This hands back the recorded outcome of a call, or else runs its body and commits the outcome first."""
 
     __slots__ = (
         "body",
@@ -86,9 +86,9 @@ class RecordedCall:
     )
 
     scope: Scope
-    """The current attempt."""
+    """This is the current attempt."""
     steps: int
-    """What the current attempt has cost of the limit on steps."""
+    """The current attempt has counted this much against the limit on steps."""
 
     def __init__(
         self,

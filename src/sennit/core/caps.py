@@ -9,7 +9,7 @@ from sennit.journal.details import Amounts
 from sennit.journal.shared import Space
 
 Caps = dict[str, dict[str, dict[str, int | float]]]
-"""By tenant, or "" for all, and then by "thread" or "day": the most `cost` and `tokens`."""
+"""These are the most `cost` and `tokens`, by tenant ("" for all) and then by "thread" or "day"."""
 
 CAPS = Space("caps", Caps)
 CAPS_KEY = "caps"

@@ -1,4 +1,4 @@
-"""Which recorded failures a retry or a resume tries again.
+"""Decides which recorded failures a retry or a resume tries again.
 
 Those that made their scope fail, and those on which nothing recorded depends. Any other was handled, and
 must fail again on replay: what the code did about it, such as paying another way, is in the journal.

@@ -1,4 +1,4 @@
-"""What a run knows of its children, gathered once from its journal so that no call has to search that."""
+"""Gathers what a run knows of its children from its journal once, so that no call has to search that."""
 
 import asyncio
 import json
@@ -24,7 +24,7 @@ class ChildIndex:
         self.ids: set[str] = set()
         self._store = store
         self._given_up: defaultdict[tuple[str, str], dict[str, list[str]]] = defaultdict(dict)
-        """By job and input, each child that no other has followed yet, with the runs whose doubts it has."""
+        """No child has followed these yet. They are by job and input, with the runs whose doubts each has."""
         self._asked: list[str] = []
         self._reading: asyncio.Task[dict[str, tuple[Status, int]]] | None = None
 

@@ -1,4 +1,4 @@
-"""`spawn`: a run that another run starts, and may wait for without staying in memory.
+"""`spawn` starts a child run, which its parent may wait for without staying in memory.
 
 A child is stored by the same commit as the record of its `spawn`, so there is one child whatever crashes. The
 store tells the parent when it has ended.

@@ -1,4 +1,4 @@
-"""Time as the runtime sees it, so that tests can replace it."""
+"""Gives the runtime its time, in a way that tests can replace."""
 
 import asyncio
 import math
@@ -55,7 +55,7 @@ class Clock:
 
 
 class TimeLimit:
-    """The `timeout=` of one attempt, in real time."""
+    """This enforces the `timeout=` of one attempt, in real time."""
 
     def __init__(self, timeout: float, name: str) -> None:
         self._timeout, self._name = timeout, name

@@ -1,4 +1,4 @@
-"""Clients and handles, which calls need and the journal never sees."""
+"""Gives calls the clients and handles that they need, and that the journal never sees."""
 
 from collections.abc import Mapping
 from contextvars import ContextVar

@@ -24,12 +24,12 @@ UNWIND_SECONDS = 5.0
 
 
 class Stop(NamedTuple):
-    """Where the code has got to."""
+    """A stop says where the code has got to."""
 
     task: "asyncio.Task[Any] | None" = None
-    """The code's task, if it came to an end by itself."""
+    """This is the code's task, if it came to an end by itself."""
     wake_at: float | None = None
-    """The earliest time that a blocked call waits for."""
+    """This is the earliest time that a blocked call waits for."""
     awaits_turn: bool = False
     """One of the blocked calls waits for its turn under a rate."""
     awaits_children: bool = False

@@ -1,4 +1,4 @@
-"""`wait_for`: a run waits, without staying in memory, for something that happens outside it.
+"""With `wait_for`, a run waits for something that happens outside it, without staying in memory.
 
 Events are stored for their tenant, and are never used up. Each run keeps a cursor for each name, which moves
 in the same commit as the record of the wait that got an event. A wait that is cancelled before the code has
@@ -99,7 +99,7 @@ def _or_default(value: TypeCodec, default: Any, name: str) -> TypeCodec:
 
 
 class _OpenWaits(Counter[str]):
-    """By name, how many of the run's calls the store is to wake."""
+    """This counts the run's calls that the store is to wake, by the event's name."""
 
 
 def end_dropped_waits(execution: Execution, earlier: Iterable[Record]) -> None:

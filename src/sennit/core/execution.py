@@ -1,4 +1,4 @@
-"""The parts that a run has while it is in memory."""
+"""Holds the parts that a run has while it is in memory."""
 
 import asyncio
 import os
@@ -32,10 +32,10 @@ T = TypeVar("T")
 
 @dataclass
 class WorkerState:
-    """What the runs of one worker share."""
+    """This is what the runs of one worker share."""
 
     runnables: Mapping[str, Any] = field(default_factory=dict)
-    """The Runnables that the worker can advance, by name."""
+    """These are the Runnables that the worker can advance, by name."""
     resolve: Callable[[Any], Any] = lambda runnable: runnable
     """This returns a Runnable, or raises if no worker could recover its runs."""
     look_for_work: Callable[..., None] = lambda is_signal=False: None
@@ -43,13 +43,13 @@ class WorkerState:
     has_places_to_spare: bool = False
     """A run that stays in memory keeps no other from being taken."""
     receivers: Collection[str] = ()
-    """The names of those who get alerts."""
+    """These name the receivers of alerts."""
     seen_once: dict[str, str] = field(default_factory=dict)
-    """By name, the function behind each `once` effect that has been called."""
+    """This has the function behind each `once` effect that has been called, by the effect's name."""
     models: dict[str, Mapping[str, Any]] = field(default_factory=dict)
-    """By run, the models that a replay was given."""
+    """This has the models that each replay was given, by the run's key."""
     active: Container[str] = ()
-    """The keys of the runs that the worker is advancing."""
+    """These are the keys of the runs that the worker is advancing."""
     locks: defaultdict[str, asyncio.Lock] = field(default_factory=lambda: defaultdict(asyncio.Lock))
     ledgers: "WeakValueDictionary[AccountName, Ledger]" = field(default_factory=WeakValueDictionary)
     """A ledger lasts for as long as it has changes to store."""
@@ -59,7 +59,7 @@ class WorkerState:
 
 
 class Durable(NamedTuple):
-    """What a Runtime gives a run. A call that is made with no Runtime has none of it."""
+    """This is what a Runtime gives a run. A call that is made with no Runtime has none of it."""
 
     store: Store
     row: RunRow
@@ -67,7 +67,7 @@ class Durable(NamedTuple):
 
 
 class Streams:
-    """The replies that one execution is streaming, and who listens to them."""
+    """These are the replies that one execution is streaming, and who listens to them."""
 
     def __init__(self) -> None:
         self.listener: Listener = lambda item, labels: None
@@ -77,7 +77,7 @@ class Streams:
 
 
 class Locals:
-    """Objects that last as long as one execution, found by their class and an optional key."""
+    """These are objects that last as long as one execution, found by their class and an optional key."""
 
     def __init__(self) -> None:
         self._objects: dict[tuple[type, Hashable], Any] = {}
@@ -99,7 +99,7 @@ class Locals:
 
 
 class Execution:
-    """One period of a run in memory, from reading its journal until it ends or every branch is blocked.
+    """An execution is one period of a run in memory, until it ends or every branch is blocked.
 
     It only holds the parts together. `driver` runs the code, and `calls` records what the code does.
     """

@@ -1,4 +1,4 @@
-"""What a run does differently if it is a fork or a replay of another.
+"""Defines what a run does differently if it is a fork or a replay of another.
 
 The engine asks a run's policy at each point where a copy may differ. This one, for an ordinary run, changes
 nothing. `forks.CopyPolicy` has the answers for a copy.
@@ -27,16 +27,16 @@ class StateEdit(NamedTuple):
     """A state edit is the `state=` of a fork."""
 
     values: dict[str, Any]
-    """The new values as JSON data, by field."""
+    """These are the new values as JSON data, by field."""
     forked_at: int
     """The records up to this number are inherited from the source."""
 
 
 class ForkPolicy:
     original: RunRow | None = None
-    """The first source of a copy, whose thread and user it reads."""
+    """This is the first source of a copy, whose thread and user it reads."""
     source_calls: CallTree | None = None
-    """The calls of the run that a copy was made from."""
+    """These are the calls of the run that a copy was made from."""
     is_copy = False
     """A copy keeps nothing on its source's thread, and claims each effect before it fires it."""
     is_replay = False

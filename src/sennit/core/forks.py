@@ -1,4 +1,4 @@
-"""The policy of a fork or a replay: which results it takes from the runs that it stems from."""
+"""Decides which results a fork or a replay takes from the runs that it stems from."""
 
 import json
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
@@ -23,7 +23,7 @@ from sennit.journal.stored import read_record
 ANY_MODEL = "model"
 """In a replay's `replace=`, this name stands for the model of every agent."""
 READ_LOG = "recall"
-"""The name of the call that fixes how much of a thread's log a run has read, which a fork reuses too."""
+"""A call of this name fixes how much of a thread's log a run has read. A fork reuses it too."""
 _OF_THE_WORLD = (kinds.EFFECT, kinds.SPAWN, kinds.EVENT)
 """These calls are reused from any run that the copy stems from, and not only from the nearest."""
 _KEPT_DETAILS = frozenset(
@@ -34,12 +34,12 @@ _KEPT_DETAILS = frozenset(
 
 
 class Found(NamedTuple):
-    """A call of a run that the copy stems from."""
+    """This is a call of a run that the copy stems from."""
 
     run_id: str
     entry: CallEntry
     record: Record
-    """Its outcome, or the intent of an effect that has none."""
+    """This is its outcome, or the intent of an effect that has none."""
 
 
 class CopyPolicy(ForkPolicy):
@@ -68,17 +68,17 @@ class CopyPolicy(ForkPolicy):
         self._rerun = set(changes.get("rerun", ()))
         self._own = own
         self._paths: set[str] = set(changes.get("paths", ()))
-        """The calls that are changed one by one. The replay must reach each of them."""
+        """These calls are changed one by one. The replay must reach each of them."""
         self._old_names: dict[str, str] = {}
-        """By the present name of each call that has been reached."""
+        """The keys are the present names of the calls that have been reached."""
         self._has_changed = False
         """Some call has given another result than it did in the source."""
         self._settings: dict[str, Record] = {}
         self._outcomes: dict[str, Record] = {}
         self._unasked: set[str] = set()
-        """The paths of the source's effects that needed no approval."""
+        """These are the paths of the source's effects that needed no approval."""
         self._cancelled: set[str] = set()
-        """The paths of the calls that a source cancelled before they had a result."""
+        """These are the paths of the calls that a source cancelled before they had a result."""
         self._unused: dict[tuple[str, str, str], list[Found]] = {}
         self._index(own, ancestors)
 

@@ -1,4 +1,4 @@
-"""`flow` and `step`: plain functions as runnables."""
+"""`flow` and `step` turn plain functions into runnables."""
 
 import copy
 import inspect
@@ -47,13 +47,13 @@ Invoke = Callable[[tuple[Any, ...], dict[str, Any]], Awaitable[Any]]
 
 
 class Function(Runnable[Any, R], Generic[P, R], may_be_dropped=True):
-    """A function whose calls are recorded.
+    """This is a function whose calls are recorded.
 
     As a runnable, its one input is its only required parameter, or else a dict of its parameters.
     """
 
     _supplied = ""
-    """The name of a parameter that Sennit fills in."""
+    """This is the name of a parameter that Sennit fills in."""
     _fixed: Mapping[str, Any] = MappingProxyType({})
     """A `partial` around it binds these arguments, so they are neither copied nor open to edits."""
 
@@ -256,7 +256,7 @@ class Flow(Function[P, R]):
 
 
 class WithFallback(Function[P, R]):
-    """A step that tries its function, and else gives what `fallback` makes of the same arguments."""
+    """This is a step that tries its function, and else gives what `fallback` makes of the same arguments."""
 
     def __init__(self, first: Function[P, R], fallback: Callable[..., Any]) -> None:
         super().__init__("step", first.function, first.name, first._key, NO_RETRY, first.was)

@@ -24,7 +24,7 @@ SHORTEST_STAY, LONGEST_STAY = 0.02, 5.0
 
 
 class IdleDetector:
-    """Watches one execution's activity, and nudges a resumed run that could still move."""
+    """This watches one execution's activity, and nudges a resumed run that could still move."""
 
     def __init__(self, root: Scope) -> None:
         self._root, self._execution, self._activity = root, root.execution, root.activity

@@ -1,4 +1,4 @@
-"""Signals from outside a run, held until a recorded call moves them into the journal."""
+"""Holds signals from outside a run until a recorded call moves them into the journal."""
 
 import asyncio
 from collections.abc import Awaitable, Callable
@@ -12,20 +12,20 @@ T = TypeVar("T")
 
 
 class Inbox:
-    """The answers, messages and commands that one execution has read from the store."""
+    """An inbox has the answers, messages and commands that one execution has read from the store."""
 
     def __init__(self, store: Store | None, run_id: str, activity: Activity, writer: Writer) -> None:
         self.seen = 0
         self.answers: dict[str, Signal] = {}
         self.messages: list[Signal] = []
         self.cancel: Signal | None = None
-        """The cancel that has interrupted the execution."""
+        """This cancel has interrupted the execution."""
         self.on_command: Callable[[Signal], None] = lambda _: None
         """It gets cancels and resumes."""
         self._store, self._run_id, self._activity, self.writer = store, run_id, activity, writer
         self._waiting: dict[str, asyncio.Future[None]] = {}
         self._watching: dict[tuple[str, str], set[asyncio.Future[None]]] = {}
-        """By the kind and value of a notice, the calls that it wakes."""
+        """This has the calls that each notice wakes, by its kind and value."""
 
     async def refresh(self) -> None:
         for signal in await self._store.inbox(self._run_id, self.seen) if self._store else ():

@@ -33,7 +33,7 @@ _token: ContextVar[_Token] = ContextVar("sennit_token")
 
 
 class LeftoverTasks:
-    """Tells cheaply that a run has left no task behind, since looking through all of a loop's tasks is slow.
+    """This tells cheaply that a run has left no task behind, since searching all of a loop's tasks is slow.
 
     A task holds a copy of the context in which it was made, and so keeps the run's token alive.
     """

@@ -1,4 +1,4 @@
-"""`Limits`: what a run, or a part of one, may spend."""
+"""`Limits` says what a run, or a part of one, may spend."""
 
 import time
 from datetime import datetime
@@ -14,7 +14,7 @@ _DEFAULT: Any = object()
 
 
 class Limits:
-    """Bounds a run, or as `with Limits(...):` a part of one. None means no bound.
+    """Limits bound a run, or as `with Limits(...):` a part of one. None means no bound.
 
     `seconds` counts active time only. `deadline` is a datetime, or a duration from the run's start.
     When `retries` are used up, a failure is raised at once, whatever its call's `attempts`.

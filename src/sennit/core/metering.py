@@ -26,7 +26,7 @@ _SPENDING = frozenset({"tokens", "cost"})
 
 @dataclass
 class _Calls:
-    """A run's model calls in this execution."""
+    """These are a run's model calls in this execution."""
 
     in_flight: int = 0
     longest_reply: int = SHORTEST_REPLY
@@ -34,7 +34,7 @@ class _Calls:
 
 @dataclass(slots=True)
 class Quote:
-    """The most that a call can cost."""
+    """A quote gives the most that a call can cost."""
 
     model: str
     input_tokens: int
@@ -61,7 +61,7 @@ class Quote:
 
 @dataclass
 class Reservation:
-    """What has been set aside for one model call that is in flight."""
+    """A reservation is what has been set aside for one model call that is in flight."""
 
     scope: Scope
     calls: _Calls

@@ -1,4 +1,4 @@
-"""Branches and threads that Sennit starts itself, and so can account for exactly."""
+"""Starts branches and threads in a way that lets Sennit account for them exactly."""
 
 import asyncio
 import os
@@ -16,7 +16,7 @@ from sennit.core.scope import current, current_scope
 T = TypeVar("T")
 
 THREAD_PLACES = 256
-"""How many functions that are not async may begin at once on one event loop."""
+"""This many functions that are not async may begin at once on one event loop."""
 PLACE_SECONDS = 1.0
 """A function that takes longer gives up its place. It may be waiting for one that has not begun."""
 

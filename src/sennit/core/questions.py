@@ -1,4 +1,4 @@
-"""`ask`: a question to a person, which the run waits for without staying in memory."""
+"""`ask` puts a question to a person, which the run waits for without staying in memory."""
 
 import asyncio
 import json
@@ -49,36 +49,36 @@ Kind = Literal["ask", "approval", "in_doubt"]
 
 @dataclass(frozen=True)
 class Question:
-    """Something that a run waits for a person to answer."""
+    """A question is something that a run waits for a person to answer."""
 
     id: str
     run_id: str
     kind: Kind
     prompt: str
     about: Any
-    """What is to be decided, as JSON data."""
+    """This is what is to be decided, as JSON data."""
     schema: dict[str, Any] = field(repr=False)
     to: str | None
     expires_at: datetime | None
     problem: str | None = None
-    """Why the run turned down the last answer, which had fitted the schema."""
+    """This says why the run turned down the last answer, which had fitted the schema."""
     tenant: str = field(default=DEFAULT_TENANT, repr=False)
     effect: str | None = field(default=None, repr=False)
-    """The name of the effect that is to be approved."""
+    """This is the name of the effect that is to be approved."""
     rule: Literal["always", "conditional"] | None = field(default=None, repr=False)
-    """Whether that effect asks at every call, or its `approve` function has picked out this one."""
+    """This says whether that effect asks at every call, or its `approve` function has picked out this one."""
     reason: str | None = field(default=None, repr=False)
-    """Why it is asked, in the words of the effect's `ApprovalRequest`."""
+    """This says why it is asked, in the words of the effect's `ApprovalRequest`."""
     labels: Labels = field(default_factory=dict, repr=False)
-    """The `title`, `description` and `required` of the fields of `about`, by paths such as "claim.amount"."""
+    """Each field of `about` has its `title`, `description` and `required`, by a path like "claim.amount"."""
     translations: dict[str, dict[str, str]] = field(default_factory=dict, repr=False)
-    """For each language, the translations that the code gave of the texts here."""
+    """These are the code's translations of the texts here, by language."""
     asked_at: datetime | None = field(default=None, repr=False)
     caller: str | None = field(default=None, repr=False)
-    """Who started the run. This and the next two are None for an end user whose run it is not."""
+    """This caller started the run. This and the next two are None for an end user whose run it is not."""
     thread: str | None = field(default=None, repr=False)
     message: str | None = field(default=None, repr=False)
-    """The words that started the run, or the run that it stems from."""
+    """These words started the run, or the run that it stems from."""
 
 
 def read_question(row: QuestionRow, clearance: Collection[str] | None) -> Question:
@@ -113,7 +113,7 @@ def _moment(seconds: float | None) -> datetime | None:
 
 
 class _Stage(NamedTuple):
-    """Who is asked, and until when. Only an Escalation has more than one."""
+    """A stage says who is asked, and until when. Only an Escalation has more than one."""
 
     number: int
     to: str | None
@@ -128,7 +128,7 @@ class _Stage(NamedTuple):
 
 @dataclass(frozen=True, init=False)
 class Escalation:
-    """For `to=` and `approve=`: a question goes to each role in turn, and expires after the last.
+    """With this as `to=` or `approve=`, a question goes to each role in turn, and expires after the last.
 
     Each role has `after` to answer in.
     """
@@ -147,7 +147,7 @@ class Escalation:
 
 @dataclass(frozen=True)
 class QuestionSpec:
-    """A question that is about to be put, by `ask` or by Sennit itself."""
+    """This is a question that is about to be put, by `ask` or by Sennit itself."""
 
     kind: Kind
     prompt: str
@@ -157,7 +157,7 @@ class QuestionSpec:
     timeout: float | None = None
     default: Any = NO_DEFAULT
     digests: dict[str, str] | None = None
-    """The digests of what is shown, for a caller that must know later whether it still holds."""
+    """These are the digests of what is shown, for a caller that must know later whether it still holds."""
     is_reusable: bool = True
     """A replay may take the answer that its source got."""
     is_bound: bool = False

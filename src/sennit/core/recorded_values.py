@@ -1,4 +1,4 @@
-"""The time, random values and notes for readers, each recorded so that a resumed run sees the same."""
+"""Records the time, random values and notes for readers, so that a resumed run sees the same."""
 
 import random as chance
 from collections.abc import Callable
@@ -38,7 +38,7 @@ async def random() -> float:
 
 
 class WriteOnly:
-    """The codec of a value that is written for readers, and never handed back."""
+    """This is the codec of a value that is written for readers, and never handed back."""
 
     def encode(self, value: Any, place: str) -> Encoded:
         data, marks = shown(value, place)

@@ -9,7 +9,7 @@ from sennit.journal.records import Record, dumps, following
 
 
 class Recorder:
-    """The journal of a run that is in memory."""
+    """A recorder keeps the journal of a run that is in memory."""
 
     def __init__(self, clock: Clock, writer: Writer, *, is_stored: bool) -> None:
         self.calls = CallTree()

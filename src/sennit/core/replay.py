@@ -18,27 +18,27 @@ from sennit.journal.records import Record
 
 
 class Replay:
-    """Knows which recorded calls the code has yet to reach, and whose turn it is to get a result."""
+    """This knows which recorded calls the code has yet to reach, and whose turn it is to get a result."""
 
     def __init__(self, activity: Activity) -> None:
         self.delivered = 0
-        """The number of the last record whose result the code has been given."""
+        """This is the number of the last record whose result the code has been given."""
         self.missing = 0
-        """How many recorded calls have not been reached."""
+        """This many recorded calls have not been reached."""
         self.commitments: dict[CallEntry, Record] = {}
-        """The missing calls that hold an effect or an open question, with its record."""
+        """These missing calls hold an effect or an open question. Each comes with that record."""
         self.excused: set[CallEntry] = set()
-        """Open questions that an operator has let go. One that is reached after all keeps its answer."""
+        """An operator has let these open questions go. One that is reached after all keeps its answer."""
         self.is_under_way = False
         """Recorded results may still be on their way to the code."""
         self._is_settling = False
         self._activity = activity
         self._by_start: list[tuple[int, int, CallEntry]] = []
-        """A heap of the expected calls that have a record, by when they began."""
+        """This is a heap of the expected calls that have a record, by when they began."""
         self._recorded: list[tuple[int, int, asyncio.Future[None]]] = []
-        """A heap of the recorded results that wait for their turn, by `seq`."""
+        """This is a heap of the recorded results that wait for their turn, by `seq`."""
         self._new: deque[asyncio.Future[None]] = deque()
-        """The results of new work that wait for their turn."""
+        """These results of new work wait for their turn."""
         self._held: dict[asyncio.Future[None], Attempt] = {}
         self._dead_ends: dict[Attempt, Diverged] = {}
         self._to_be_interrupted: dict[asyncio.Future[None], float] = {}

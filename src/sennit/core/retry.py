@@ -1,4 +1,4 @@
-"""The one loop that tries a step, node, effect or model call again, with its breaker and timeout."""
+"""Holds the one loop that tries a step, node, effect or model call again, with its breaker and timeout."""
 
 import random
 from collections.abc import Awaitable, Callable
@@ -68,13 +68,13 @@ NO_RETRY = RetryPolicy()
 
 
 class FailedAttempt(NamedTuple):
-    """What the loop needs to know about an attempt that has raised."""
+    """This is what the loop needs to know about an attempt that has raised."""
 
     scope: Scope
     details: Details
     """They go into its `retry` record."""
     failures: int
-    """How many attempts have failed and count against the policy, this one included."""
+    """This many attempts have failed and count against the policy, this one included."""
     may_pass: bool = True
     """The error is one that another attempt could mend."""
 

@@ -1,4 +1,4 @@
-"""`sennit.current`: which run the code is in, and for whom."""
+"""`sennit.current` tells which run the code is in, and for whom."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass
@@ -15,15 +15,15 @@ MAX_CONTEXT_CHARS = 64_000
 
 @dataclass(frozen=True)
 class RunInfo:
-    """The facts of a run that are fixed when it starts. A fork or replay has its source's, and its own id."""
+    """These facts are fixed when a run starts. A fork or replay has its source's, and its own id."""
 
     run_id: str
     thread: str | None
     tenant: str
     caller: Caller | None
-    """Who started the run, with the roles that they had then. It is None for trusted code."""
+    """This caller started the run, and had these roles then. It is None for trusted code."""
     context: dict[str, Any]
-    """What was passed as `context=`. It reaches no model unless the code passes it on."""
+    """This is what was passed as `context=`. It reaches no model unless the code passes it on."""
 
 
 def current() -> RunInfo:

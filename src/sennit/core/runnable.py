@@ -1,4 +1,4 @@
-"""What flows, steps, graphs and agents have in common, so that each can stand wherever another can."""
+"""Defines what flows, steps, graphs and agents share, so that each can stand wherever another can."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Coroutine, Mapping
@@ -28,7 +28,7 @@ _CALL_SUPER = "{cls}.__init__ must call `super().__init__(name)`."
 
 
 class _Absent:
-    """Explains why an attribute is missing. A `__getattr__` would slow down reading all the others."""
+    """This explains why an attribute is missing. A `__getattr__` would slow down reading all the others."""
 
     def __init__(self, message: str) -> None:
         self._message = message
@@ -43,18 +43,18 @@ class _Absent:
 
 
 class Runnable(ABC, Generic[In, Out]):
-    """Something with a name that is awaited with one input, and whose result is recorded.
+    """A runnable is something with a name that is awaited with one input, and whose result is recorded.
 
     A subclass needs only `perform`, whose annotations give the types of the input and the result.
     """
 
     kind: str = kinds.RUNNABLE.name
-    """The kind of its records. See `RecordKind` for one that needs properties."""
+    """This is the kind of its records. See `RecordKind` for one that needs properties."""
     description: str = ""
     was: str | None = None
-    """Its old name, under which runs may have recorded it."""
+    """This is its old name, under which runs may have recorded it."""
     main_field: str | None = None
-    """The field of its result that a graph, an agent or a team takes from it, if not the whole."""
+    """A graph, an agent or a team takes this field of its result. With None, it takes the whole."""
     _policy: RetryPolicy = NO_RETRY
 
     def __init__(self, name: str) -> None:

@@ -1,4 +1,4 @@
-"""The call whose code is running now, through which that code reaches its run."""
+"""Defines the call whose code is running now, through which that code reaches its run."""
 
 import os
 from collections.abc import Collection, Iterator, Sequence
@@ -19,11 +19,11 @@ from sennit.journal.records import Record
 
 current: ContextVar["Scope | None"] = ContextVar("sennit_scope", default=None)
 ambient_labels: ContextVar[frozenset[str]] = ContextVar("sennit_labels", default=frozenset())
-"""The labels of the private value that the calls in hand work on. Readers of their records need them all."""
+"""These label the private value that the current calls work on. Readers of their records need them all."""
 earlier_attempts: ContextVar[Sequence[tuple[CallEntry, Collection[str]]]] = ContextVar(
     "sennit_earlier_attempts", default=()
 )
-"""The calls in which the work in hand was tried before, as when a crew's reviewer has sent it back.
+"""The work in hand was tried before in these calls, as when a crew's reviewer has sent it back.
 
 Each comes with the names of the effects in it that are other functions this time.
 """
@@ -33,16 +33,16 @@ if hasattr(os, "register_at_fork"):  # a process that a step forks has none of t
 
 
 class StoppedCalls(list[str]):
-    """The names of the new calls at which a dry run has stopped."""
+    """These name the new calls at which a dry run has stopped."""
 
 
 class Scope(Attempt):
-    """An attempt together with its execution, so that it can write records and spend from the budgets."""
+    """A scope is an attempt with its execution, so that it can write records and spend from the budgets."""
 
     __slots__ = ("execution", "speaker")
 
     voices: frozenset[str] | None = None
-    """The names that may speak to the end user inside this call. With None, the call around it decides."""
+    """These names may speak to the end user inside this call. With None, the call around it decides."""
 
     def __init__(
         self,

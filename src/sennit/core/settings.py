@@ -1,4 +1,4 @@
-"""Values that operators change while the system runs."""
+"""Defines values that operators change while the system runs."""
 
 import json
 from collections.abc import Mapping
@@ -26,18 +26,18 @@ T = TypeVar("T")
 
 @dataclass(frozen=True)
 class StoredVariant:
-    """One of the values among which a setting's threads are shared."""
+    """A variant is one of the values among which a setting's threads are shared."""
 
     label: str
     value: Any
     weight: int | float
     details: dict[str, Any] = field(default_factory=dict)
-    """What the value's JSON leaves out."""
+    """This is what the value's JSON leaves out."""
 
 
 @dataclass(frozen=True)
 class StoredChange:
-    """The latest change of a setting. With no variants, the code's default applies."""
+    """This is the latest change of a setting. With no variants, the code's default applies."""
 
     variants: list[StoredVariant]
     by: str | None
@@ -47,7 +47,7 @@ class StoredChange:
 
 @dataclass(frozen=True)
 class Declaration:
-    """What the code said of a setting, so that a command which lacks the code can check a value."""
+    """This is what the code said of a setting, so that a command which lacks the code can check a value."""
 
     schema: dict[str, Any]
     default: Any
@@ -60,7 +60,7 @@ in_this_process: "WeakValueDictionary[str, Setting[Any]]" = WeakValueDictionary(
 
 
 class FixedSettings(dict[str, tuple[str, str]]):
-    """By name, the variant's label and the packed value of each setting that a run has read."""
+    """This has the variant's label and the packed value of each setting that a run has read, by name."""
 
 
 def variant_in(record: Record) -> tuple[str, str]:

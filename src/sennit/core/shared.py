@@ -1,4 +1,4 @@
-"""Shared values as a run sees them. Reads are not recorded, so they must be made inside a call."""
+"""Gives a run its view of the shared values. Reads are not recorded, so they must be made inside a call."""
 
 from typing import TypeVar
 
@@ -10,7 +10,7 @@ T = TypeVar("T")
 
 
 class Unstored(dict[str, dict[str, str | None]]):
-    """By space and key, the values that do not go to a store. None stands for one that was removed."""
+    """These values do not go to a store. They are by space and key. None stands for one that was removed."""
 
 
 def shared_values(
@@ -36,7 +36,7 @@ def shared_values(
 
 
 class _RunView:
-    """Lays a run's own writes over the store's values."""
+    """This lays a run's own writes over the store's values."""
 
     def __init__(self, execution: Execution, own: Unstored, writes_through: bool) -> None:
         self._store = execution.durable.store if execution.durable else None

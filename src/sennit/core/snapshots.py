@@ -23,7 +23,7 @@ class Snapshot(NamedTuple):
     """A snapshot is JSON data that stands for the first entries of a journal or a log."""
 
     upto: int
-    """How many entries it stands for."""
+    """It stands for this many entries."""
     data: Any
 
     @staticmethod

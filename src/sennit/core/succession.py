@@ -1,4 +1,4 @@
-"""`continue_as_new`: a loop that lasts for months sheds its journal by becoming a new run."""
+"""With `continue_as_new`, a loop that lasts for months sheds its journal by becoming a new run."""
 
 import asyncio
 from typing import Any, NamedTuple, NoReturn

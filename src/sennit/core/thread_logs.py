@@ -1,4 +1,4 @@
-"""The lists in which runs leave data on their thread for later runs.
+"""Defines the lists in which runs leave data on their thread for later runs.
 
 Both kinds only grow, and are written in the run's own commits, so they never disagree with its journal.
 """
@@ -37,7 +37,7 @@ class LogEntries:
     """These are the entries of a ThreadLog that one run gets to see, oldest first."""
 
     skipped: int
-    """How many earlier entries were left out."""
+    """This many earlier entries were left out."""
     _stored: list[LogEntry]
 
     def __len__(self) -> int:

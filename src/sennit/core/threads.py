@@ -1,4 +1,4 @@
-"""What a run can learn of the other runs on its thread, and the messages that are sent to it."""
+"""Lets a run read and answer the other runs on its thread, and take the messages that are sent to it."""
 
 import json
 from collections.abc import Collection
@@ -30,7 +30,7 @@ _ALL_TURNS = ""
 
 @dataclass(frozen=True)
 class Turn:
-    """An earlier run of the thread. `output` is None unless it was done."""
+    """A turn is an earlier run of the thread. `output` is None unless it was done."""
 
     run_id: str
     name: str

@@ -1,4 +1,4 @@
-"""Durable timers, which survive a restart and keep no run in memory."""
+"""Defines durable timers, which survive a restart and keep no run in memory."""
 
 import asyncio
 from collections.abc import AsyncIterator

@@ -20,14 +20,14 @@ class Writer:
 
     def __init__(self, store: Store | None, lease: Lease, on_error: Callable[[BaseException], None]) -> None:
         self.batch = Batch()
-        """What the next commit will store."""
+        """The next commit will store this."""
         self.error: BaseException | None = None
         self.on_saved: Callable[[], None] | None = None
         self.on_records: Callable[[list[Record]], None] | None = None
         self.may_retry: Callable[[Unavailable, float], bool] | None = None
-        """Given a commit's error and the seconds since it was first sent, says whether to try again."""
+        """It gets a commit's error and the seconds since the first try, and says whether to try again."""
         self.files: Files | None = None
-        """The run's files, once `use_files` has been called."""
+        """These are the run's files, once `use_files` has been called."""
         self._run: RunRow | None = None
         self._sent_at = 0.0
         self._store = store

@@ -1,4 +1,4 @@
-"""What a new style of orchestration is built on. Graphs, agents, chats and crews use nothing else.
+"""A new style of orchestration is built on this package. Graphs, agents, chats and crews use nothing else.
 
 A style is a `Runnable`. Its `perform` gets the `RunContext`, through which it makes recorded calls, asks
 people, and keeps data on the thread. The modules `values`, `labels` and `checks` are for a style that stores

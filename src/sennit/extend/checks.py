@@ -1,4 +1,4 @@
-"""Checking a style's options, with errors that give the place, the value and the fix."""
+"""Checks a style's options, with errors that give the place, the value and the fix."""
 
 from dataclasses import dataclass
 from typing import Any

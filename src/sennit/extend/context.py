@@ -1,4 +1,4 @@
-"""`RunContext`: a style's handle on the call that it is running in.
+"""`RunContext` is a style's handle on the call that it is running in.
 
 What only some runs use, such as questions and files, is imported on first use, so that a process starts fast.
 """

@@ -1,4 +1,4 @@
-"""`Fork`: what a style may have to do differently in a fork or a replay."""
+"""`Fork` tells a style what it may have to do differently in a fork or a replay."""
 
 from sennit.core.fork_policy import Reused, StateEdit
 from sennit.core.scope import Scope

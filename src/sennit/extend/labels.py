@@ -1,4 +1,4 @@
-"""Keeping values private, for a style that takes them apart or puts them together.
+"""Keeps values private, for a style that takes them apart or puts them together.
 
 A label is a role that a reader must hold. A mark is a path into a value with its labels, and is stored with
 the value's record. While code holds a value, the value itself carries its marks.

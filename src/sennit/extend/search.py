@@ -1,4 +1,4 @@
-"""`StoreIndex`: the store's keyword index, as a run sees it."""
+"""`StoreIndex` gives a run the store's keyword index."""
 
 from collections.abc import Collection, Mapping, Sequence
 from typing import cast

@@ -1,4 +1,4 @@
-"""Passing values among the members of a team, who may be of any style and take any type.
+"""Passes values among the members of a team, who may be of any style and take any type.
 
 A function wants its declared type, an agent wants something to read, and a chat or a crew gives a result of
 which only one field matters. A `Participant` hides those differences, and a `Contribution` keeps the labels

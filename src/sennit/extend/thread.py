@@ -1,4 +1,4 @@
-"""`Thread`: whose conversation a run belongs to, and what its other runs have done."""
+"""`Thread` tells whose conversation a run belongs to, and what its other runs have done."""
 
 from itertools import takewhile
 from typing import NamedTuple
@@ -19,7 +19,7 @@ class OtherRun(NamedTuple):
     id: str
     status: Status
     root: CallEntry
-    """The tree of its calls."""
+    """This is the tree of its calls."""
 
     @property
     def has_continued(self) -> bool:
@@ -44,9 +44,9 @@ class Thread:
         """It is None if the run has no thread."""
         self.tenant = row.tenant if row else DEFAULT_TENANT
         self.own_run = public_id(row.id) if row else None
-        """The id under which the thread knows this run. A fork or replay has its first source's."""
+        """The thread knows this run by this id. A fork or replay has its first source's."""
         self.caller_id = row.owner if row else None
-        """The id of the caller who started the run."""
+        """This is the id of the caller who started the run."""
 
     def log(self, topic: str) -> ThreadLog:
         return ThreadLog(topic)

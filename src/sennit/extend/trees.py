@@ -1,4 +1,4 @@
-"""The versions of a run's files, for a style that reads or changes them: see `RunContext.with_files`."""
+"""Gives the versions of a run's files to a style that reads or changes them: see `RunContext.with_files`."""
 
 from sennit.core.file_versions import FilesAtHand, FileSource
 from sennit.core.step_inputs import attach_command

@@ -1,4 +1,4 @@
-"""Turning values into stored JSON and back, for a style that has a `Codec` of its own."""
+"""Turns values into stored JSON and back, for a style that has a `Codec` of its own."""
 
 from sennit.journal.details import Fold, Recipe
 from sennit.journal.digest import digest

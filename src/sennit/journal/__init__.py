@@ -1,1 +1,1 @@
-"""What is stored: records, the codec for their values, and the protocol that a store implements."""
+"""Defines what is stored: records, the codec for their values, and the protocol that a store implements."""

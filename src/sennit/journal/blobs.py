@@ -1,4 +1,4 @@
-"""The interface to a store's blobs, which keep large or repeated bytes out of the journal.
+"""Defines the interface to a store's blobs, which keep large or repeated bytes out of the journal.
 
 A blob belongs to one tenant, and is named by the SHA-256 of its bytes, so the tenant stores it once. It is
 cut into chunks, so that no transaction is long and no reader needs all of it in memory.
@@ -14,9 +14,9 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Protocol
 
 CHUNK_BYTES = 512 * 1024
-"""The size of every chunk of a blob but its last. It is part of the stored format."""
+"""Every chunk of a blob but its last has this size. It is part of the stored format."""
 HOLD_SECONDS = 24 * 3600
-"""How long a hold lasts if its holder does not exist, as for an upload or a run that was never submitted."""
+"""A hold lasts this long if its holder does not exist, as for an upload or a run that was never submitted."""
 
 
 class Holder(NamedTuple):
@@ -25,9 +25,9 @@ class Holder(NamedTuple):
     tenant: str
     kind: Literal["run", "thread", "shared", "upload"]
     name: str
-    """The run's key, the thread's name, the shared value's key, or the caller's id."""
+    """This is the run's key, the thread's name, the shared value's key, or the caller's id."""
     space: str = ""
-    """The space of a shared value."""
+    """Only a shared value has a space."""
 
 
 class Chunk(NamedTuple):
@@ -78,7 +78,7 @@ class BlobStore(Protocol):
 
 @dataclass(frozen=True)
 class Blob:
-    """A blob on its way to a store. `chunks` yields its bytes in pieces of `CHUNK_BYTES`, and may block."""
+    """This blob is on its way to a store. `chunks` yields it in pieces of `CHUNK_BYTES`, and may block."""
 
     size: int
     chunks: Callable[[], Iterator[bytes]]

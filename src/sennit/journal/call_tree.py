@@ -1,4 +1,4 @@
-"""A run's journal as a tree of calls, which the engine and every reader of a journal build alike."""
+"""Turns a run's journal into a tree of calls, which the engine and every reader of a journal build alike."""
 
 import json
 from collections.abc import Iterable, Iterator, Sequence
@@ -19,10 +19,10 @@ class CallEntry:
         self.path = path
         self.children: dict[str, CallEntry] | None = None
         self.notes: Sequence[Record] = ()
-        """The call's records that did not end it. Earlier errors are among them."""
+        """These are the call's records that did not end it. Earlier errors are among them."""
         self.outcome: Record | None = None
         self.interruption: Record | None = None
-        """The note that the code cancelled this call, for as long as a resumed run should do the same."""
+        """This notes that the code cancelled the call, while a resumed run should do the same."""
         self.missing = False
         """The call is recorded, and the code that is running now has not reached it yet."""
 
@@ -106,12 +106,12 @@ def _changed_files(outcome: Record) -> bool:
 
 
 class CallTree:
-    """The calls of one run, by their paths."""
+    """A call tree has the calls of one run, by their paths."""
 
     def __init__(self) -> None:
         self.root = CallEntry("")
         self.unsettled: dict[str, CallEntry] = {}
-        """By idempotency key, the latest call of each effect that was begun and has given no result."""
+        """This has, by idempotency key, the latest call of each effect that was begun and has no result."""
         self._failed: dict[int, CallEntry] = {}
 
     @classmethod

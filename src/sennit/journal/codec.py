@@ -85,7 +85,7 @@ class Encoded(NamedTuple):
     json: str
     marks: list[Mark]
     value: Any
-    """What `json` decodes to. The live caller gets this, so that it sees what a resumed run will see."""
+    """`json` decodes to this. The live caller gets it, so that it sees what a resumed run will see."""
 
     @staticmethod
     def json_of(data: Any, place: str) -> str:
@@ -166,7 +166,7 @@ class TypeCodec:
 
     @cached_property
     def public_schema(self) -> dict[str, Any]:
-        """The JSON Schema for readers who may hold no label."""
+        """Return the JSON Schema for readers who may hold no label."""
         return self.storable.public_schema(_has_marks) if self.storable.has_private else self.schema
 
     def encode(self, value: Any, place: str) -> Encoded:

@@ -1,4 +1,4 @@
-"""What a record stores beside its value. The keys are part of the stored format."""
+"""Defines what a record stores beside its value. The keys are part of the stored format."""
 
 from collections.abc import Mapping
 from typing import Any, Literal, NotRequired, TypedDict
@@ -6,11 +6,11 @@ from typing import Any, Literal, NotRequired, TypedDict
 from sennit.journal.private import Mark, marks_for
 
 Amounts = dict[str, float]
-"""Some of the fields of `Usage`, by name."""
+"""These are some of the fields of `Usage`, by name."""
 
 
 class ReusedFrom(TypedDict):
-    """The record of another run whose result a fork or replay took, and what that saved."""
+    """This names the record of another run whose result a fork or replay took, and what that saved."""
 
     run: str
     seq: int
@@ -19,7 +19,7 @@ class ReusedFrom(TypedDict):
 
 
 class OriginalRun(TypedDict):
-    """The run at the start of a line of forks, whose thread and user they read."""
+    """This is the run at the start of a line of forks, whose thread and user they read."""
 
     id: str
     thread: str | None
@@ -34,17 +34,17 @@ class Recipe(TypedDict):
     """A recipe tells how to add a run's output up. The stored output has the values to start from."""
 
     folds: dict[str, Fold]
-    """The fields to add up. Any other is stored whole."""
+    """These are the fields to add up. Any other is stored whole."""
     sources: list[int]
-    """The numbers of the records whose values have a list of `changes`, in the order to apply them."""
+    """These number the records whose values have a list of `changes`, in the order to apply them."""
     kept: int
-    """How many entries of the thread's log come before those records. Each is a list of changes."""
+    """This many entries of the thread's log come before those records. Each is a list of changes."""
     thread: NotRequired[str]
     topic: NotRequired[str]
     branch: NotRequired[int]
     """The entries are those of this branch of the thread. `RunContext.derive_output` fills it in."""
     renamed: NotRequired[dict[str, str]]
-    """The present name of each field that older changes know by another."""
+    """This has the present name of each field that older changes know by another."""
 
 
 class Family(TypedDict):
@@ -95,7 +95,7 @@ class VoiceDetails(TypedDict):
 
     part: VoicePart
     tools: NotRequired[list[tuple[str, str, Literal["started", "ended"]]]]
-    """The path, tool and state of each call that starts or ends with the record."""
+    """This has the path, tool and state of each call that starts or ends with the record."""
     labels: NotRequired[list[str]]
     """A reader needs all of these for `tools`."""
 
@@ -104,16 +104,16 @@ _Forked = TypedDict("_Forked", {"from": str}, total=False)
 
 
 class Details(_Forked, total=False):
-    """The details that the engine writes and reads. A style may add keys, and types those itself."""
+    """The engine writes and reads these details. A style may add keys, and types those itself."""
 
     # Of any record.
     private: list[Mark]
     veil: list[str]
-    """The labels of the private value that the call worked on. A reader of the record needs them all."""
+    """These label the private value that the call worked on. A reader of the record needs them all."""
     exact: dict[str, Any]
-    """What the value's JSON leaves out: see `journal.exact`."""
+    """This is what the value's JSON leaves out: see `journal.exact`."""
     digest: str
-    """Identifies the call's input, so that a replay can tell whether it has changed."""
+    """This identifies the call's input, so that a replay can tell whether it has changed."""
     usage: Amounts
     by: str | None
     voice: VoiceDetails
@@ -132,13 +132,13 @@ class Details(_Forked, total=False):
 
     # Of a failure, or of the record with which a run goes on after one.
     call: str
-    """The kind of the call that failed."""
+    """This is the kind of the call that failed."""
     causes: list[int] | None
-    """The numbers of the failures that led to it, whose calls are made again."""
+    """These are the numbers of the failures that led to it, whose calls are made again."""
     probe: bool
     """The attempt was a breaker's probe, and so is not counted."""
     after: float
-    """For how many seconds the run had been in memory when the call was interrupted."""
+    """The run had been in memory for this many seconds when the call was interrupted."""
     unmatched: list[str]
 
     # Of an effect.
@@ -164,7 +164,7 @@ class Details(_Forked, total=False):
     digests: dict[str, str]
     state: str
     follow_up: str
-    """The id of the run that gave the answer with `sennit.answer`."""
+    """This is the id of the run that gave the answer with `sennit.answer`."""
 
     # Of a record that holds messages from `rt.send`.
     senders: list[str | None]
@@ -195,10 +195,10 @@ class Details(_Forked, total=False):
     # Of the run.
     limits: dict[str, float | None]
     roles: list[str]
-    """The roles of the caller who started it."""
+    """These are the roles of the caller who started it."""
     context: dict[str, Any]
     replacing: str
-    """The id of the run that this one was started in place of."""
+    """This is the id of the run that this one was started in place of."""
     not_before: float
     family: Family
     doubts_from: list[str]
@@ -214,7 +214,7 @@ class Details(_Forked, total=False):
     deaths_alone: int
     alone: bool
     derived: Recipe | None
-    """How to add the output up from earlier records: see `journal.folds`."""
+    """This says how to add the output up from earlier records: see `journal.folds`."""
 
     # Of a fork or replay, and of the results that it did not work out itself.
     home: OriginalRun
@@ -222,7 +222,7 @@ class Details(_Forked, total=False):
     effects: Literal["reuse", "live"]
     offline: bool
     graph: str
-    """The path of the call whose state the fork edits."""
+    """This is the path of the call whose state the fork edits."""
     reused: ReusedFrom
     replaced: bool
     """A replay was given this call's result."""

@@ -16,7 +16,7 @@ from sennit.journal.files import SHA256, Content, LocalContent, current_storage
 from sennit.journal.store import RunRow, Store
 
 _MAX_INLINE_BYTES = 12_000_000
-"""The largest file that format 1 could hold."""
+"""This is the largest file that format 1 could hold."""
 
 
 class StoredContent:
@@ -30,7 +30,7 @@ class StoredContent:
 
 
 class Files:
-    """The files of one run or request: those that it has yet to store, and those that it may read.
+    """This keeps the files of one run or request: those that it has yet to store, and those that it may read.
 
     With no store, the contents stay in this process.
     """
@@ -39,16 +39,16 @@ class Files:
         self, store: Store | None, holders: Sequence[Holder], now: Callable[[], float] = time.time
     ) -> None:
         self.holders = list(holders)
-        """Those whose blobs may be read. The first is the run or the caller itself."""
+        """Their blobs may be read. The first is the run or the caller itself."""
         self.unsaved: dict[str, Content] = {}
-        """By their hashes, the contents that have been encoded and not yet stored."""
+        """These contents have been encoded and not yet stored. The keys are their hashes."""
         self.known: set[str] = set()
-        """The hashes of all the files that have been encoded or decoded."""
+        """These are the hashes of all the files that have been encoded or decoded."""
         self._saved: set[str] = set()
         self.on_outage: Callable[[StoreError], None] | None = None
-        """Is told, on any thread, when the store fails under code that is reading a file."""
+        """It is told, on any thread, when the store fails under code that is reading a file."""
         self.inline_except: Collection[str] | None = None
-        """For a run from format 1, the blobs that it holds. Its other files stay inline, as they were shown
+        """A run from format 1 holds only these blobs. Its other files stay inline, as they were shown
         in its open approvals and its prompts."""
         self._store, self._now = store, now
 

@@ -1,4 +1,4 @@
-"""The File type, which lets bytes of any size pass through values whose JSON stays small.
+"""Defines the File type, which lets bytes of any size pass through values whose JSON stays small.
 
 A File has two forms in JSON. A reference names a blob by its hash, and is what Sennit stores:
 
@@ -34,7 +34,7 @@ from sennit.journal.blobs import CHUNK_BYTES
 REFERENCE_KEY = "$file"
 SHA256 = re.compile(r"[0-9a-f]{64}")
 STORED = object()
-"""The pydantic context in which Sennit writes and reads stored JSON. No other gives or takes a reference."""
+"""Stored JSON is written and read in this pydantic context. No other gives or takes a reference."""
 
 _MAX_IN_MEMORY = 4 * 1024 * 1024
 _INLINE_KEYS = frozenset({"media_type", "data", "url"})
@@ -101,7 +101,7 @@ class LocalContent:
 
 
 class _Unreachable:
-    """Stands for the content of a reference that was decoded where there is no store to read it from."""
+    """This stands for the content of a reference that was decoded where there is no store to read it from."""
 
     def __init__(self, sha256: str, size: int) -> None:
         self.sha256, self.size = sha256, size
@@ -126,7 +126,7 @@ class File:
     media_type: str
     url: str
     name: str
-    """The name under which it is downloaded. Files that differ only in their names are equal."""
+    """It is downloaded under this name. Files that differ only in their names are equal."""
     _content: Content
 
     def __init__(self, media_type: str, data: bytes = b"", url: str = "", *, name: str = "") -> None:
@@ -160,17 +160,17 @@ class File:
 
     @property
     def size(self) -> int:
-        """The number of bytes."""
+        """Return the number of bytes."""
         return self._content.size
 
     @property
     def sha256(self) -> str:
-        """The hash of the bytes, in hex."""
+        """Return the hash of the bytes, in hex."""
         return self._content.sha256
 
     @property
     def data(self) -> bytes:
-        """All the bytes at once. For a large file, use `open`, `chunks` or `save`."""
+        """Return all the bytes at once. For a large file, use `open`, `chunks` or `save`."""
         return b"".join(self.chunks())
 
     def chunks(self) -> Iterator[bytes]:

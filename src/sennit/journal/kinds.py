@@ -1,4 +1,4 @@
-"""The table of record kinds, which says how the engine and the readers of a journal treat each.
+"""Holds the table of record kinds, which says how the engine and the readers of a journal treat each.
 
 The engine's own kinds are declared here. A style declares its own with `RecordKind`, and the engine goes
 only by their properties.
@@ -18,7 +18,7 @@ _of_runnables: set[str] = set()
 
 
 class RecordKind(str):
-    """A kind of record. It equals its name, which is what a record stores, and so must never change.
+    """This is a kind of record. It equals its name, which is what a record stores, and so must never change.
 
     `counts_as_step`: each attempt counts against `Limits(steps=)`.
     `does_work`: the call runs the user's code or a model, so `sennit check` does not begin it.
@@ -56,7 +56,7 @@ class RecordKind(str):
     drops_call = False
     """With this note, a call is left for good without an outcome."""
     of_call = ""
-    """The kind of call that this note shows to be under way, if only one kind has such notes."""
+    """This note shows a call of this kind to be under way. It is empty if several kinds have such notes."""
     is_the_engines = False
 
     def __new__(

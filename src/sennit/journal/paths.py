@@ -1,4 +1,4 @@
-"""The address of a call in its run.
+"""Defines the address of a call in its run.
 
 A path holds the key of each enclosing call and then the call's own, each after a slash. The run itself has
 the empty path. A key is either a position that a style chose, such as `draft#2`, or a name with a digest of

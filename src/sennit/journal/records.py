@@ -1,4 +1,4 @@
-"""The journal's one row type, and the hash that chains each record to the one before."""
+"""Defines the journal's one row type, and the hash that chains each record to the one before."""
 
 import json
 import os
@@ -22,19 +22,19 @@ class Record(NamedTuple):
     kind: str
     name: str
     path: str
-    """The address of its call, which `CallPath` takes apart."""
+    """This is the address of its call, which `CallPath` takes apart."""
     at: int
-    """Microseconds since the epoch."""
+    """This is the time, in microseconds since the epoch."""
     took: int
-    """Microseconds from the start of the call's attempt."""
+    """This many microseconds have passed since the call's attempt began."""
     began: int | None
-    """The last record handed to the run's code before the call began. None if it is found by position."""
+    """The call began after the code had been given this record. It is None if it is found by position."""
     value: str
-    """The result or the note, as JSON."""
+    """This is the result or the note, as JSON."""
     meta: str
-    """The `Details` as a JSON object, or empty if there are none."""
+    """This holds the `Details` as a JSON object, or is empty if there are none."""
     hash: bytes
-    """Chains it to the record before. In a run's first record, the run's secret follows the hash."""
+    """This chains it to the record before. In a run's first record, the run's secret follows the hash."""
 
     def details(self) -> Details:
         return from_json(self.meta) if self.meta else {}

@@ -1,4 +1,4 @@
-"""Typed values that the runs and processes on a store share, such as a breaker's state or an API key.
+"""Defines typed values that the runs and processes on a store share, such as a breaker's state or an API key.
 
 A store holds them as text by space and key, and changes one only by compare-and-swap.
 """
@@ -15,7 +15,7 @@ T = TypeVar("T")
 
 
 class KeyValueStore(Protocol):
-    """The part of `Store` that holds shared values."""
+    """This is the part of `Store` that holds shared values."""
 
     async def get(self, space: str, key: str) -> str | None: ...
 

@@ -1,4 +1,4 @@
-"""The stored form of a workspace: a Merkle tree of blobs, whose root's hash is the workspace's version.
+"""Stores a workspace as a Merkle tree of blobs, whose root's hash is the workspace's version.
 
 A folder is a blob of JSON that lists its entries by name, so a change stores only the folders above it.
 Whoever has a version from a run's journal may read all that is under it. Nothing here checks a hold, so a

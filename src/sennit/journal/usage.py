@@ -1,4 +1,4 @@
-"""What a run has spent, added up from its records."""
+"""Adds up what a run has spent from its records."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -1,4 +1,4 @@
-"""What a worker has worked out for a long thread, kept in memory for that thread's next turn."""
+"""Keeps in memory what a worker has worked out for a long thread, for that thread's next turn."""
 
 import asyncio
 from collections.abc import Hashable

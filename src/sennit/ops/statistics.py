@@ -30,7 +30,7 @@ _COST_DIGITS = 12
 
 @dataclass(frozen=True)
 class Stats:
-    """One row of statistics, which is about the runs or calls that have one name."""
+    """This is one row of statistics, which is about the runs or calls that have one name."""
 
     name: str
     count: int
@@ -39,14 +39,14 @@ class Stats:
     failure_rate: float | None
     """This and the percentiles cover only what is done or failed, and are None if nothing is."""
     p50: float | None
-    """The median time in seconds, without waiting."""
+    """This is the median time in seconds, without waiting."""
     p95: float | None
     p99: float | None
     tokens: int
     cost: float
     unpriced_calls: int
     mean_cost: float = 0
-    """The cost divided by the count. Like the cost, it leaves out the unpriced calls."""
+    """This is the cost divided by the count. Like the cost, it leaves out the unpriced calls."""
 
 
 @dataclass
@@ -58,11 +58,11 @@ class Bucket:
     failed: int = 0
     cost: float = 0
     seconds_p50: float | None = None
-    """The median time from start to end of the runs that are done, waits included."""
+    """This is the median time from start to end of the runs that are done, waits included."""
     seconds_p95: float | None = None
     unpriced_calls: int = 0
     mean_cost: float | None = None
-    """The cost divided by the runs, if there are any. Like the cost, it leaves out the unpriced calls."""
+    """This is the cost divided by the runs, if there are any. It too leaves out the unpriced calls."""
 
 
 async def stats(

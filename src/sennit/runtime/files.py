@@ -36,7 +36,7 @@ from sennit.journal.store import Filter, QuestionRow, RunRow, Store
 from sennit.runtime import access
 
 References = dict[str, dict[str, Any]]
-"""References to files, by their hashes."""
+"""These are references to files, by their hashes."""
 
 
 async def open_files(writer: Writer, store: Store, run: RunRow, clock: Clock) -> Files:

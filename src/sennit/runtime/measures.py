@@ -37,9 +37,9 @@ class _Call:
     unpriced_calls: int = 0
     is_leaf: bool = True
     waits: list[Span] | None = None
-    """The times at which it, or a call inside it, waited for a person, a timer or a breaker."""
+    """At these times it, or a call inside it, waited for a person, a timer or a breaker."""
     work: list[Span] | None = None
-    """The times at which the calls inside it were working. They are noted only if it has `waits`."""
+    """At these times the calls inside it were working. They are noted only if it has `waits`."""
 
     def enclosing(self) -> Iterator["_Call"]:
         """Yield this call and each one around it, up to the run."""

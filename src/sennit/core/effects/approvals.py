@@ -1,4 +1,4 @@
-"""Asking a person before an effect."""
+"""Asks a person before an effect."""
 
 import json
 from collections.abc import Mapping
@@ -55,7 +55,7 @@ class _RequestSpec(QuestionSpec):
 
 
 class Approvals:
-    """The approvals of one call of an effect, in the order in which they are asked for."""
+    """These are the approvals of one call of an effect, in the order in which they are asked for."""
 
     def __init__(self, scope: Scope, effect: EffectDefinition[..., Any]) -> None:
         self._scope = scope

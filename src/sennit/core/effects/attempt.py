@@ -1,4 +1,4 @@
-"""One attempt at one effect: approve it, settle any doubt, commit the intent, and only then call."""
+"""Makes one attempt at an effect: approves it, settles any doubt, commits the intent, and only then calls."""
 
 import asyncio
 from collections.abc import Collection
@@ -46,7 +46,7 @@ KEYED_CALLS = 3
 
 
 class EffectAttempt:
-    """The body of an effect's recorded call."""
+    """This is the body of an effect's recorded call."""
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class EffectAttempt:
         self.keyed = effect.signature.takes_supplied
         self._guard: RepeatGuard
         self._requested = ""
-        """The digest of the arguments by their values, before any edit by an approver."""
+        """This is the digest of the arguments by their values, before any edit by an approver."""
         self._calls = 0
 
     async def make(self) -> Any:

@@ -1,4 +1,4 @@
-"""The claim on an effect that several runs might make: one with a `once` key, or one of a fork's.
+"""Lets one of several runs claim an effect that each might make: one with a `once` key, or one of a fork's.
 
 A claim is taken before the call. It ends as `done`, is dropped if the effect declined, and otherwise stays
 as a doubt that whoever comes next must settle. The result is kept apart from the claim, so that erasing it
@@ -19,29 +19,29 @@ from sennit.journal.shared import Seen, Space
 
 @dataclass(frozen=True)
 class ClaimState:
-    """What a store holds of one claim. Format 1 stored no `key` or `since`, and no `run` for a doubt."""
+    """This is a claim as it is stored. Format 1 stored no `key` or `since`, and no `run` for a doubt."""
 
     state: Literal["calling", "doubt", "done"] | None = None
     """It is None if the effect is free to be made."""
     undone: int = 0
-    """How often a saga has undone the effect. Each time it is a new one to its receiver."""
+    """A saga has undone the effect this many times. Each time it is a new one to its receiver."""
     run: str | None = None
-    """A hash of the holder's id, since a claim outlives the erasing of its run."""
+    """This is a hash of the holder's id, since a claim outlives the erasing of its run."""
     lease: tuple[str, int] | None = None
     call: str = ""
-    """A random name for the holder's call."""
+    """This is a random name for the holder's call."""
     key: str | None = None
-    """The idempotency key of that call."""
+    """This is the idempotency key of that call."""
     since: float | None = None
-    """When the receiver may first have seen that key."""
+    """The receiver may first have seen that key at this time."""
 
 
 @dataclass(frozen=True)
 class Outcome:
-    """What came of a claim that is done."""
+    """An outcome is what came of a claim that is done."""
 
     run: str
-    """The id of the run that made the effect."""
+    """This is the id of the run that made the effect."""
     result: str
 
 
@@ -50,11 +50,11 @@ FORK_CLAIMS, FORK_RESULTS = Space("copies", ClaimState), Space("copies results",
 
 
 class _UnderWay(set[str]):
-    """The calls of one execution that hold a claim."""
+    """These calls of one execution hold a claim."""
 
 
 class Claim:
-    """One call's handle on a claim. Each change holds only if the claim is as this handle last read it."""
+    """This is one call's handle on a claim. A change holds only if the claim is as it was last read."""
 
     def __init__(self, scope: Scope, key: str, *, is_once: bool = True) -> None:
         self.key = key

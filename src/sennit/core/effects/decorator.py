@@ -1,4 +1,4 @@
-"""`effect`: a call that changes the world, and so is never silently repeated.
+"""`effect` marks a call that changes the world, and so is never silently repeated.
 
 Its intent is committed before the call and its outcome after. An intent with no outcome is a doubt, which
 is settled by calling again with the same idempotency key, or else by a person: see `doubts`.
@@ -33,7 +33,7 @@ Async = Coroutine[Any, Any, R]
 
 
 class Effect(EffectDefinition[P, R], Generic[R, P]):
-    """A function that changes the world, and whose calls are recorded before and after."""
+    """An effect is a function that changes the world, and whose calls are recorded before and after."""
 
     def __init__(
         self,

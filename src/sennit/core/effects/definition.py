@@ -1,4 +1,4 @@
-"""An effect as it was declared: its options, and the types of the questions about it."""
+"""Describes an effect as it was declared: its options, and the types of the questions about it."""
 
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
@@ -27,11 +27,11 @@ Fails = type[Exception] | tuple[type[Exception], ...]
 
 
 class EffectDefinition(Function[P, R]):
-    """All of an effect but the way to call it, which `decorator.Effect` adds."""
+    """This is all of an effect but the way to call it, which `decorator.Effect` adds."""
 
     _supplied = "idempotency_key"
     advice = ""
-    """A closing sentence, with a space before it, for whoever is asked whether it happened."""
+    """Whoever is asked whether it happened also gets this sentence, which begins with a space."""
     changes_only_files = False
     """If so, it is an effect only for its approval. It leaves no doubt, and takes no equal call's result."""
 
@@ -56,7 +56,7 @@ class EffectDefinition(Function[P, R]):
             )
         own_name = getattr(function, "__qualname__", None)
         self._place = f"{function.__module__}.{own_name}" if own_name else ""
-        """Where its function is defined, which tells it from another effect of the same name."""
+        """This says where its function is defined, which tells it from another effect of the same name."""
         self._named_after = None if name else self._place
         self.timeout = policy.timeout
         self.breaker = policy.breaker

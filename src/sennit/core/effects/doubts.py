@@ -1,4 +1,4 @@
-"""The effects that may or may not have happened, in a run and on its thread.
+"""Tracks the effects that may or may not have happened, in a run and on its thread.
 
 A doubt begins when an effect raises, times out or is cut off. It belongs to the call and not to the place
 in the code, so whichever equal call comes next takes it over, with its idempotency key. Doubts are kept in a
@@ -34,36 +34,36 @@ KEY_LIFETIME = 86_400
 
 @dataclass(frozen=True)
 class Doubt:
-    """One effect whose outcome is not known, or was not known for a time."""
+    """A doubt is one effect whose outcome is not known, or was not known for a time."""
 
     key: str
-    """The idempotency key, which names the doubt even if the effect does not take one."""
+    """This is the idempotency key, which names the doubt even if the effect does not take one."""
     name: str
     digest: str
     requested: str
-    """The digest of the arguments by their values, before an approver edited them."""
+    """This is the digest of the arguments by their values, before an approver edited them."""
     attempt: str
-    """Names the latest call under this key. A verdict of "did not happen" holds for one attempt only."""
+    """This names the latest call under this key. A verdict of "did not happen" holds for one attempt only."""
     since: float
-    """When the receiver may first have seen the key."""
+    """The receiver may first have seen the key at this time."""
     about: tuple[Any, list[Mark]]
-    """The arguments of the latest call, as they are shown."""
+    """These are the arguments of the latest call, as they are shown."""
     role: str
-    """Who is asked about it."""
+    """This role is asked about it."""
     place: str | None = None
-    """If the call made effects of its own, its path. Only a repeat at that path finds their results."""
+    """This is the call's path, if it made effects of its own. Only a repeat there finds their results."""
     state: Literal["open", "happened", "closed"] = "open"
     """It is `closed` if the effect is known not to hold: it did not happen, or a saga undoes it."""
     result: str | None = None
     """An open doubt has one if the effect was made, but its caller was cancelled before it got the result."""
     given_to: Sequence[str] = ()
-    """The runs that have had the result."""
+    """These runs have had the result."""
     subject: str = ""
     """This is a digest of what a `partial` bound the call to, such as a customer."""
 
 
 class Doubts:
-    """The latest state of each doubt of a run and its thread."""
+    """This holds the latest state of each doubt of a run and its thread."""
 
     def __init__(self, log: Iterable[LogEntry] = (), execution: Execution | None = None) -> None:
         """Changes are stored with the next commit of `execution`, if there is one."""
@@ -71,7 +71,7 @@ class Doubts:
         self._attempts: set[str] = set()
         self._execution = execution
         self.calling: defaultdict[tuple[str, str], set[Scope]] = defaultdict(set)
-        """By name and digest, the run's effects that are open now."""
+        """These are the run's effects that are open now, by name and digest."""
         self._family: FamilyDoubts | None = None
         self._digests_read: set[str] = set()
         self._changed: set[str] = set()

@@ -11,7 +11,7 @@ from collections.abc import Sized
 from sennit.errors import UsageError
 
 workers: dict[int, tuple[asyncio.AbstractEventLoop, Sized]] = {}
-"""For each open worker of this process, its event loop and the runs that it is advancing."""
+"""This has the event loop of each open worker of this process, and the runs that it is advancing."""
 
 if hasattr(os, "register_at_fork"):
     os.register_at_fork(after_in_child=workers.clear)

@@ -16,7 +16,7 @@ from sennit.journal.records import dumps
 from sennit.journal.shared import KeyValueStore, Space
 
 FORK_CALLERS = Space("copies callers", str)
-"""For each claim and run, the idempotency key of that run's call under the claim."""
+"""For each claim and run, this has the idempotency key of that run's call under the claim."""
 
 
 async def shared_claim(scope: Scope, key: str) -> Claim | None:

@@ -24,11 +24,11 @@ from sennit.journal.records import Record
 
 
 class RepeatGuard:
-    """Keeps one call of an effect from repeating an equal one that has happened or may have."""
+    """This keeps one call of an effect from repeating an equal one that has happened or may have."""
 
     def __init__(self, questions: DoubtQuestions, requested: str, once: Claim | None, doubts: Doubts) -> None:
         self.key = ""
-        """The idempotency key of the next call."""
+        """This is the idempotency key of the next call."""
         self.claim = once
         self._questions, self._requested, self._doubts = questions, requested, doubts
         self._effect, self._scope = questions.effect, questions.scope

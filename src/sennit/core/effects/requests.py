@@ -1,4 +1,4 @@
-"""`ApprovalRequest`: how an effect words its approval, and which edits it allows."""
+"""`ApprovalRequest` says how an effect words its approval, and which edits it allows."""
 
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import KW_ONLY, dataclass, field
@@ -17,7 +17,7 @@ from sennit.journal.parts import fields_of, is_model, parts_of, with_parts
 
 @dataclass(frozen=True)
 class ApprovalRequest:
-    """For `approve=`, or for its function to return: an approval in the effect's own words.
+    """A request words an approval in the effect's own way. Give it as `approve=`, or return it from that.
 
     Attributes:
         prompt: The question, in the place of "Approve refund?".
@@ -60,7 +60,7 @@ class Editable:
     parts: Mapping[str, Any]
     type_of: Callable[[str], Any]
     bounds: Mapping[str, Any]
-    """The `Field` or None of each path that may be edited."""
+    """This has the `Field` or None of each path that may be edited."""
     place: str
     name: str = "Arguments"
 

@@ -1,4 +1,4 @@
-"""`saga`: effects that are undone, newest first, if the block that made them fails or the run is cancelled.
+"""A `saga` undoes its block's effects, newest first, if the block fails or the run is cancelled.
 
 What is to be undone is read from the journal, so that it holds after a crash, and for a run that is
 cancelled while it waits. The undoing of an effect is recorded inside that effect's own call.
@@ -31,7 +31,7 @@ FREE = "free"
 
 @dataclass
 class Saga:
-    """One `saga` block that the code is in."""
+    """This is one `saga` block that the code is in."""
 
     entry: CallEntry
     effects: list[Scope] = field(default_factory=list)
@@ -45,7 +45,7 @@ class Saga:
 
 
 class Undoable(Protocol):
-    """An effect that has an `undo`, as `undo.Undo` presents it."""
+    """This is an effect that has an `undo`, as `undo.Undo` presents it."""
 
     def likeness_to(self, intent: Record) -> int: ...
 
@@ -56,7 +56,7 @@ class Undoable(Protocol):
 
 open_sagas: ContextVar[tuple[Saga, ...]] = ContextVar("sennit_sagas", default=())
 _undoable: "defaultdict[str, WeakKeyDictionary[Undoable, int]]" = defaultdict(WeakKeyDictionary)
-"""By name, this process's effects that have an `undo`, each with when it was last defined or called."""
+"""These effects have an `undo`. They are by name, each with when it was last defined or called."""
 _moments = count()
 
 
@@ -188,7 +188,7 @@ async def _roll_back(failed: Saga, scope: Scope) -> None:
 
 
 class Member(NamedTuple):
-    """An effect that was begun in a saga and can be undone."""
+    """A member is an effect that was begun in a saga and can be undone."""
 
     entry: CallEntry
     intent: Record

@@ -24,7 +24,7 @@ from sennit.journal.records import Record, dumps
 
 
 class Undo:
-    """An effect together with the function that undoes it."""
+    """This pairs an effect with the function that undoes it."""
 
     def __init__(self, effect: EffectDefinition[..., Any], function: Function[..., Any]) -> None:
         known = [*(p.name for p in effect.signature.parameters), *effect.signature.all_bound]

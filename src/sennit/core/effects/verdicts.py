@@ -1,4 +1,4 @@
-"""Asking a person whether an effect happened."""
+"""Asks a person whether an effect happened."""
 
 import asyncio
 from collections.abc import Callable
@@ -30,12 +30,12 @@ def note_thread(thread: "Future[Any]", key: str) -> None:
 
 @dataclass(frozen=True)
 class DoubtQuestions:
-    """The questions about one call of an effect, which are put from inside that call."""
+    """These are the questions about one call of an effect, which are put from inside that call."""
 
     effect: EffectDefinition[..., Any]
     scope: Scope
     about: Callable[[], tuple[Any, list[Mark]]]
-    """Gives the arguments, as they are shown."""
+    """This gives the arguments, as they are shown."""
 
     async def ask(
         self, position: str, key: str, why: str = UNKNOWN, doubt: Doubt | None = None

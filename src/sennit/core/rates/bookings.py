@@ -1,4 +1,4 @@
-"""The times that a call books under a rate. A long wait for one is recorded, and so outlasts a restart."""
+"""Books when a call may start under a rate. A long wait is recorded, and so outlasts a restart."""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""The calls of one worker that wait for one rate. Only those in front ask the store for a turn."""
+"""Queues the calls of one worker that wait for one rate. Only those in front ask the store for a turn."""
 
 import asyncio
 import threading

@@ -1,4 +1,4 @@
-"""What a store holds of a rate.
+"""Defines what a store holds of a rate.
 
 `per_minute` has two parts. Each call books a time, evenly spaced after the last one, so that it can sleep
 until then without asking again. A log of the last minute's starts has the final word, since calls that are
@@ -33,7 +33,7 @@ class Place:
 
 @dataclass(frozen=True)
 class RateState:
-    """What a store holds of one rate."""
+    """This is what a store holds of one rate."""
 
     starts: list[tuple[float, int]] = field(default_factory=list)
     """For each second of the last minute, this has the time of its last start and the count of them."""
@@ -44,7 +44,7 @@ class RateState:
     """Bookings that were made before this time are void."""
     places: dict[str, Place] = field(default_factory=dict)
     lines: dict[str, tuple[float, float]] = field(default_factory=dict)
-    """For each worker that wants a place: since when its first call has waited, and when the entry lapses."""
+    """Each worker that wants a place notes since when its first call has waited, and when the note lapses."""
     call_seconds: float | None = None
     """This is a moving average of how long a place is held."""
     next_return: float = 0

@@ -1,4 +1,4 @@
-"""One attempt's turn under a rate: it books a time, waits in line, starts, and gives its place back."""
+"""Gives one attempt its turn under a rate: it books a time, queues, starts, and gives its place back."""
 
 import asyncio
 import time

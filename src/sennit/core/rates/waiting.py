@@ -1,4 +1,4 @@
-"""How a call waits for its turn: in memory if the wait is short or must be, and otherwise like a timer."""
+"""Lets a call wait for its turn: in memory if the wait is short or must be, and otherwise like a timer."""
 
 import asyncio
 from collections.abc import Iterator

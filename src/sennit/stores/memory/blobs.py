@@ -14,9 +14,9 @@ class MemoryBlobs:
     ) -> None:
         self._exists, self._runs_on = exists, runs_on
         self._chunks: dict[tuple[str, str], dict[int, bytes]] = {}
-        """By tenant and hash. A blob has an entry from its first hold until it is collected."""
+        """The keys are tenants and hashes. A blob has an entry from its first hold until it is collected."""
         self._holds: dict[Holder, dict[str, float]] = {}
-        """For each holder, the `until` of each of its holds."""
+        """This has the `until` of each hold, by holder."""
 
     async def hold(self, holder: Holder, hashes: Collection[str], until: float) -> dict[str, int]:
         self._holds.setdefault(holder, {}).update(dict.fromkeys(hashes, until))
