@@ -5,15 +5,13 @@ turn all offer the same ones, with no state of their own.
 """
 
 import itertools
-import math
 import re
-from collections import Counter, defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from functools import cached_property
 
 from sennit import Function
 from sennit.agents.options import AgentOptions
-from sennit.agents.text import words_of
+from sennit.agents.retrieval.ranking import best_texts
 from sennit.agents.tools import Tool
 from sennit.extend import RunContext
 from sennit.models import Message, ToolSpec
@@ -24,9 +22,8 @@ _POSITION = "tool search"
 _RESULTS = 5
 _LISTED_CHARS = 4_000
 _SUMMARY_CHARS = 150
-_NAME_WEIGHT = 3
+_NAME_WEIGHT = 4
 _CAMEL_CASE = re.compile(r"(?<=[a-z0-9])(?=[A-Z])")
-_ENDING = re.compile(r"(?<=[a-z]{3})(?:ies|ing|ed|es|(?<!s)s|e|y)$")
 
 
 class ToolSearch:
@@ -44,7 +41,7 @@ class ToolSearch:
         while name in taken:
             name += "_"
 
-        async def search(query: str) -> str:
+        def search(query: str) -> str:
             return self._search(query)
 
         search.__doc__ = (
@@ -75,21 +72,17 @@ class ToolSearch:
                 yield from (line.partition(":")[0] for line in message.content.splitlines())
 
     def _search(self, query: str) -> str:
-        """Rank the tools by the query's words, of which rare ones count most. A tool's own name wins."""
-        named, scores = set(re.findall(r"[\w-]+", query)), defaultdict[str, float](float)
-        for word in dict.fromkeys(_stems(query)):
-            counts = {name: words[word] for name, words in self._words.items() if word in words}
-            for name, count in counts.items():
-                scores[name] += math.log(1 + len(self._words) / len(counts)) * count / (count + 1)
-        matches = [name for name in self._tools if name in named or name in scores]
-        best = sorted(matches, key=lambda name: (name not in named, -scores[name]))[:_RESULTS]
+        """Rank the tools by the query's words, as notes and documents are ranked. A tool's own name wins."""
+        names, words = list(self._tools), set(re.findall(r"[\w-]+", query))
+        ranked = [names[at] for at in best_texts(self._texts, _CAMEL_CASE.sub(" ", query), _RESULTS)]
+        best = list(dict.fromkeys([*(name for name in names if name in words), *ranked]))[:_RESULTS]
         lines = [f"{name}: {' '.join(self._tools[name].spec.description.split())}" for name in best]
         cut = [line[: len(name) + _SUMMARY_CHARS] for name, line in zip(best, lines, strict=True)]
         return "\n".join(cut) or "No tool matches. Try other words, or a tool's name."
 
     @cached_property
-    def _words(self) -> dict[str, Counter[str]]:
-        return {name: _words_in(tool.spec) for name, tool in self._tools.items()}
+    def _texts(self) -> list[str]:
+        return [_text_of(tool.spec) for tool in self._tools.values()]
 
 
 async def tool_search(agent: AgentOptions, tools: Sequence[Tool]) -> ToolSearch | None:
@@ -116,18 +109,14 @@ async def tool_search(agent: AgentOptions, tools: Sequence[Tool]) -> ToolSearch 
     return ToolSearch(held_back, {tool.spec.name for tool in tools}, recorded)
 
 
-def _words_in(spec: ToolSpec) -> Counter[str]:
+def _text_of(spec: ToolSpec) -> str:
+    """Return the words by which a tool is found, among which those of its name count most."""
     parameters = spec.parameters.get("properties", {})
     about = [
         f"{name} {part.get('description', '') if isinstance(part, dict) else ''}"
         for name, part in parameters.items()
     ]
-    return Counter([*_stems(spec.name) * _NAME_WEIGHT, *_stems(" ".join([spec.description, *about]))])
-
-
-def _stems(text: str) -> list[str]:
-    """Return the words of a text without their commonest English endings, so "invoices" finds "invoice"."""
-    return [_ENDING.sub("", word) for word in words_of(_CAMEL_CASE.sub(" ", text))]
+    return _CAMEL_CASE.sub(" ", " ".join([*[spec.name] * _NAME_WEIGHT, spec.description, *about]))
 
 
 def _listed(names: Iterable[str]) -> str:
