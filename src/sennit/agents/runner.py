@@ -1,6 +1,5 @@
 """Runs an agent's loop: it asks the model, runs the tools that it calls, and goes on until it answers."""
 
-import re
 from collections.abc import Awaitable, Callable, Iterable, Mapping
 from contextlib import ExitStack
 from dataclasses import dataclass, field, replace
@@ -10,9 +9,10 @@ from itertools import count
 from typing import Any
 
 from sennit.agents.conversation import ThreadConversation
+from sennit.agents.corrections import Corrections, mistake_in
 from sennit.agents.effects import EffectReport
 from sennit.agents.guards import GuardRunner
-from sennit.agents.kinds import CORRECTION, RECALLED, STEERED
+from sennit.agents.kinds import RECALLED, STEERED
 from sennit.agents.options import AgentOptions
 from sennit.agents.own_calls import OwnCalls, with_calls
 from sennit.agents.plugins import Source
@@ -40,11 +40,6 @@ from sennit.models import (
     with_ids,
 )
 
-_CALL_AS_TEXT = re.compile(
-    r"<tool_calls?>|<TOOLCALL>|<function[=_]|<invoke |\[TOOL_CALLS\]|｜tool▁call|<｜DSML｜|<\|tool_call"
-    r"|<\|python_tag\|>|<\|channel\|>\w+ to=|```tool_code"
-)
-
 
 @dataclass(slots=True)
 class TurnOptions:
@@ -60,6 +55,7 @@ class TurnOptions:
     is_steerable: bool = False
     """It takes the messages that `rt.send` brings to the run."""
     remembers: bool = False
+    """It keeps its tool calls on the thread, and is shown those that it made for the `earlier` messages."""
 
 
 _GOES_ON = object()
@@ -87,7 +83,6 @@ class AgentRunner:
         self._streams = options.stream and not agent.output_guards
         self._streamed = ""
         """Listeners have been shown this much of the current reply."""
-        self._corrections = 0
         self._last_turn = 0
         self._steered_before = 0
         """The messages that were sent before this turn have been taken."""
@@ -95,6 +90,7 @@ class AgentRunner:
         self._private_blocks: ExitStack | None = None
         self._allowances = 1 + self._context.failures(AgentError)
         """It may use up `max_turns` and `max_corrections` this often: once more after each giving up."""
+        self._corrections = Corrections(agent, self._context, self._allowances)
         self._speaker: AgentSpeaker | None = None
         if options.stream and self._is_stored:
             # Which tools a cleared agent calls may tell what it has read.
@@ -133,7 +129,7 @@ class AgentRunner:
             if self._is_stored:
                 self._keep_lost_labels(turn)
             message = reply.message.placed(self._context.address(f"model#{turn}"), reply.message.pinned)
-            if mistake := self._mistake_in(reply):
+            if mistake := mistake_in(reply, agent.name, bool(agent.tools or self._options.handoffs)):
                 await self._send_back(turn, message, mistake)
             elif message.calls:
                 if handoff := await self._use_tools(turn, message):
@@ -241,12 +237,12 @@ class AgentRunner:
 
     async def _add_news(self, turn: int) -> None:
         """Tell the model what the thread's other runs have done while this one waited."""
-        context, informer = self._context, self._options.observer or self._options.thread
-        if informer is None:
+        context, observer = self._context, self._options.observer or self._options.thread
+        if observer is None:
             return
         is_past = context.has_recorded(f"model#{turn}") or context.thread.name is None
-        found = await context.observe("meanwhile", f"meanwhile#{turn}", informer.find_news, is_past=is_past)
-        if found and (news := [m for m in informer.news_messages(found) if m not in self.messages]):
+        found = await context.observe("meanwhile", f"meanwhile#{turn}", observer.find_news, is_past=is_past)
+        if found and (news := [m for m in observer.news_messages(found) if m not in self.messages]):
             # It goes before the last step, which has only just ended.
             before_last = len(self.messages) - len(message_groups(self.messages)[-1])
             self.messages[before_last:before_last] = news
@@ -314,24 +310,6 @@ class AgentRunner:
                 await measure_files(self.messages)
                 self._summary = await summarise(agent, position, self.messages, room)
 
-    def _mistake_in(self, reply: Reply) -> str:
-        """Say what makes a reply unusable, or return "" if nothing does."""
-        message = reply.message
-        if reply.finish == "refused":
-            raise AgentError(f"{reply.model} refused to answer for {self.agent.name!r}. Reword the request.")
-        if reply.finish == "length":
-            unrun = " None of its tool calls was run." if message.calls else ""
-            return f"The reply was cut off at the model's `max_tokens`.{unrun} Write a shorter one."
-        if not message.calls and not message.content.strip():
-            return "The reply was empty. Give your answer, or call a tool if you need one."
-        if (
-            not message.calls
-            and (self.agent.tools or self._options.handoffs)
-            and _CALL_AS_TEXT.search(message.content)
-        ):
-            return "The reply has a tool call written as text, which runs nothing. Use a real call."
-        return ""
-
     async def _accept(self, turn: int, message: Message) -> Any:
         """Return the answer in a message, or the InvalidValue that says why it cannot stand."""
         agent = self.agent
@@ -343,7 +321,7 @@ class AgentRunner:
                     raise InvalidValue(problem)
             if agent.output_guards:
                 answer = await self._guards.apply(agent.output_guards, str(turn), answer, self._asked)
-            if told := self._past_correction(turn):
+            if told := self._corrections.acted_on(turn):
                 raise InvalidValue(told.removesuffix(" Try again."))
         except InvalidValue as mistake:
             return mistake
@@ -371,44 +349,19 @@ class AgentRunner:
 
     async def _send_back(self, turn: int, message: Message, mistake: str) -> None:
         """Tell the model what is wrong with its reply. Any calls in it are dropped."""
-        await self._count_correction(turn, mistake)
+        await self._corrections.add(turn, mistake)
         self._restream(turn, "")
         if message.content.strip():
             self.messages.append(Message("assistant", message.content, source=message.source))
         source = self._context.address(f"correction#{turn}")
         self.messages.append(Message("user", mistake, source=source))
 
-    def _past_correction(self, turn: int) -> str:
-        """Return the correction that the model has acted on already, if a resumed run is passing one.
-
-        It stands even if a deploy has made the reply valid, or the model's second try would be a repeat.
-        """
-        entry = self._context.entry.find(f"correction#{turn}")
-        if entry and entry.outcome and self._context.has_recorded(f"model#{turn + 1}"):
-            return str(entry.result().data)
-        return ""
-
-    async def _count_correction(self, turn: int, mistake: str) -> None:
-        agent = self.agent
-        await self._context.note(
-            CORRECTION, agent.name, f"correction#{turn}", Marked(mistake, marks_for(agent.labels))
-        )
-        self._corrections += 1
-        if self._corrections >= (agent.max_corrections + 1) * self._allowances:
-            last = (
-                "The run's journal has the last mistake." if agent.labels else f"The last mistake: {mistake}"
-            )
-            raise AgentError(
-                f"{agent.name!r} is still wrong after {self._corrections - 1} corrections in a row. {last} "
-                "Make its instructions clearer, or raise its `max_corrections` or its model's `max_tokens`."
-            )
-
     async def _use_tools(self, turn: int, message: Message) -> Handoff | None:
         """Run the calls that may run, together, and tell the model how each of them went."""
         calls = with_ids(message.calls, turn)
         targets = {spec.name: name for name, spec in self._options.handoffs.items()}
         prepared, mistakes, handoff_to = {}, {}, None
-        refusal = self._past_correction(turn).removeprefix("Not run. ")
+        refusal = self._corrections.acted_on(turn).removeprefix("Not run. ")
         for index, call in enumerate(calls, 1):
             try:
                 if call.name in targets:
@@ -419,9 +372,9 @@ class AgentRunner:
             except InvalidValue as mistake:
                 mistakes[call] = f"Not run. {mistake}"
         if prepared:
-            self._corrections = 0  # only mistakes in a row count
+            self._corrections.in_a_row = 0
         if mistakes:
-            await self._count_correction(turn, " ".join(mistakes.values()))
+            await self._corrections.add(turn, " ".join(mistakes.values()))
         source = self._context.address(f"correction#{turn}")
         results = {
             call: Message("tool", text, call.name, call_id=call.id, source=source)
