@@ -12,6 +12,7 @@ from datetime import datetime
 from hashlib import sha256
 from typing import TYPE_CHECKING, Any
 
+from sennit.audit import reading
 from sennit.cli import output, report
 from sennit.cli.context import Context
 from sennit.cli.output import ExitCode, tally
@@ -34,7 +35,6 @@ if TYPE_CHECKING:
     from rich.progress import Progress
 
 _COLUMN_SETS = Space("row columns", list[str])
-_PAGE = 1000
 
 
 @dataclass(frozen=True)
@@ -277,10 +277,8 @@ async def _has_run(store: Store, tenant: str, job: Job) -> bool:
 async def _runs_of_other_rows(store: Store, start: Start, jobs: list[Job]) -> dict[str, str]:
     """Return the ids of the earlier runs that belong to no row of this file, by their input."""
     ids, found = {job.id for job in jobs}, dict[str, str]()
-    where = Filter(start.tenant or DEFAULT_TENANT, start.thread, name=start.runnable.name, limit=_PAGE)
-    while rows := await store.runs(where):
-        for row in rows:
-            if row.thread == start.thread and public_id(row.id) not in ids:
-                found.setdefault(row.first.value, public_id(row.id))
-        where = replace(where, after=rows[-1].id)
+    where = Filter(start.tenant or DEFAULT_TENANT, start.thread, name=start.runnable.name)
+    async for row in reading.rows(store, where):
+        if row.thread == start.thread and public_id(row.id) not in ids:
+            found.setdefault(row.first.value, public_id(row.id))
     return found

@@ -99,7 +99,7 @@ _RULES: dict[str | None, str] = {
 }
 
 
-def question_lines(ctx: Context, question: Question, width: int | None = 500) -> list[str]:
+def question_lines(ctx: Context, question: Question, width: int | None) -> list[str]:
     facts = [question.kind, f"run {question.run_id}"]
     facts += [f"tenant {question.tenant}"] if question.tenant != DEFAULT_TENANT else []
     facts += [f"for {question.to}"] if question.to else []

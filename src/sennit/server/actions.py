@@ -6,6 +6,7 @@ from inspect import isawaitable, iscoroutinefunction
 from typing import Any
 
 from sennit.agents import AnyInput, Pinned
+from sennit.audit.reading import rows
 from sennit.client import wire
 from sennit.core.caller import DEFAULT_TENANT
 from sennit.core.limits import Limits
@@ -31,7 +32,6 @@ from sennit.server.errors import Refusal
 
 RETRY_WINDOW = 3600
 """A request may be retried for this many seconds. OpenAI's clients make three tries of ten minutes."""
-_PAGE = 200
 
 
 async def start(ctx: RequestContext, body: wire.Start) -> RunRow:
@@ -140,12 +140,8 @@ async def _latest_equal_run(
 ) -> RunRow | None:
     stored = stored_input(runnable, input)
     tenant, owner = ctx.tenant or DEFAULT_TENANT, access.author(ctx.who.caller)
-    since, after = ctx.rt.clock.now() - RETRY_WINDOW, None
-    while rows := await ctx.rt.store.runs(
-        Filter(tenant, thread, owner, name=runnable.name, since=since, after=after, limit=_PAGE)
-    ):
-        for row in rows:
-            if (row.owner, row.thread, row.first.value) == (owner, thread, stored):
-                return row
-        after = rows[-1].id
+    where = Filter(tenant, thread, owner, name=runnable.name, since=ctx.rt.clock.now() - RETRY_WINDOW)
+    async for row in rows(ctx.rt.store, where):
+        if (row.owner, row.thread, row.first.value) == (owner, thread, stored):
+            return row
     return None

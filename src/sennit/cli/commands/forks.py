@@ -89,7 +89,7 @@ def replay(
     changes |= {
         agent or "model": LLM(spec) for agent, _, spec in (each.rpartition("=") for each in model or ())
     }
-    ctx = Context(store, json, load(source) if source else None, roles=role, tenant=tenant)
+    ctx = Context(store, json, load(source), roles=role, tenant=tenant)
 
     async def work() -> ExitCode:
         caller = operator(by, ctx.check_code(await ctx.find(run_id)).tenant)

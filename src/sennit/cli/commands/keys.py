@@ -41,17 +41,11 @@ def create(
 
 
 @keys.command("list")
-def list_keys(store: opt.Store = None, tenant: opt.Tenant = None, json: opt.Json = False) -> None:
+@with_context()
+async def list_keys(ctx: Context, tenant: opt.Tenant = None) -> None:
     """List the keys, without their secrets."""
-    ctx = Context(store, json)
-
-    async def work() -> None:
-        for key in await ops.list_keys(ctx.rt, tenant):
-            ctx.print_result(
-                key, f"{key.id}  tenant {key.tenant}  user {key.user}  roles {', '.join(key.roles)}"
-            )
-
-    ctx.exit_after(work)
+    for key in await ops.list_keys(ctx.rt, tenant):
+        ctx.print_result(key, f"{key.id}  tenant {key.tenant}  user {key.user}  roles {', '.join(key.roles)}")
 
 
 @keys.command()

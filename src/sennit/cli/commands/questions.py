@@ -1,7 +1,6 @@
 """The commands that list and answer the questions that runs wait for."""
 
 from dataclasses import asdict
-from functools import partial
 from typing import Annotated
 
 import typer
@@ -10,14 +9,13 @@ from sennit.cli import options as opt
 from sennit.cli import output, report, values
 from sennit.cli.context import Context, operator, with_context
 from sennit.cli.output import ExitCode
+from sennit.cli.paging import paged
 from sennit.cli.user_code import is_source, load
-from sennit.core.questions import read_question
+from sennit.core.questions import Question, read_question
 from sennit.errors import NotFound, UsageError
 from sennit.runtime import access
 
 app = typer.Typer(rich_markup_mode=None)
-
-PAGE_SIZE = 500
 
 
 @app.command()
@@ -31,16 +29,18 @@ async def questions(
     limit: opt.Limit = None,
 ) -> None:
     """List open questions, oldest first."""
-    page = partial(ctx.queries(tenant).questions, thread, to)
-    left, last = limit or float("inf"), None
-    while left and (found := await page(after=last, limit=int(min(left, PAGE_SIZE)))):
-        for question in found:
-            if ctx.as_json:
-                output.json_line(asdict(question))
-            else:
-                output.line("\n".join(report.question_lines(ctx, question, None if full else 500)) + "\n")
-        left, last = left - len(found), found[-1].id
-    if last is None:
+
+    async def read(last: Question | None, most: int) -> list[Question]:
+        return await ctx.queries(tenant).questions(thread, to, after=last.id if last else None, limit=most)
+
+    is_empty = True
+    async for question in paged(read, limit):
+        is_empty = False
+        if ctx.as_json:
+            output.json_line(asdict(question))
+        else:
+            output.line("\n".join(report.question_lines(ctx, question, None if full else 500)) + "\n")
+    if is_empty:
         output.note("No open questions.")
 
 

@@ -30,7 +30,7 @@ class _Selection(TypedDict):
 @app.command()
 def check(source: opt.Source, store: opt.Store = None, json: opt.Json = False) -> None:
     """Tell which waiting runs this code would break. It changes nothing."""
-    ctx = Context(store, json, load(source) if source else None, advances=False)
+    ctx = Context(store, json, load(source), advances=False)
 
     async def work() -> ExitCode:
         verdicts = await ops.check(ctx.rt)

@@ -1,6 +1,5 @@
 """The commands that start, list, steer, resume and cancel runs."""
 
-from functools import partial
 from typing import Annotated, Literal
 
 import typer
@@ -10,17 +9,18 @@ from sennit.cli import options as opt
 from sennit.cli.context import Context, operator, with_context
 from sennit.cli.options import with_limits, with_temporal
 from sennit.cli.output import ExitCode, moment
+from sennit.cli.paging import paged
 from sennit.cli.user_code import load
 from sennit.core.caller import DEFAULT_TENANT, check_name
 from sennit.core.limits import Limits
 from sennit.errors import Conflict, UsageError
 from sennit.journal.json_schema import Schema
+from sennit.journal.store import RunRow
 from sennit.ops.forms import parse
 from sennit.runtime.temporal import Temporal
 
 app = typer.Typer(rich_markup_mode=None)
 
-PAGE_SIZE = 500
 DEFAULT_LIMIT = 50
 
 
@@ -128,19 +128,18 @@ async def runs(
 ) -> None:
     """List runs, newest first."""
     of_parent = None if parent is None else await ctx.find(parent, tenant)
-    page = partial(ctx.queries(tenant).runs, status, thread, text=search, parent=of_parent)
+
+    async def read(last: RunRow | None, most: int) -> list[RunRow]:
+        return await ctx.queries(tenant).runs(
+            status, thread, text=search, parent=of_parent, after=last, limit=most
+        )
+
     if ctx.as_json:
-        left, last = limit or float("inf"), None
-        while left and (rows := await page(after=last, limit=int(min(left, PAGE_SIZE)))):
-            for row in rows:
-                output.json_line(report.run_data(await ctx.view(row)))
-            left, last = left - len(rows), rows[-1]
+        async for row in paged(read, limit):
+            output.json_line(report.run_data(await ctx.view(row)))
         return
-    limit, rows = limit or DEFAULT_LIMIT, []
-    while len(rows) <= limit and (
-        more := await page(after=rows[-1] if rows else None, limit=min(limit + 1 - len(rows), PAGE_SIZE))
-    ):
-        rows += more
+    limit = limit or DEFAULT_LIMIT
+    rows = [row async for row in paged(read, limit + 1)]  # one more tells whether there are others
     table = [
         {
             "RUN": run.id,

@@ -9,6 +9,7 @@ import typer
 from sennit.cli import options as opt
 from sennit.cli import output
 from sennit.cli.context import Context, with_context
+from sennit.cli.paging import paged
 from sennit.core.caller import DEFAULT_TENANT, Caller
 from sennit.errors import UsageError
 from sennit.runtime.threads import ThreadSummary
@@ -19,7 +20,6 @@ app = typer.Typer(rich_markup_mode=None)
 threads = typer.Typer(rich_markup_mode=None)
 app.add_typer(threads, name="threads")
 
-PAGE_SIZE = 500
 TABLE_ROWS = 50
 
 ThreadId = Annotated[str, typer.Argument(metavar="THREAD", help="A thread's id.")]
@@ -41,16 +41,14 @@ def list_threads(
             raise UsageError(f"Put the options after `{command.invoked_subcommand}`.")
         return
     ctx = Context(store, json, tenant=tenant)
-    most = limit or (float("inf") if json else TABLE_ROWS)
+    most = limit or (None if json else TABLE_ROWS)
+
+    async def read(last: ThreadSummary | None, size: int) -> list[ThreadSummary]:
+        return await ctx.rt.threads(after=last, limit=size, caller=_caller(ctx, user), tenant=tenant)
 
     async def work() -> None:
-        page = partial(ctx.rt.threads, caller=_caller(ctx, user), tenant=tenant)
-        found: list[ThreadSummary] = []
-        while len(found) <= most and (
-            more := await page(after=found[-1] if found else None, limit=PAGE_SIZE)
-        ):
-            found += more
-        shown = found[: int(min(most, len(found)))]
+        found = [thread async for thread in paged(read, most and most + 1)]
+        shown = found[:most]
         ctx.print_rows([(asdict(thread), _cells(thread)) for thread in shown], "No threads.")
         if len(shown) < len(found) and not json:
             output.note(f"These are the latest {len(shown)}. Ask for more with --limit.")
@@ -82,15 +80,14 @@ async def delete(ctx: Context, thread: ThreadId) -> None:
 @with_context(roles=opt.Roles, tenant=opt.TenantOfName)
 async def transcript(ctx: Context, thread: ThreadId, user: User = None, limit: opt.Limit = None) -> None:
     """Print what was said on a thread."""
-    page = partial(
+    read = partial(
         read_transcript, ctx.store, thread, caller=_caller(ctx, user), tenant=ctx.tenant, roles=ctx.roles
     )
-    left, last = limit or float("inf"), None
-    while left and (items := await page(last, int(min(left, PAGE_SIZE)))):
-        for item in items:
-            ctx.print_result(asdict(item), _lines(item))
-        left, last = left - len(items), items[-1]
-    if last is None:
+    is_empty = True
+    async for item in paged(read, limit):
+        is_empty = False
+        ctx.print_result(asdict(item), _lines(item))
+    if is_empty:
         output.note("Nothing was said on this thread, or its runs have been pruned.")
 
 
