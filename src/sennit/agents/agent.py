@@ -198,7 +198,7 @@ class Agent(Runnable[Any, Out]):
 
         On a thread, the agent is also shown the tool calls that it made in those turns.
         """
-        remembers = history is not None or _is_conversation(input)
+        remembers = history is not None or _holds_messages(input)
         history = list(history or ())
         earlier = given_messages(history, self.clearance)
 
@@ -281,7 +281,7 @@ class Agent(Runnable[Any, Out]):
         return describe_effects(reports, self)
 
     async def perform(self, input: Any) -> Out:
-        remembers = _is_conversation(input)
+        remembers = _holds_messages(input)
         note = await effects_note((), self) if remembers else []
         return await self._answer(input, TurnOptions(note, remembers=remembers))
 
@@ -346,7 +346,7 @@ class Agent(Runnable[Any, Out]):
         return list(items)
 
 
-def _is_conversation(input: Any) -> bool:
+def _holds_messages(input: Any) -> bool:
     return isinstance(input, list | tuple) and any(isinstance(item, Message) for item in input)
 
 

@@ -39,8 +39,8 @@ class BuiltIns:
         can_mount = workspace is not None and isinstance(workspace.access().sandbox, Bubblewrap)
         skills = Skills(find_skills(skill_folders, agent.name), are_mounted=can_mount)
         if workspace:
-            on_files = workspace.tools(agent.clearance, skills.mounts)
-            self._add(Tool(tool, sequential=True) for tool in on_files)
+            file_tools = workspace.tools(agent.clearance, skills.mounts)
+            self._add(Tool(tool, sequential=True) for tool in file_tools)
         if plan:
             self._add([Tool(UpdatePlan())], PLAN_INSTRUCTIONS)
         if skill_folders:

@@ -96,9 +96,8 @@ class MontyFiles(AbstractOS):
     def path_write_bytes(self, path: _Path, data: bytes) -> int:
         self._count(data)
         if (name := _name(path)) not in self._unflushed:
-            self._view.write(
-                name, b""
-            )  # The script learns of a bad path at once, and listings have the file.
+            # The script learns of a bad path at once, and listings have the file.
+            self._view.write(name, b"")
         self._unflushed[name] = bytearray(data)
         return len(data)
 

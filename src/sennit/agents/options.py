@@ -41,9 +41,6 @@ class AgentOptions(GuardedAgent, Protocol):
     """This follows the instructions, and explains the plan, the skills and the sub-agents."""
 
     @property
-    def output_type(self) -> Any: ...
-
-    @property
     def output_codec(self) -> Output: ...
 
     @property

@@ -9,7 +9,7 @@ from hashlib import sha256
 from sennit.agents.kinds import SUMMARY
 from sennit.agents.options import AgentOptions
 from sennit.errors import AgentError
-from sennit.extend import RunContext, ThreadCache, codec
+from sennit.extend import RunContext, codec
 from sennit.extend.labels import marks_for
 from sennit.extend.values import dumps
 from sennit.models import (
@@ -88,16 +88,15 @@ async def summarise(agent: AgentOptions, position: str, messages: list[Message],
 async def _summary(agent: AgentOptions, messages: list[Message], room: float) -> Summary:
     RunContext.current().mark_private(agent.labels)
     # An earlier turn of the thread or chat may have summarised the same start already.
-    log = await ThreadCache.open(f"summaries:{agent.name}")
+    log = await RunContext.current().thread.cache(f"summaries:{agent.name}")
     recent = (Summary(**json.loads(entry)) for entry in reversed(log.entries[-8:]))
     summary = next((s for s in recent if s.digest == _digest(messages[: s.covers])), NO_SUMMARY)
     if summary.covers < len(messages) and estimate_tokens(summary.applied(messages, agent.lasting)) <= room:
         return summary
     assert agent.summariser is not None
-    pending, left = (
-        message_groups(messages[summary.covers :])[-2::-1],
-        estimate_tokens(messages[summary.covers :]),
-    )
+    uncovered = messages[summary.covers :]
+    # The last group is never summarised. The others are reversed, so that `pop` gives the oldest.
+    pending, left = message_groups(uncovered)[-2::-1], estimate_tokens(uncovered)
     most = max(min(await prompt_room(agent.summariser.candidates()[0]), 100_000) / 2, 1)
     # Down to half the room, so that the next few turns need no summary.
     while pending and left > room / 2:

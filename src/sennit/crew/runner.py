@@ -53,10 +53,8 @@ class CrewRunner:
         self, name: str, position: str, input: CrewInput, context: Sequence[TaskResult]
     ) -> TaskResult:
         """Return the task's recorded result, or else do the task and record it."""
-        body, codec = (
-            partial(self.do_task, name, input, context),
-            TaskResultCodec(self.config.output_codecs(name)),
-        )
+        body = partial(self.do_task, name, input, context)
+        codec = TaskResultCodec(self.config.output_codecs(name))
         # It may have been recorded under another name: see `_positions`.
         return replace(await RunContext.current().call(TASK, name, position, body, codec), name=name)
 

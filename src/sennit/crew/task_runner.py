@@ -144,9 +144,8 @@ class TaskRunner:
             encoded = codec(self._task.output).encode(value, f"the output of {worker.name!r}")
         except InvalidValue as error:
             # The error quotes the value, which must not show if part of it is private.
-            return output, f"The output of {worker.name!r} is not of its type." if output.marks else str(
-                error
-            )
+            vague = f"The output of {worker.name!r} is not of its type."
+            return output, vague if output.marks else str(error)
         return Contribution(encoded.value, output.marks + encoded.marks), ""
 
     def _input_for(self, participant: Participant, sections: Sections) -> Any:

@@ -165,10 +165,8 @@ def _dated_orders(invoices: dict[str, list[_Line]], report: Report) -> list[Orde
     if shown := date_order(_with_century(str(line.row.values["InvoiceDate"]).strip()) for line in lines):
         return _orders(invoices, ("dmy", "mdy").index(shown), report)
     orders, others = _orders(invoices, 0, report), _orders(invoices, 1, lambda _: None)
-    latest = {order.customer_id: order.id for order in sorted(others, key=placement_key)}
-    for customer_id, order_id in {
-        order.customer_id: order.id for order in sorted(orders, key=placement_key)
-    }.items():
+    latest = _latest_by_customer(others)
+    for customer_id, order_id in _latest_by_customer(orders).items():
         if latest[customer_id] != order_id:
             both = invoices[order_id] + invoices[latest[customer_id]]
             row = next(line.row for line in both if len(set(line.dates)) > 1)
@@ -179,6 +177,10 @@ def _dated_orders(invoices: dict[str, list[_Line]], report: Report) -> list[Orde
     return [
         a.model_copy(update={"warning": a.warning or b.warning}) for a, b in zip(orders, others, strict=True)
     ]
+
+
+def _latest_by_customer(orders: list[Order]) -> dict[str, str]:
+    return {order.customer_id: order.id for order in sorted(orders, key=placement_key)}
 
 
 def _orders(invoices: dict[str, list[_Line]], way: int, report: Report) -> list[Order]:

@@ -28,10 +28,8 @@ def orders_named(order_id: str, message: str, is_shape: Callable[[str], bool]) -
     text = re.sub(r"(?<=\d)[.,:](?=[A-Z]|\d{4})|(?<=[A-Z])[.,:](?=\w)", " ", text)
     clear, possible = {order_id.upper().lstrip("#")} - {""}, set()
     for found in _WORD.finditer(text):
-        word, before = (
-            re.sub(r"^(\d{4,})\.0$", r"\1", found[0]),
-            text[max(found.start() - 30, 0) : found.start()],
-        )
+        word = re.sub(r"^(\d{4,})\.0$", r"\1", found[0])
+        before = text[max(found.start() - 30, 0) : found.start()]
         if "0" not in shape(word) or _MONEY_BEFORE.search(before) or _MONEY_AFTER.match(text, found.end()):
             continue
         labelled = _LABEL.search(before)

@@ -127,6 +127,8 @@ async def outcome_of(rt: Runtime, run: Run[Any]) -> Outcome:
                 models["reply"] = "rules:templates"
     question = run.questions[0] if run.questions else None
     message = run.input["message"]
+    if run.error:
+        warnings.clear()
     return Outcome(
         ticket_id=run.id.removeprefix("ticket-"),
         run_id=run.id,
@@ -141,10 +143,8 @@ async def outcome_of(rt: Runtime, run: Run[Any]) -> Outcome:
         triage_model=models.get("triage"),
         reply_model=models.get("reply") if run.status == "done" else None,
         error=run.error.message if run.error else None,
-        warnings=[] if run.error else list(warnings),
-        expected_warnings=[]
-        if run.error
-        else [text for text, is_expected in warnings.items() if is_expected],
+        warnings=list(warnings),
+        expected_warnings=[text for text, is_expected in warnings.items() if is_expected],
     )
 
 

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from sennit.demo.keywords import keywords
 from sennit.demo.phrases import AFTER_SALES, OTHER_TOPICS
-from sennit.models import Classifier, Embedder, Fallback, Model, Rules
+from sennit.models import Classifier, Fallback, Model, Rules
 
 Intent = Literal["refund", "exchange", "cancel", "delivery", "human", "other"]
 
@@ -47,8 +47,8 @@ class Triage(BaseModel):
 class IntentClassifier(Classifier):
     """A classifier that picks the nearest intent, unless another topic is nearer or none is near."""
 
-    def __init__(self, embedder: Embedder | None = None) -> None:
-        super().__init__(AFTER_SALES, embedder=embedder, margin=MARGIN)
+    def __init__(self) -> None:
+        super().__init__(AFTER_SALES, margin=MARGIN)
         self._other = Classifier(OTHER_TOPICS, embedder=self.embedder)
 
     async def classify(self, text: str) -> Any:

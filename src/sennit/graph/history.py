@@ -20,7 +20,7 @@ if TYPE_CHECKING:
     from sennit.graph.kept import KeptFields
 
 # A value that is shorter than this is simply stored again.
-_MIN_DERIVED_CHARS = 256
+_MIN_RECIPE_CHARS = 256
 # A collection with this many items is taken to be long enough, since measuring it would mean encoding it.
 _MANY_ITEMS = 8
 
@@ -97,7 +97,7 @@ class StateHistory:
             codec = schema.fields[name].codec
             if fold in (None, "replace") or len(value) < _MANY_ITEMS or codec.has_private:
                 json, inner, _ = codec.encode(value, f"{name!r} in the final state of {schema.graph!r}")
-                is_short = len(json) < _MIN_DERIVED_CHARS
+                is_short = len(json) < _MIN_RECIPE_CHARS
             else:
                 inner, is_short = marks_on(value), False
             marks += beneath(inner, name)
@@ -107,7 +107,7 @@ class StateHistory:
                 folds[name] = fold
         if folds:
             self.context.derive_output(self._recipe(folds))
-        # A derived field's changes are folded onto its default.
+        # The changes of a field in the recipe are folded onto its default.
         starts = {name: self.defaults[name] for name in folds if name in self.defaults}
         json = schema.encode(stored | starts, "the final state", whole=True).json
         return Encoded(json, combined(marks, state.marks), state.values)

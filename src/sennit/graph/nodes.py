@@ -64,9 +64,8 @@ def _result_type(function: Any, name: str) -> Any:
             return signature.type_of("return")
         # The type of a parameter may be imported only for type checkers.
         result = SimpleNamespace(__annotations__={"return": signature.visible.return_annotation})
-        return get_type_hints(result, inspect.unwrap(getattr(function, "func", function)).__globals__)[
-            "return"
-        ]
+        namespace = inspect.unwrap(getattr(function, "func", function)).__globals__
+        return get_type_hints(result, namespace)["return"]
     return Any
 
 

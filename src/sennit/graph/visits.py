@@ -44,9 +44,9 @@ class NodeVisit(NamedTuple):
 
 def visits_in(graph: CallEntry) -> Iterator[NodeVisit]:
     """Yield each visit to a node of a graph, whether it has ended or not. Any other call has none."""
-    if (start := input_record(graph)) is None:
+    if input_record(graph) is None:
         return
-    shape = Shape(**start.details_as(GraphDetails)["shape"])
+    shape = _shape_of(graph)
     routes = _PendingRoutes(shape)
     for calls in _rounds(graph, shape):
         if nodes := [call for call in calls if call.outcome is None or call.kind == NODE]:
@@ -59,10 +59,8 @@ def visits_in(graph: CallEntry) -> Iterator[NodeVisit]:
 
 def read_by(graph: CallEntry, call: CallEntry) -> list[CallEntry]:
     """Return the calls whose changes make up the state that a node or an edit was given, in their order."""
-    start = input_record(graph)
-    assert start is not None
     merged: list[CallEntry] = []
-    for calls in _rounds(graph, Shape(**start.details_as(GraphDetails)["shape"])):
+    for calls in _rounds(graph, _shape_of(graph)):
         if call in calls:
             # A fork's edit in the middle of a round reaches the nodes that had not ended before it.
             edits = (each for each in calls if each.kind == EDIT)
@@ -73,12 +71,16 @@ def read_by(graph: CallEntry, call: CallEntry) -> list[CallEntry]:
 
 def in_finished_rounds(graph: CallEntry) -> list[CallEntry]:
     """Return the calls whose changes the graph has merged, which leaves out a round that is under way."""
-    start = input_record(graph)
-    assert start is not None
-    *earlier, last = _rounds(graph, Shape(**start.details_as(GraphDetails)["shape"]))
+    *earlier, last = _rounds(graph, _shape_of(graph))
     if not (all(call.outcome for call in last) and _is_complete(last)):
         last = [call for call in last if call.outcome and call.kind == EDIT]
     return [call for calls in (*earlier, last) for call in calls]
+
+
+def _shape_of(graph: CallEntry) -> Shape:
+    start = input_record(graph)
+    assert start is not None
+    return Shape(**start.details_as(GraphDetails)["shape"])
 
 
 def _ended(call: CallEntry) -> float:

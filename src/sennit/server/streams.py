@@ -64,10 +64,8 @@ async def _batches(
 
     endings = filling, watching = asyncio.create_task(fill()), asyncio.create_task(watch())
     watching.add_done_callback(lambda _: filling.cancel())  # or a slow reader would be fed to the end
-    for task in endings:
-        task.add_done_callback(
-            lambda _: ready.put_nowait("") if ready.empty() else None
-        )  # ends the wait below
+    for task in endings:  # an empty frame ends the wait below
+        task.add_done_callback(lambda _: ready.put_nowait("") if ready.empty() else None)
     try:
         while not (ready.empty() and (filling.done() or watching.done())):
             batch = await ready.get()

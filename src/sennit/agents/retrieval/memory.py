@@ -303,11 +303,10 @@ async def _vectors(shared: SharedValues[_Stored], rows: list[_Stored], embedder:
 def _lifetime(duration: Duration | None, place: str) -> float | None:
     if duration is None:
         return None
-    if (isinstance(duration, int | float) and not 0 < duration < 1e10) or not Option(
-        duration, place
-    ).seconds():
+    is_out_of_range = isinstance(duration, int | float) and not 0 < duration < 1e10
+    if is_out_of_range or not (seconds := Option(duration, place).seconds()):
         raise InvalidValue(f"{place} must be above zero and under 300 years. For no expiry, leave it out.")
-    return Option(duration, place).seconds()
+    return seconds
 
 
 def _now() -> datetime:

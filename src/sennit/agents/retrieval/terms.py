@@ -67,7 +67,7 @@ def checked_language(language: str, place: str) -> str:
     return language
 
 
-def terms_of(text: str, language: str = "english") -> list[str]:
+def terms_of(text: str, language: str) -> list[str]:
     """Return a text's terms, each as often as it occurs. Case, accents and endings make no difference."""
     stems = _cached_stems(language)
     if text.isascii():

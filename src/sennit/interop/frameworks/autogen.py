@@ -125,12 +125,9 @@ class _Client:
     def _recording(self, messages: Any, options: dict[str, Any]) -> Any:
         sent = tuple(part for message in messages for part in _messages(message))
         tools = specs(getattr(tool, "schema", tool) for tool in options.get("tools", ()))
-        model = getattr(self._client, "_create_args", {}).get("model") or getattr(
-            self._client, "_model_name", ""
-        )
-        return self._recorder.recording(
-            self._owner, model or type(self._client).__name__, Request(sent, tools)
-        )
+        client = self._client
+        model = getattr(client, "_create_args", {}).get("model") or getattr(client, "_model_name", "")
+        return self._recorder.recording(self._owner, model or type(client).__name__, Request(sent, tools))
 
 
 def _answer(exchange: Exchange, result: Any) -> None:

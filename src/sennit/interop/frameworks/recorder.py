@@ -188,11 +188,11 @@ class Recorder:
         self._exchanges.discard(exchange)
 
     async def _record_message(self, speaker: str, text: str) -> None:
-        said, by = (
-            partial(asyncio.sleep, 0, text.encode(errors="replace").decode()),
-            Output(str, self._clearance),
-        )
-        await call_at(_MESSAGE, _as_name(speaker), f"message#{next(self._numbers)}", said, by)
+        async def said() -> str:
+            return text.encode(errors="replace").decode()
+
+        position = f"message#{next(self._numbers)}"
+        await call_at(_MESSAGE, _as_name(speaker), position, said, Output(str, self._clearance))
 
     async def _close(self) -> None:
         self._is_over = True

@@ -132,9 +132,8 @@ class Wrapped(Effect[Any]):
         return _Result(self.output_type, self.clearance)
 
     async def _invoke(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-        self._adapter.read(
-            self._plain_input(args, kwargs)
-        )  # before the intent, or a wrong input would be a doubt
+        # The input is checked before the intent is written, or a wrong one would leave a doubt.
+        self._adapter.read(self._plain_input(args, kwargs))
         return await super()._invoke(args, kwargs)
 
     def at(

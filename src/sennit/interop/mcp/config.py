@@ -73,10 +73,8 @@ def entries_in(path: Path) -> dict[str, Any]:
 def _is_disabled(entry: Any) -> bool:
     if not isinstance(entry, dict):
         return False
-    return str(entry.get("disabled")).lower() in ("true", "1") or str(entry.get("enabled")).lower() in (
-        "false",
-        "0",
-    )
+    disabled, enabled = (str(entry.get(key)).lower() for key in ("disabled", "enabled"))
+    return disabled in ("true", "1") or enabled in ("false", "0")
 
 
 def project_of(path: Path) -> Path:

@@ -3,7 +3,7 @@
 import asyncio
 import json
 from collections.abc import AsyncGenerator, Iterator
-from contextlib import aclosing, contextmanager
+from contextlib import aclosing, contextmanager, suppress
 from typing import Any, NoReturn
 
 from a2a import types as a2a
@@ -166,14 +166,10 @@ class _Tasks(RequestHandler):
         raise errors.UnsupportedOperationError("This agent has only one card.")
 
     async def _find(self, task_id: str) -> RunRow:
-        try:
-            if (row := await self._ctx.find_latest(task_id)).name in (
-                self._runnable.name,
-                self._runnable.was,
-            ):
+        with suppress(NotFound):
+            row = await self._ctx.find_latest(task_id)
+            if row.name in (self._runnable.name, self._runnable.was):
                 return row
-        except NotFound:
-            pass
         raise NotFound(
             f"{self._runnable.name!r} has no task {task_id!r:.100}. List the tasks to find its id."
         )

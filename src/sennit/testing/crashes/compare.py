@@ -37,15 +37,15 @@ class Baseline:
 
     def compare(self, trial: Trial) -> None:
         if self._was_stopped_by_lost_spending(trial):
-            return None
+            return
         summary, report = self._summary(trial), trial.monitor.report
         for part, promise in (("world", "P2"), ("runs", "P7"), ("calls", "P7")):
             for difference in _differences(self._first[part], self._second[part], summary[part], part):
                 hint = " Put what changes it in an `@effect`." if part == "world" else ""
-                return report(promise, f"{difference}.{hint}")
+                report(promise, f"{difference}.{hint}")
+                return
         if not self._clean.monitor.has_branched and list(summary["calls"]) != list(self._first["calls"]):
             report("P7", f"the calls ended in the order {list(summary['calls'])}.")
-        return None
 
     def _was_stopped_by_lost_spending(self, trial: Trial) -> bool:
         """Return whether a limit rightly stopped the run earlier, as a cut-off model call is paid for.

@@ -6,11 +6,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
+from sennit.audit.chain import follows
 from sennit.core.budgets import DEFAULT_BOUNDS, MODEL_CALLS_WITH_WORKSPACE
 from sennit.journal import kinds
 from sennit.journal.failure import Failure
 from sennit.journal.file_history import moves_in
-from sennit.journal.records import HASH_BYTES, Record, following
+from sennit.journal.records import Record
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import RunRow
 from sennit.journal.usage import Usage
@@ -76,7 +77,7 @@ class JournalChecks:
 
     def _check_chain(self, run: StoredRun) -> None:
         for last, record in zip([None, *run.journal], run.journal, strict=False):
-            if following(last, *record[1:-1]).hash != record.hash[:HASH_BYTES]:
+            if not follows(last, record):
                 self._report("P1", f"the journal of {run.row.name!r} is not whole at record {record.seq}.")
                 return
 

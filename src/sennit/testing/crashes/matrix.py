@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Awaitable, Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
 from sennit.core.caller import Caller
@@ -65,11 +65,22 @@ async def crash_matrix(
         raise UsageError("`then` is one function. Give a list of them, each of which makes one request.")
     if isinstance(runnables, Runnable):
         raise UsageError(f"`runnables` is one runnable. Write `[{runnables.name}]`.")
-    requests, limit = _requests(then), seconds(timeout, "`timeout`")
     job = Job(
-        runnable, input, answer, deps, observe, thread, limits, setup, requests, store, limit, runnables
+        runnable,
+        input,
+        answer=answer,
+        deps=deps,
+        observe=observe,
+        thread=thread,
+        limits=limits,
+        setup=setup,
+        then=_requests(then),
+        store=store,
+        timeout=seconds(timeout, "`timeout`"),
+        runnables=runnables,
+        caller=caller,
+        context=context,
     )
-    job = replace(job, caller=caller, context=context)
     clean = await _run_trial(job, {})
     baseline, crashes = Baseline(clean, await _run_trial(job, {})), 0
     for number, write in enumerate(clean.write_log.writes, 1):

@@ -120,10 +120,8 @@ class Monitor:
         effect = (
             key if attempt.effect.once else f"{scope.execution.original.id}{scope.entry.path} {scope.digest}"
         )
-        which, place = (
-            f"{scope.name!r} at {scope.entry.path}",
-            (scope.execution.lease.run_id, scope.entry.path),
-        )
+        which = f"{scope.name!r} at {scope.entry.path}"
+        place = scope.execution.lease.run_id, scope.entry.path
         last = self.effect_calls.get(key) or self.effect_calls.get(self._keys.get(effect, ""))
         if last and not last.may_repeat and not (attempt.keyed and key == last.key):
             self.report("P2", f"{which} was called again, with neither the same key nor a person's verdict.")
