@@ -113,3 +113,14 @@ async def test_a_follow_up_that_crashes_still_knows_that_its_answer_was_taken():
         await rt.run(chat, {}, thread="t")
 
     assert (await crash_matrix(chat, True, thread="t", setup=ask)).run.output == [True]
+
+
+async def test_a_negative_number_of_earlier_turns_is_refused(store):
+    @flow
+    async def look_back(last: int) -> int:
+        return len(await sennit.history(last))
+
+    async with Runtime(store, [look_back]) as rt:
+        assert (await rt.run(look_back, 0, thread="t")).output == 0
+        run = await rt.run(look_back, -1, thread="t")
+        assert run.error.message == "`last` of `history` is -1. Give a whole number from 0 up."

@@ -13,7 +13,7 @@ from sennit.core.execution import Durable
 from sennit.core.follow_ups import answer_for
 from sennit.core.questions import Question, read_question
 from sennit.core.scope import Scope, current, current_scope
-from sennit.errors import Diverged, UsageError
+from sennit.errors import Diverged, UsageError, whole_number
 from sennit.journal import kinds
 from sennit.journal.codec import ANY, codec
 from sennit.journal.digest import digest
@@ -48,6 +48,8 @@ def _threaded() -> Durable | None:
 
 async def history(last: int | None = None) -> list[Turn]:
     """Return the thread's earlier runs, oldest first: all of them, or the `last` few."""
+    if last is not None:
+        whole_number(last, "`last` of `history`", least=0)
     if (durable := _threaded()) is None:
         return []
     execution, store, mine = current_scope("history").execution, durable.store, durable.row
