@@ -20,8 +20,8 @@ from sennit.models import ollama, parts
 from sennit.models.backends import build_model, unwrapped
 from sennit.models.base import ReplyStream
 from sennit.models.chat_repairs import ChunkRepairs
+from sennit.models.exchange import Exchange
 from sennit.models.history import PARTS, self_contained, to_history
-from sennit.models.http_client import Exchange
 from sennit.models.messages import Citation, File, Message, Reply, Request
 from sennit.models.output_modes import OutputModes
 from sennit.models.prompt_reuse import SentPrompts
@@ -164,15 +164,18 @@ class _ProviderRequest:
             return arriving.get()
 
     def _exchange(self, messages: Sequence[Message], reporter: Reporter) -> Exchange:
+        short_prompt = self._sent_prompts.shorten(messages) if self._sent_prompts else None
         return Exchange(
             self._timeout,
             self._progress,
             reporter.shortcut,
             self._repairs,
             on_data=reporter.stream.keep_alive,
-            to_echo=parts.gateway_fields(messages, self._endpoint.name),
+            to_echo=parts.gateway_fields(
+                short_prompt.messages if short_prompt else messages, self._endpoint.name
+            ),
             marks_cache=self._endpoint.is_claude_by_gateway and bool(self._settings.get("cache", True)),
-            short_prompt=self._sent_prompts.shorten(messages) if self._sent_prompts else None,
+            short_prompt=short_prompt,
         )
 
     def _settings_for(self, request: Request) -> ModelSettings:

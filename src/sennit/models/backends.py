@@ -29,7 +29,7 @@ _CLASSES = {
     "ollama": ("ollama.OllamaProvider", "ollama.OllamaModel"),
     "vllm": ("vllm.VLLMProvider", "openai.OpenAIChatModel"),
 }
-_PROMPT = ("messages", "input", "tools")
+_PROMPT = ("input", "tools")
 _FIXED_BY_KIMI = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 """Kimi's thinking models refuse any value of these but their own."""
 
@@ -57,10 +57,13 @@ def build_model(endpoint: Endpoint) -> Model:
     # The SDKs import their resources on first touch, which should not happen on the event loop.
     if endpoint.dialect == "anthropic":
         client.max_retries, _ = 0, client.beta.messages
-    elif endpoint.dialect != "gemini":
+    elif endpoint.uses_responses:
         client.max_retries = 0
-        resource = client.responses if endpoint.uses_responses else client.chat.completions
-        resource.create = _with_prompt_as_it_is(resource.create)
+        client.responses.create = _with_prompt_as_it_is(client.responses.create)
+    elif endpoint.uses_chat:
+        from sennit.models.chat_completions import ChatCompletions
+
+        client.chat.completions.create = ChatCompletions(client).create
     model: Model = _load("models", model_class)(endpoint.model, provider=provider, profile=_quirks(endpoint))
     return model
 

@@ -15,24 +15,27 @@ _CACHE_COUNTS = {
 }
 
 
-def with_gateway_fields(content: bytes, to_echo: dict[str, dict[str, Any]], *, marks_cache: bool) -> bytes:
-    """Add fields to the prompt's messages, by the id of each one's first call, and marks for a cache."""
-    body = json.loads(content)
-    for message in body["messages"]:
+def add_gateway_fields(messages: list[dict[str, Any]], to_echo: dict[str, dict[str, Any]]) -> None:
+    """Add fields to a prompt's messages, by the id of each one's first call."""
+    for message in messages:
         if calls := message.get("tool_calls"):
             message.update(to_echo.get(calls[0]["id"], {}))
-    if marks_cache:
-        _mark_cache(body["messages"])
-    return json.dumps(body).encode()
 
 
-def _mark_cache(messages: list[dict[str, Any]]) -> None:
-    """Mark the end of the prompt for the next turn, and the end of the instructions for other runs."""
-    instructions = messages[:1] if messages[0]["role"] == "system" else []
-    for message in *instructions, messages[-1]:
-        if content := message.get("content"):
-            *rest, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
-            message["content"] = [*rest, last | {"cache_control": {"type": "ephemeral"}}]
+def with_cache_marks(written: list[bytes]) -> list[bytes]:
+    """Mark the end of a prompt's JSON for the next turn, and the end of the instructions for other runs."""
+    marked = [*written[:-1], _with_cache_mark(written[-1])]
+    if json.loads(written[0])["role"] == "system":
+        marked[0] = _with_cache_mark(written[0])
+    return marked
+
+
+def _with_cache_mark(written: bytes) -> bytes:
+    message = json.loads(written)
+    if content := message.get("content"):
+        *rest, last = [{"type": "text", "text": content}] if isinstance(content, str) else content
+        message["content"] = [*rest, last | {"cache_control": {"type": "ephemeral"}}]
+    return json.dumps(message).encode()
 
 
 @dataclass

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from operator import attrgetter
 from typing import Any
 
-from pydantic_core import from_json, to_json
+from pydantic_core import from_json
 
 from sennit.models.messages import Message
 
@@ -71,11 +71,8 @@ class ShortPrompt:
             if before[last].calls and before[last - 1].role != "assistant":
                 self.messages = [*whole[:first], *whole[last:]]
 
-    def whole_body(self, short_body: bytes) -> bytes:
-        """Return the JSON of the request with all its messages, and remember them for the next one."""
-        body = from_json(short_body)
-        messages: list[dict[str, Any]] = body.pop("messages")
-        written = [to_json(message) for message in messages]
+    def with_middle(self, messages: list[dict[str, Any]], written: list[bytes]) -> list[bytes]:
+        """Take the library's messages and their JSON. Return that of the whole prompt, and remember it."""
         last_call = max((place for place, each in enumerate(messages) if each.get("tool_calls")), default=0)
         if self.messages is not self._whole:
             gap = next((place for place, each in enumerate(messages) if each["role"] == "assistant"), 0)
@@ -89,7 +86,7 @@ class ShortPrompt:
             last_call += self._last_call - gap
             self._sent.misses = 0
         self._sent.messages, self._sent.written, self._sent.last_call = self._whole, written, last_call
-        return b"".join((b'{"messages":[', b",".join(written), b"],", to_json(body)[1:]))
+        return written
 
 
 def _is_reply(written: bytes) -> bool:

@@ -1,5 +1,7 @@
 """Passes what pydantic-ai reports of a reply on to a ReplyStream, and so does the shortcut past it."""
 
+from collections.abc import Callable
+
 from pydantic_ai import messages as ai
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.profiles import DEFAULT_THINKING_TAGS
@@ -52,22 +54,21 @@ class Reporter:
                 call.tool_name not in self._output_tools
             ):
                 id = parts.unique_id(call.tool_call_id, self._taken_ids)
-                try:
-                    self.stream.tool_call(call.tool_name, id)
-                except Exception as error:
-                    self.listeners_error = error
-                    raise
+                self._tell(self.stream.tool_call, call.tool_name, id)
             case _:
                 self.stream.keep_alive()
 
     def _show(self, kind: PieceKind, text: str) -> None:
+        if kind == "text" and not self._output_tools:  # text beside an output tool is not the answer
+            self._tell(self.stream, text)
+        elif kind == "reasoning":
+            self._tell(self.stream.reasoning, text)
+        else:
+            self.stream.keep_alive()
+
+    def _tell(self, listeners: Callable[..., None], *news: str) -> None:
         try:
-            if kind == "text" and not self._output_tools:  # text beside an output tool is not the answer
-                self.stream(text)
-            elif kind == "reasoning":
-                self.stream.reasoning(text)
-            else:
-                self.stream.keep_alive()
+            listeners(*news)
         except Exception as error:
             self.listeners_error = error
             raise

@@ -29,6 +29,17 @@ _SPECIAL = r"\ud800-\udfff\u200b-\u200d\u2060\ufeff"
 """Two halves of an emoji would become one, and the library removes invisible marks from special tokens."""
 
 
+class ServerEvent(NamedTuple):
+    """This is one server-sent event."""
+
+    raw: bytes
+    head: bytes
+    """These are its lines other than those of its data."""
+    data: bytes
+    value: Any
+    """This is its data as JSON, or None if that cannot be read as a part of a reply."""
+
+
 class _Place(NamedTuple):
     """A place is where an event has its piece of text."""
 
@@ -106,31 +117,31 @@ class Shortcut:
         self._show(self._reported[0][0], text)
         return True
 
-    def takes(self, raw: bytes, head: bytes, event: Any) -> bool:
+    def takes(self, event: ServerEvent) -> bool:
         """Show an event's text at once, if the library has done the same with one like it."""
         if len(self._reported) != 1 or self._reported[0][1] != self._given:
             return False
-        if (place := self._place_in(event)) is None:
+        if (place := self._place_in(event.value)) is None:
             return False
         text, place.holder[place.key] = place.holder[place.key], ""
-        if (head, _steady(event)) != self._pattern:
+        if (event.head, _steady(event.value)) != self._pattern:
             place.holder[place.key] = text
             return False
         # Where events differ in more than their text, cutting each one would be wasted.
-        self._around = _around(raw, place.key) if self._last is None else (b"", b"")
+        self._around = _around(event.raw, place.key) if self._last is None else (b"", b"")
         self._passed.append(text)
-        self._last = event, place
+        self._last = event.value, place
         self._show(self._reported[0][0], text)
         return True
 
-    def before(self, head: bytes, event: Any) -> bytes:
-        """Note an event that goes to the library, and return what has to go ahead of it."""
+    def with_what_goes_first(self, event: ServerEvent) -> list[ServerEvent]:
+        """Note an event that goes to the library, and put ahead of it the pieces that the library missed."""
         joined = self._joined()
         self._pattern, self._given, self._reported, self._around = None, "", [], (b"", b"")
-        if self._place_in(event) and (place := self._place_in(blank := deepcopy(event))):
+        if self._place_in(event.value) and (place := self._place_in(blank := deepcopy(event.value))):
             self._given, place.holder[place.key] = place.holder[place.key], ""
-            self._pattern = head, _steady(blank)
-        return joined
+            self._pattern = event.head, _steady(blank)
+        return [joined, event] if joined else [event]
 
     def report(self, kind: PieceKind, text: str) -> None:
         """Take a piece from the library, and show as much of it as the listeners have not had."""
@@ -140,14 +151,15 @@ class Shortcut:
             self._reported.append((kind, new))
             self._show(kind, new)
 
-    def _joined(self) -> bytes:
+    def _joined(self) -> ServerEvent | None:
         if self._last is None or self._pattern is None:
-            return b""
+            return None
         (event, place), text = self._last, "".join(self._passed)
         place.holder[place.key], self._last, self._passed = text, None, []
         if self._reported[0][0] != "arguments":  # listeners are not shown those
             self._shown_already += len(text)
-        return self._pattern[0] + b"data: " + json.dumps(event).encode() + b"\n\n"
+        head, data = self._pattern[0], json.dumps(event).encode()
+        return ServerEvent(head + b"data: " + data, head, data, event)
 
     def _place_in(self, event: Any) -> _Place | None:
         """Find the piece in an event that has nothing else, unless the library might treat it specially."""

@@ -18,6 +18,8 @@ IDLE_SECONDS = 60
 """This is longer than most pauses between calls, and shorter than routers take to forget a connection."""
 _ROUND_TRIP_SECONDS = 1
 _LONGEST_HEADER = 65_536
+_LARGE_BODY = 2**20
+"""aiohttp warns of a larger body, unless it is given as a file."""
 # The first match counts. The SDKs know only httpx's errors.
 _ERRORS: list[tuple[type[Exception], type[httpx2.TransportError]]] = [
     (aiohttp.ConnectionTimeoutError, httpx2.ConnectTimeout),
@@ -34,7 +36,8 @@ def _with_httpx_errors() -> Iterator[None]:
         yield
     except aiohttp.ClientError as error:
         kind = next(ours for theirs, ours in _ERRORS if isinstance(error, theirs))
-        raise kind(str(error) or type(error).__name__) from None
+        is_timeout = issubclass(kind, httpx2.TimeoutException)
+        raise kind("Request timed out" if is_timeout else str(error) or type(error).__name__) from None
 
 
 class AiohttpTransport(httpx2.AsyncBaseTransport):
@@ -95,7 +98,7 @@ async def _send(
         # httpx has turned any password in the address into a header.
         URL(str(request.url), encoded=True).with_user(None),
         headers=request.headers.multi_items(),
-        data=io.BytesIO(body) if body else None,  # aiohttp warns of a large body that is given as bytes
+        data=io.BytesIO(body) if len(body) > _LARGE_BODY else body or None,
         allow_redirects=False,
         timeout=aiohttp.ClientTimeout(connect=seconds.get("connect"), sock_read=seconds.get("read")),
         trace_request_ctx=attempt,
