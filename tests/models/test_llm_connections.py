@@ -125,6 +125,12 @@ async def test_a_whole_reply_counts_even_if_its_connection_breaks_right_after_it
         assert (await ask(llm(server))).text == "Hi"
 
 
+async def test_a_whole_reply_is_returned_even_if_the_server_never_ends_its_response():
+    async with Server(CHAT, stalls=True).running() as server:
+        assert (await ask(llm(server))).text == "Hi"
+        await server.hung_up.wait()
+
+
 async def test_a_cancelled_reply_closes_its_connection_and_leaves_nothing_for_the_next_call():
     async with Server(CHAT, "x" * 20, piece=1).running() as server:
         model = llm(server)

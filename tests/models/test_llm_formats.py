@@ -8,7 +8,7 @@ import pytest
 
 from sennit.errors import ModelError
 from sennit.models.llm import LLM
-from sennit.models.messages import File, Message, ToolCall
+from sennit.models.messages import File, Message, ToolCall, ToolSpec
 from tests.mock_provider import MockProvider, Raw, events
 from tests.models.llm_kit import CITY, HELLO, KEY, LOOKUP, ask, llm, with_results
 
@@ -241,3 +241,15 @@ async def test_foreign_call_ids_are_made_to_fit_anthropic_s_rule():
         await ask(llm(server, CLAUDE), *with_results(message), tools=(LOOKUP,))
     [call], [result] = (message["content"] for message in server.requests[0]["messages"][1:])
     assert re.fullmatch(r"[\w-]+", call["id"]) and result["tool_use_id"] == call["id"]
+
+
+@pytest.mark.parametrize("name", [GPT, CLAUDE, GEMINI])
+async def test_each_request_has_its_own_tools_when_sets_of_tools_take_turns(name):
+    changed = ToolSpec(LOOKUP.name, LOOKUP.description, CITY)
+    with MockProvider(lambda _: events(*saying(name, "Hi"))) as server:
+        model = llm(server, name)
+        for tool in LOOKUP, changed, LOOKUP, changed:
+            await ask(model, tools=(tool,))
+    first, second, *again = (request["tools"] for request in server.requests)
+    assert first != second
+    assert again == [first, second]

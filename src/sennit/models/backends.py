@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from importlib import import_module
 from typing import Any
 
-from pydantic_ai.models import Model
+from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
 
@@ -29,6 +29,8 @@ _CLASSES = {
     "ollama": ("ollama.OllamaProvider", "ollama.OllamaModel"),
     "vllm": ("vllm.VLLMProvider", "openai.OpenAIChatModel"),
 }
+_Rewrite = Callable[[ModelRequestParameters], ModelRequestParameters]
+_MOST_TOOL_SETS = 16
 _PROMPT = ("input", "tools")
 _FIXED_BY_KIMI = ("temperature", "top_p", "presence_penalty", "frequency_penalty")
 """Kimi's thinking models refuse any value of these but their own."""
@@ -65,7 +67,24 @@ def build_model(endpoint: Endpoint) -> Model:
 
         client.chat.completions.create = ChatCompletions(client).create
     model: Model = _load("models", model_class)(endpoint.model, provider=provider, profile=_quirks(endpoint))
+    model.customize_request_parameters = _remembering(model.customize_request_parameters)  # type: ignore[method-assign,assignment]
     return model
+
+
+def _remembering(rewrite: _Rewrite) -> _Rewrite:
+    """Rewrite the schemas of a set of tools once. The library would do it for every request."""
+    latest: list[tuple[ModelRequestParameters, ModelRequestParameters]] = []
+
+    def remembered(parameters: ModelRequestParameters) -> ModelRequestParameters:
+        nonlocal latest
+        for given, rewritten in latest:
+            if given == parameters:
+                return rewritten
+        rewritten = rewrite(parameters)
+        latest = [(parameters, rewritten), *latest][:_MOST_TOOL_SETS]  # a new list, as threads share it
+        return rewritten
+
+    return remembered
 
 
 def _with_prompt_as_it_is(create: Callable[..., Any]) -> Callable[..., Any]:
