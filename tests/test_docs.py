@@ -120,6 +120,14 @@ def test_each_promise_has_an_edge_and_tests_that_exist():
             assert re.search(rf"(?m)^(async def|def|class) {name}\(", source), f"{file} has no {name}."
 
 
+def test_the_architecture_page_names_every_package_and_only_paths_that_exist():
+    page, source = prose("docs/architecture.md"), ROOT / "src/sennit"
+    paths = re.findall(r"`((?!tests/|src/)\w+/[\w/.]*)`", page)
+    assert paths and [path for path in paths if not (source / path).exists()] == []
+    packages = [file.parent.name for file in source.glob("*/__init__.py")]
+    assert [package for package in packages if f"`{package}`" not in page] == []
+
+
 def test_the_source_neither_pickles_nor_patches_the_loop():
     banned = re.compile(r"(import|from) (\w*pickle|shelve|marshal|dill|nest_asyncio)\b|set_event_loop_policy")
     assert [file for file in ROOT.glob("src/**/*.py") if banned.search(file.read_text("utf-8"))] == []
