@@ -1,4 +1,4 @@
-"""Agents: a model, its instructions and its tools, with guards, hooks, memory and knowledge.
+"""Gives agents: a model, its instructions and its tools, with guards, hooks, memory and knowledge.
 
 A style gives an agent a turn with `Agent.respond`, and shows it values with `as_text` and `as_messages`.
 """

@@ -69,7 +69,7 @@ class _Conversation:
         self.unanswered: dict[str, dict[int, _Exchange]] = {}
         """Each run that has neither answered nor ended has here, by turn, its replies that call tools."""
         self.told_of_replaced: set[str] = set()
-        """The conversation tells already what these runs have left behind."""
+        """The conversation already tells of the effects of the runs that these runs have replaced."""
         self._order: dict[int, tuple[Message, ...]] = {}
         """These are the messages of each exchange, by its number."""
         self._count = 0

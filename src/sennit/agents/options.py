@@ -36,7 +36,7 @@ class AgentOptions(GuardedAgent, Protocol):
     max_tools: int | None
     workspace: Workspace | None
     lasting: tuple[str, ...]
-    """The last result of each of these tools outlasts summaries and trimming."""
+    """The last result of each of these tools stays in the prompt, through summaries and trimming."""
     guidance: str
     """This follows the instructions, and explains the plan, the skills and the sub-agents."""
 

@@ -60,7 +60,7 @@ NO_SUMMARY = Summary()
 
 
 class PromptSize:
-    """Estimates the tokens of a prompt that grows from call to call, and counts each message only once."""
+    """This estimates the tokens of a prompt that grows from call to call, and counts each message once."""
 
     def __init__(self) -> None:
         self._counted: list[Message] = []

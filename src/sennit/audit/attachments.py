@@ -16,7 +16,7 @@ from sennit.journal.blobs import BlobStore
 from sennit.journal.files import SHA256
 
 MAX_INLINE_BYTES = 50_000_000
-"""The most that the files inside one export may add up to."""
+"""The files inside one export may add up to this many bytes."""
 
 
 def chunks_of(blobs: BlobStore, tenant: str, blob: str) -> Iterator[bytes]:

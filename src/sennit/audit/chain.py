@@ -26,7 +26,7 @@ from sennit.journal.shared import Space
 from sennit.journal.store import RunRow, Store
 
 LOADED_OPENINGS = Space("openings", list[str])
-"""Where a store that was loaded from a file, and so lacks the secrets, keeps its runs' openings."""
+"""A store that was loaded from a file lacks its runs' secrets, so it keeps their openings here."""
 
 
 class Proof(NamedTuple):
@@ -37,7 +37,7 @@ class Proof(NamedTuple):
 
 
 class PublishedChain:
-    """Works out the hashes of one run's records, which must be added in order."""
+    """This works out the hashes of one run's records, which must be added in order."""
 
     def __init__(self) -> None:
         self._last = ""

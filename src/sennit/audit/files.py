@@ -106,14 +106,14 @@ class Export(BaseModel):
     sources: list[SavedRun]
     """These are the runs that a fork or replay came from, nearest first."""
     turns: list[SavedTurn]
-    """The thread's earlier runs, oldest first, if the run read its `history()`."""
+    """These are the thread's earlier runs, oldest first, if the run read its `history()`."""
     kept: list[SavedTopic]
     files: list[Annotated[str, Field(pattern="^[0-9a-f]{64}$")]] = []
-    """The hashes of the files that the values refer to, and of the blobs of the workspace's versions."""
+    """These are the hashes of the files that the values refer to, and of the workspace's blobs."""
     workspace: dict[str, str] = {}
     """A redacted export hides the versions. This has the hashes of the last one's visible files, by path."""
     file_data: dict[str, str] = {}
-    """The bytes of those that fit, in base64. The checksum leaves them out, since each has its hash."""
+    """This has those that fit, in base64. The checksum leaves them out, since each has its hash."""
     checksum: str
 
 

@@ -39,7 +39,7 @@ _IntactBlobs = set[tuple[str, str]]
 
 @dataclass(frozen=True)
 class Verified:
-    """The outcome of checking one run."""
+    """This is the outcome of checking one run."""
 
     run_id: str
     records: int
@@ -49,11 +49,11 @@ class Verified:
     It is empty for a run from format 1 that holds something which the caller may not see.
     """
     problem: str | None = None
-    """None if nothing was found to be altered."""
+    """It is None if nothing was found to be altered."""
     seq: int | None = None
-    """The first altered record, if the problem is in one."""
+    """This is the number of the first altered record, if the problem is in one."""
     unchecked: tuple[int, ...] = ()
-    """The records whose values a file holds redacted. Their other fields are checked."""
+    """The file holds the values of these records redacted. Their other fields are checked."""
 
 
 async def verify(
@@ -103,7 +103,7 @@ class _Chain(NamedTuple):
     hashes: list[str]
     """These are the hashes that may be shown."""
     stored: list[str]
-    """The stored hashes where they differ from those. They serve as a last hash too."""
+    """These are the stored hashes, where they differ from those. They serve as a last hash too."""
     unchecked: tuple[int, ...] = ()
 
 

@@ -1,4 +1,4 @@
-"""Group chats: members who speak in turn until a condition stops them."""
+"""Gives group chats, whose members speak in turn until a condition stops them."""
 
 from sennit.chat.chat import Chat, SpeakerRule
 from sennit.chat.members import Member, Person

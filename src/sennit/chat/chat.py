@@ -1,4 +1,4 @@
-"""Declaring a chat, and calling it like any other runnable."""
+"""Defines `Chat`, which is called like any other runnable."""
 
 from collections.abc import Awaitable, Callable, Iterable, Mapping, Sequence
 from functools import partial

@@ -1,4 +1,4 @@
-"""Saving a long chat between two rounds, so that a resumed run need not read its whole journal.
+"""Saves a long chat between two rounds, so that a resumed run need not read its whole journal.
 
 A checkpoint is only a shortcut. Where it might not give exactly the state that the journal would, none is
 written or read.

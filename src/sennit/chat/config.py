@@ -1,4 +1,4 @@
-"""Checking a chat's options once, and answering what every run asks of them, such as who may speak next."""
+"""Checks a chat's options once, and answers what every run asks of them, such as who may speak next."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property

@@ -1,4 +1,4 @@
-"""Telling a chat's agents of the effects that its members have made, so that none is made twice.
+"""Tells a chat's agents of the effects that its members have made, so that none is made twice.
 
 Effects are no part of the transcript, since a chat's result goes to its caller.
 """

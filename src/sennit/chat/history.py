@@ -1,4 +1,4 @@
-"""Finding what came before a chat's input: in its thread's log, or in the `history=` that it was given."""
+"""Finds what came before a chat's input: in its thread's log, or in the `history=` that it was given."""
 
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""Declaring who takes part in a chat, and which messages each of them hears."""
+"""Declares who takes part in a chat, and which messages each of them hears."""
 
 from collections.abc import Callable, Collection, Sequence
 from typing import Any, get_args

@@ -1,4 +1,4 @@
-"""A chat's messages and result, which are stored with the classes and the labels of their values."""
+"""Defines a chat's messages and result, which are stored with the classes and labels of their values."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace

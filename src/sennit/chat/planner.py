@@ -1,4 +1,4 @@
-"""Letting a model lead a chat: it keeps a ledger of the work, directs each turn, and replans on a stall."""
+"""Lets a model lead a chat: it keeps a ledger of the work, directs each turn, and replans on a stall."""
 
 from dataclasses import asdict
 from functools import lru_cache

@@ -1,4 +1,4 @@
-"""Running a chat. Each round hears its speakers, takes cut-ins, checks for a stop, and chooses the next."""
+"""Runs a chat. Each round hears its speakers, takes cut-ins, checks for a stop, and chooses the next."""
 
 from collections.abc import Awaitable, Callable
 from functools import partial

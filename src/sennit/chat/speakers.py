@@ -1,4 +1,4 @@
-"""Choosing who speaks next. Each selector chooses among the members that the chat's rules allow."""
+"""Chooses who speaks next. Each selector chooses among the members that the chat's rules allow."""
 
 import json
 import re

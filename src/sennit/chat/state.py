@@ -1,4 +1,4 @@
-"""Holding the transcript of one run of a chat, and showing each new message to those whom it reaches."""
+"""Holds the transcript of one run of a chat, and shows each new message to those whom it reaches."""
 
 from collections.abc import Iterable
 from dataclasses import dataclass, field, replace

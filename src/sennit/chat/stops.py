@@ -1,4 +1,4 @@
-"""Deciding when a chat ends. Conditions combine with `|` and `&`, and hold no state, so runs share them."""
+"""Decides when a chat ends. Conditions combine with `|` and `&`, and hold no state, so runs share them."""
 
 import re
 from abc import ABC, abstractmethod

@@ -1,4 +1,4 @@
-"""Giving a member its turn: what it has seen of the chat, in the form that it takes."""
+"""Gives a member its turn: what it has seen of the chat, in the form that it takes."""
 
 import json
 from collections import Counter

@@ -1,4 +1,4 @@
-"""The `sennit` command."""
+"""Gives the `sennit` command."""
 
 from sennit.cli.app import main
 

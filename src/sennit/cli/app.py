@@ -1,4 +1,4 @@
-"""The entry point: it finds and runs one command, and turns its errors into messages and exit codes."""
+"""Finds and runs one command, and turns its errors into messages and exit codes."""
 
 import sys
 from collections.abc import Sequence
@@ -31,7 +31,7 @@ def load_command(name: str) -> Any:
 
 
 class _LazyGroup(TyperGroup):
-    """A group that lists its commands from the index, and loads only the one that is named."""
+    """This group lists its commands from the index, and loads only the one that is named."""
 
     def __init__(self, **settings: Any) -> None:
         super().__init__(**settings)

@@ -1,4 +1,4 @@
-"""`run --each`: a run for each row of a file, several at once, reported in the file's order."""
+"""Starts a run for each row of a file, several at once, and reports them in order, for `run --each`."""
 
 import asyncio
 import json
@@ -39,7 +39,7 @@ _COLUMN_SETS = Space("row columns", list[str])
 
 @dataclass(frozen=True)
 class Start:
-    """The options with which one command starts its runs. Calling it starts one run."""
+    """These are the options with which one command starts its runs. Calling it starts one run."""
 
     runnable: Runnable[Any, Any]
     thread: str | None
@@ -69,7 +69,7 @@ class Start:
 
 @dataclass(frozen=True)
 class Job:
-    """The run that a row asks for, or else the `problem` with the row."""
+    """A job is the run that a row asks for, or else the `problem` with the row."""
 
     row: Row
     id: str = ""

@@ -1,4 +1,4 @@
-"""One command's use of a store: opening it, reading it as the user may see it, and stopping on a signal."""
+"""Opens a store for one command, reads it as the user may see it, and stops on a signal."""
 
 import asyncio
 import getpass
@@ -36,11 +36,11 @@ from sennit.stores import MemoryStore, store_at
 from sennit.stores.address import is_postgres, without_secrets
 
 POLL_INTERVAL = 0.5
-"""The seconds between checks that an awaited run can still get its turn."""
+"""At this interval in seconds, a command checks that an awaited run can still get its turn."""
 
 
 class Inspector(Caller):
-    """The caller as whom the user reads runs.
+    """An inspector is the caller as whom the user reads runs.
 
     It has an operator's access without the operator's role, which would also open `Private("operator")`
     fields.
@@ -52,7 +52,7 @@ class Inspector(Caller):
 
 
 class Context:
-    """What one command works with: a store, a Runtime on it, and the user's code if any was named.
+    """A context is what one command works with: a store, a Runtime on it, and any code that was named.
 
     The user is an operator of every tenant, and sees a private field only if its label is among `roles`.
     """

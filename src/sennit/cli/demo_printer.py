@@ -1,4 +1,4 @@
-"""What `sennit demo` prints: the sample's story on one screen, a table of tickets, or a chat's replies."""
+"""Prints for `sennit demo` the sample's story on one screen, a table of tickets, or a chat's replies."""
 
 import textwrap
 from collections import Counter
@@ -20,7 +20,7 @@ WIDTH = 80
 
 
 class Printer:
-    """Prints what became of the tickets, and remembers whether any of them failed."""
+    """A printer tells what became of the tickets, and remembers whether any of them failed."""
 
     def __init__(self, store: str, as_json: bool, *, lists: bool) -> None:
         self.store, self.as_json, self._lists = store, as_json, lists

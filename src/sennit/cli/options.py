@@ -1,4 +1,4 @@
-"""The options that several commands share, and the groups of options that make one value."""
+"""Defines the options that several commands share, and the groups of options that make one value."""
 
 import inspect
 from collections.abc import Callable

@@ -1,4 +1,4 @@
-"""Printing that is safe for terminals and pipes. Results go to stdout, and everything else to stderr."""
+"""Prints in a way that is safe for terminals and pipes. Results go to stdout, and all else to stderr."""
 
 import io
 import json
@@ -29,7 +29,7 @@ _reserved: list[TextIO] = []
 
 
 class ExitCode(IntEnum):
-    """The status with which the process exits."""
+    """This is the status with which the process exits."""
 
     OK = 0
     FAILED = 1

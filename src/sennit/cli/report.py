@@ -1,4 +1,4 @@
-"""Descriptions of runs and questions, in words and as JSON, each with the command that moves it on."""
+"""Describes runs and questions, in words and as JSON, each with the command that moves it on."""
 
 import json
 from dataclasses import asdict

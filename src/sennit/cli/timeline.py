@@ -28,18 +28,18 @@ _STATUS_AFTER: dict[str, str] = {
     kinds.ABANDONED: "given up",
     kinds.INTERRUPTED: "interrupted",
 }
-"""How to describe a call that has no result, by the kind of its last note."""
+"""This describes a call that has no result, by the kind of its last note."""
 _GIVEN_RESULTS = {
     "pretended": "pretended, and never happened",
     "settled": "settled by a person",
     "replaced": "replaced",
 }
-"""How to describe a result that someone gave, by the detail that tells."""
+"""This describes a result that someone gave, by the key in its record's details."""
 
 
 class _Line(NamedTuple):
     at: int | None
-    """The time in microseconds, if the line shows one."""
+    """This is the time in microseconds, if the line shows one."""
     depth: int
     text: str
 

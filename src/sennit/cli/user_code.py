@@ -47,7 +47,7 @@ def folder_of(source: str) -> str:
 
 @dataclass(frozen=True)
 class UserCode:
-    """The runnables that a FILE:NAME stands for, and their Runtime if it named one."""
+    """These are the runnables that a FILE:NAME stands for, and their Runtime if it named one."""
 
     source: str
     """This is FILE:NAME, as the user gave it."""

@@ -1,4 +1,4 @@
-"""Crews: tasks with roles, which run as soon as what they need is done."""
+"""Gives crews, whose tasks have roles and run as soon as what they need is done."""
 
 from sennit.crew.crew import Crew
 from sennit.crew.results import CrewResult, TaskResult

@@ -1,4 +1,4 @@
-"""Checking a crew's tasks and workers once, and working out what every run needs to know of them."""
+"""Checks a crew's tasks and workers once, and works out what every run needs to know of them."""
 
 from collections import Counter
 from collections.abc import Callable, Iterable

@@ -1,4 +1,4 @@
-"""Declaring a crew, and calling it like any other runnable."""
+"""Defines `Crew`, which is called like any other runnable."""
 
 from collections.abc import Callable, Iterable, Mapping
 from pathlib import Path

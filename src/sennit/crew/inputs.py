@@ -1,4 +1,4 @@
-"""Filling the `{placeholders}` in a crew's tasks and roles from its input."""
+"""Fills the `{placeholders}` in a crew's tasks and roles from its input."""
 
 import re
 from collections.abc import Collection, Mapping

@@ -1,4 +1,4 @@
-"""The results of tasks and crews, which are stored with the classes and the labels of their outputs."""
+"""Defines the results of tasks and crews, which are stored with the classes and labels of their outputs."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence

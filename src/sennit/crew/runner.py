@@ -1,4 +1,4 @@
-"""Running a crew: each task is a recorded call, which starts as soon as the tasks of its context are done."""
+"""Runs a crew: each task is a recorded call, which starts as soon as the tasks of its context are done."""
 
 import asyncio
 from collections.abc import Sequence

@@ -1,4 +1,4 @@
-"""Declaring one piece of a crew's work."""
+"""Defines `Task`, which is one piece of a crew's work."""
 
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any, Literal

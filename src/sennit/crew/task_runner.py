@@ -1,4 +1,4 @@
-"""Running one task: assign it, have it done, review it, and revise it until it may be passed on."""
+"""Runs one task: it is assigned, done, reviewed and revised until it may be passed on."""
 
 import json
 from collections.abc import Collection, Mapping, Sequence

@@ -1,4 +1,4 @@
-"""The after-sales desk. `sennit.demo:desk` names it to the commands, and `graph.py` is the file to copy."""
+"""Holds the after-sales desk. Commands name it as `sennit.demo:desk`, and `graph.py` is the file to copy."""
 
 import os
 

@@ -33,7 +33,7 @@ NO_RISK = "Nothing but the amount."
 
 
 class Dossier(BaseModel):
-    """What the advisers know about a claim and its customer."""
+    """A dossier is what the advisers know about a claim and its customer."""
 
     message: str
     action: Action
@@ -66,14 +66,14 @@ def read_dossier(shop: str, message: str, claim: Claim) -> Dossier:
 
 
 class Discussed(BaseModel):
-    """The crew's input: the dossier, and what each side said of it."""
+    """This is the crew's input: the dossier, and what each side said of it."""
 
     dossier: Annotated[Dossier, Private("staff")]
     said: Annotated[dict[str, str], Private("staff")]
 
 
 class Advisers:
-    """The chat and the crew that advise staff. With no model, they run on rules."""
+    """These are the chat and the crew that advise staff. With no model, they run on rules."""
 
     def __init__(self, model: Model | None) -> None:
         def adviser(name: str, rules: Model) -> Agent:

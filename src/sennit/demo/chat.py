@@ -10,7 +10,7 @@ from sennit.demo.runner import Outcome, outcome_of, submit
 
 
 class Conversation:
-    """One customer's exchange with the desk.
+    """A conversation is one customer's exchange with the desk.
 
     A plain yes or no answers the confirmation that was shown last, and never one that was not shown.
     """

@@ -1,4 +1,4 @@
-"""The Chinese for what the desk shows to staff. Runs keep the English, and a question carries both."""
+"""Translates into Chinese what the desk shows to staff. Runs keep the English, and a question has both."""
 
 import re
 

@@ -32,7 +32,7 @@ _SHORT_YEAR = re.compile(r"^((?!\d{4})\w+[-/., ]+\w+[-/., ]+)(\d\d)(?![\d:])")
 
 @dataclass(frozen=True)
 class IncomingTicket:
-    """A ticket as it arrives."""
+    """This is a ticket as it arrives."""
 
     ticket_id: str
     customer_id: str

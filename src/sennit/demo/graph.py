@@ -1,4 +1,4 @@
-"""An after-sales desk as a graph. Each message is a run, and each customer is a thread."""
+"""Builds an after-sales desk as a graph. Each message is a run, and each customer is a thread."""
 
 import operator
 from datetime import timedelta

@@ -1,4 +1,4 @@
-"""Triage by keywords, in English and Chinese, and the words that answer a confirmation."""
+"""Triages by keywords, in English and Chinese, and knows the words that answer a confirmation."""
 
 import re
 import unicodedata

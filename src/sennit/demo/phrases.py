@@ -1,4 +1,4 @@
-"""Example messages for triage, written by a model for a general shop. Put your own shop's here."""
+"""Lists example messages for triage, written by a model for a general shop. Put your own shop's here."""
 
 AFTER_SALES = {
     "refund": [

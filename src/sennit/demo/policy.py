@@ -1,4 +1,4 @@
-"""The shop's rules: what follows from a message, its order, and the requests that are already open."""
+"""Holds the shop's rules: what follows from a message, its order, and the requests that are already open."""
 
 import re
 from collections.abc import Iterable
@@ -31,7 +31,7 @@ _ASKS_FOR_NEWS = re.compile(
 
 @dataclass(frozen=True)
 class Decision:
-    """The node that a ticket goes to next, and what that node needs."""
+    """A decision is the node that a ticket goes to next, and what that node needs."""
 
     next: Literal["confirm", "reply", "person"]
     reply: str = ""

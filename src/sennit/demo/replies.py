@@ -1,4 +1,4 @@
-"""What the desk says, in English and Chinese, and the check on what a model adds to it."""
+"""Holds what the desk says, in English and Chinese, and checks what a model adds to it."""
 
 import json
 import re

@@ -20,7 +20,7 @@ CONCURRENCY = 8
 
 @dataclass(frozen=True)
 class Outcome:
-    """What has become of one ticket so far."""
+    """An outcome is what has become of one ticket so far."""
 
     ticket_id: str
     run_id: str

@@ -1,4 +1,4 @@
-"""The built-in sample: made-up tickets and orders, and what its customers and staff answer."""
+"""Holds the built-in sample: made-up tickets and orders, and what its customers and staff answer."""
 
 from contextlib import suppress
 from pathlib import Path

@@ -1,4 +1,4 @@
-"""The shop's own database, which stands in for an order system and a payment provider."""
+"""Keeps the shop's own database, which stands in for an order system and a payment provider."""
 
 import re
 import sqlite3
@@ -79,7 +79,7 @@ class Claim(BaseModel):
 
 
 class Shop:
-    """The orders and their settlements, in a SQLite file."""
+    """The shop keeps the orders and their settlements in a SQLite file."""
 
     def __init__(self, path: str | Path) -> None:
         self.path = Path(path).resolve()

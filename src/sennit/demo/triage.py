@@ -1,4 +1,4 @@
-"""What triage decides, and the models that decide it with no key."""
+"""Defines what triage decides, and the models that decide it with no key."""
 
 import re
 from dataclasses import replace
@@ -45,7 +45,7 @@ class Triage(BaseModel):
 
 
 class IntentClassifier(Classifier):
-    """A classifier that picks the nearest intent, unless another topic is nearer or none is near."""
+    """This classifier picks the nearest intent, unless another topic is nearer or none is near."""
 
     def __init__(self) -> None:
         super().__init__(AFTER_SALES, margin=MARGIN)

@@ -1,4 +1,4 @@
-"""Read-only containers, so that state can be handed to nodes without being copied."""
+"""Makes containers read-only, so that state can be handed to nodes without being copied."""
 
 from collections.abc import Iterator
 from datetime import date, time, timedelta

@@ -1,4 +1,4 @@
-"""`Graph`, on which a user declares nodes and edges, and which checks them before its first run."""
+"""Defines `Graph`, on which a user declares nodes and edges, and which checks them before its first run."""
 
 from collections.abc import Awaitable, Callable, Collection, Hashable, Iterable, Mapping
 from functools import cached_property, partial

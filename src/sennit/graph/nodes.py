@@ -1,4 +1,4 @@
-"""The parts of a graph as they were declared, and the `Send` and `Command` with which code routes it."""
+"""Defines a graph's parts as they were declared, and the `Send` and `Command` with which code routes it."""
 
 import inspect
 from collections.abc import Awaitable, Callable, Hashable, Mapping, Sequence

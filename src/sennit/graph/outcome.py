@@ -1,4 +1,4 @@
-"""What a node leaves in the journal: its changes and its routes, in one record.
+"""Defines what a node leaves in the journal: its changes and its routes, in one record.
 
 A resumed run reads the routes and calls no router again, so routers need not be deterministic.
 """

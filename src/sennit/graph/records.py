@@ -1,4 +1,4 @@
-"""What a graph writes in a run's journal, for code that reads runs without the graph's own code.
+"""Describes what a graph writes in a run's journal, for code that reads runs without the graph's code.
 
 A graph's call holds one `input` record at the position START, one `node` record for each visit to a node,
 and one `edit` record for each pause and for a fork's `state=`. The value of each is a `StoredOutcome`.
@@ -57,7 +57,7 @@ class StoredOutcome(TypedDict):
     changes: list[dict[str, Any]]
     """In each change, a value under `field` goes to its reducer, and one under `=field` replaces it."""
     next: list[str | StoredSend]
-    """The routes that were chosen, each of which is a node's name, END or a Send."""
+    """These are the routes that were chosen, each of which is a node's name, END or a Send."""
     defaults: NotRequired[dict[str, Any]]
     """Only the input has the values that the fields started from."""
     pauses: NotRequired[bool]
@@ -85,18 +85,18 @@ class GraphDetails(TypedDict, total=False):
     shape: StoredShape
     fields: dict[str, Reducer | None]
     labels: dict[str, list[str]]
-    """The labels of each private field."""
+    """These are the labels of each private field."""
     text_fields: list[str]
-    """The fields with a reducer that are declared as `str`. A Decimal or a time is text only in JSON."""
+    """These fields have a reducer and are declared as `str`. A Decimal or a time is text only in JSON."""
     outputs: dict[str, str]
-    """The field that each node with an `output=` name puts its result in."""
+    """For each node whose `output=` names a field, this has that field."""
     kept: KeptChanges
 
     # A node that ran together with others has these, and so has a fork's edit in the middle of their round.
     round: str
-    """The position of the round's first node."""
+    """This is the position of the round's first node."""
     index: int
-    """The node's place in the order in which the round's changes are merged. An edit's is -1."""
+    """This is the node's place in the order in which the round's changes are merged. An edit's is -1."""
     size: int
     """The first node has the number of nodes in the round."""
 

@@ -1,4 +1,4 @@
-"""A graph's state type, taken apart by field, so that a change stores and checks only the fields it names."""
+"""Takes a graph's state type apart by field, so that a change stores and checks only the fields it names."""
 
 import inspect
 import operator

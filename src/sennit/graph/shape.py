@@ -1,4 +1,4 @@
-"""A graph's nodes and edges as plain data, which a run records so that it can be drawn without its code."""
+"""Gives a graph's nodes and edges as plain data, which a run records so it can be drawn without its code."""
 
 import re
 from collections.abc import Iterable

@@ -1,4 +1,4 @@
-"""A graph's state at one moment. Merging makes a new one, so a reducer can never be applied twice."""
+"""Holds a graph's state at one moment. Merging makes a new one, so a reducer can never be applied twice."""
 
 from collections.abc import Sequence
 from itertools import chain
@@ -26,7 +26,7 @@ class State:
         self.mutable: frozenset[str] = before.mutable if before else _NO_FIELDS
         """These fields hold something which cannot be made read-only, and is copied for each reader."""
         self.folds: dict[str, Fold | None] = before.folds if before else {}
-        """The fold that has done the same as each reducer so far, or None if no fold has."""
+        """Each field has the built-in operation that has so far matched its reducer, or else None."""
         self.marks: list[Mark] = before.marks if before else []
         """These marks are on whole fields whose values cannot hold labels themselves, such as True."""
         self.derived: frozenset[str] = before.derived if before else _NO_FIELDS

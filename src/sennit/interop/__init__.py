@@ -1,1 +1,1 @@
-"""Adapters for protocols and other frameworks. Import the one you need, such as `sennit.interop.mcp`."""
+"""Adapts protocols and other frameworks. Import the one that you need, such as `sennit.interop.mcp`."""

@@ -1,4 +1,4 @@
-"""The checks on a caller who comes over HTTP, whatever the protocol. A caller of None is trusted."""
+"""Checks a caller who comes over HTTP, whatever the protocol. A caller of None is trusted."""
 
 import json
 from collections import deque

@@ -1,4 +1,4 @@
-"""The HTTP listener that `sennit serve` and `sennit mcp` share. It is apart because it needs an extra."""
+"""Listens for HTTP, for both `sennit serve` and `sennit mcp`. It is apart because it needs an extra."""
 
 import socket
 from collections.abc import Iterator
@@ -12,7 +12,7 @@ from sennit.errors import UsageError
 
 
 class Server(uvicorn.Server):
-    """A uvicorn server that leaves signals to its caller, so that the Runtime can drain first."""
+    """This uvicorn server leaves signals to its caller, so that the Runtime can drain first."""
 
     def __init__(self, app: ASGIApp, **options: Any) -> None:
         super().__init__(uvicorn.Config(app, log_config=None, access_log=False, **options))

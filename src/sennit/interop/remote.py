@@ -1,4 +1,4 @@
-"""What the clients of other programs share: their error, their HTTP settings, and the hiding of secrets."""
+"""Holds what the clients of other programs share: their error, HTTP settings and the hiding of secrets."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any

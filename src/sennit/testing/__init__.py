@@ -1,4 +1,4 @@
-"""Tools for testing agents, flows and stores with no provider and no waiting."""
+"""Gives tools for testing agents, flows and stores with no provider and no waiting."""
 
 from sennit.testing.contract import StoreContract
 from sennit.testing.crashes import MatrixResult, crash_matrix

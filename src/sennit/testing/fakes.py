@@ -1,4 +1,4 @@
-"""Stand-ins for what a test cannot have: a real model, real time, and a Runtime's dependencies."""
+"""Stands in for what a test cannot have: a real model, real time, and a Runtime's dependencies."""
 
 import asyncio
 import re
@@ -18,7 +18,7 @@ from sennit.models.rules import as_message
 
 
 class Script(Model):
-    """A model that gives prepared replies in order: text, typed values, ToolCalls, Replies or exceptions.
+    """This model gives prepared replies in order: text, typed values, ToolCalls, Replies or exceptions.
 
     An exception is raised. A call too many fails at once. As a `with` block, it also fails on leaving if a
     reply was not used.
@@ -59,7 +59,7 @@ class Script(Model):
 
 
 class FakeClock(Clock):
-    """A clock that moves only when it is told to, for `Runtime(..., clock=FakeClock())`.
+    """This clock moves only when it is told to. Use it as in `Runtime(..., clock=FakeClock())`.
 
     It governs `sleep`, `now`, deadlines and `sennit.timeout`. Pauses between attempts are noted in `backoffs`
     and skipped. Leases, and the `timeout=` of steps and models, keep real time.

@@ -1,4 +1,4 @@
-"""A workspace: files and a shell for agents and flows, whose contents are what the journal says."""
+"""Gives agents and flows a workspace: files and a shell, whose contents are what the journal says."""
 
 from sennit.workspace.bubblewrap import Bubblewrap
 from sennit.workspace.calls import Access

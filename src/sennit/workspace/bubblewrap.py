@@ -1,4 +1,4 @@
-"""The default sandbox, which uses Linux namespaces through the program bubblewrap."""
+"""Defines the default sandbox, which uses Linux namespaces through the program bubblewrap."""
 
 import os
 import re

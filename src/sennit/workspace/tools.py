@@ -1,4 +1,4 @@
-"""The tools with which a model works in a workspace. Their docstrings are what the model is told."""
+"""Makes the tools with which a model works in a workspace. Their docstrings are what the model is told."""
 
 from collections.abc import Iterable
 from itertools import islice

@@ -1,4 +1,4 @@
-"""What one call can do with a workspace's files, as far as its clearance goes. Nothing here is recorded."""
+"""Lets one call work on a workspace's files, as far as its clearance goes. Nothing here is recorded."""
 
 import mimetypes
 from collections.abc import Collection, Iterator

@@ -1,1 +1,1 @@
-"""What an agent looks things up in: its memory of earlier runs, and a folder of documents."""
+"""Holds what an agent looks things up in: its memory of earlier runs, and a folder of documents."""

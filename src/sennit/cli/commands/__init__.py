@@ -1,4 +1,4 @@
-"""The commands, in one module for each topic.
+"""Holds the commands, in one module for each topic.
 
 A topic's module imports the engine, which is too slow for `sennit --help`. So this index says where each
 command is and repeats the first sentence of its help, and only the command that runs is imported.

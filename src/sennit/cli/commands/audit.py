@@ -1,4 +1,4 @@
-"""The commands that export and verify runs, save their files, and remove them for good."""
+"""Gives the commands that export and verify runs, save their files, and remove them for good."""
 
 import asyncio
 import json

@@ -1,4 +1,4 @@
-"""The commands that copy a whole store, and that make a restored one safe to use."""
+"""Gives the commands that copy a whole store, and that make a restored one safe to use."""
 
 import asyncio
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The commands for circuit breakers and spending caps, which hold calls back across runs."""
+"""Gives the commands for circuit breakers and spending caps, which hold calls back across runs."""
 
 from typing import Annotated, Any, Literal
 

@@ -1,4 +1,4 @@
-"""`sennit demo`: the after-sales desk on a sample, on files, in a chat, or in the console."""
+"""Gives `sennit demo`, which runs the after-sales desk on a sample, on files, in a chat or in the console."""
 
 import asyncio
 import io
@@ -34,7 +34,7 @@ from sennit.tables import identifier
 app = typer.Typer(rich_markup_mode=None)
 
 LEASE = 5
-"""Seconds after a crash until the command, run again, takes over its runs."""
+"""This many seconds after a crash, the command can be run again and take over its runs."""
 
 
 @app.command()

@@ -1,4 +1,4 @@
-"""`sennit eval`: score a runnable on a file of cases, or compare it with a baseline."""
+"""Gives `sennit eval`, which scores a runnable on a file of cases, or compares it with a baseline."""
 
 from collections import Counter
 from dataclasses import asdict, dataclass, field
@@ -85,7 +85,7 @@ def evaluate(
 
 @dataclass(frozen=True)
 class _Variant:
-    """A runnable to evaluate, with the settings that are changed for it."""
+    """A variant is a runnable to evaluate, with the settings that are changed for it."""
 
     runnable: Runnable[Any, Any]
     deps: Any
@@ -99,7 +99,7 @@ class _Variant:
 
 @dataclass
 class _Plan:
-    """An evaluation's code, cases and scorer, which are all loaded before the first case runs."""
+    """A plan has an evaluation's code, cases and scorer, which are all loaded before the first case runs."""
 
     path: str
     encoding: str

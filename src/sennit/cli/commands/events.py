@@ -1,4 +1,4 @@
-"""The command that publishes an event to the runs that wait for it."""
+"""Gives the command that publishes an event to the runs that wait for it."""
 
 from typing import Annotated
 from uuid import uuid4

@@ -1,4 +1,4 @@
-"""The command that lists, saves and compares the files of a run's workspace."""
+"""Gives the command that lists, saves and compares the files of a run's workspace."""
 
 import asyncio
 import sys

@@ -1,4 +1,4 @@
-"""The commands that copy a run, by a fork or a replay, and compare two runs."""
+"""Gives the commands that copy a run, by a fork or a replay, and compare two runs."""
 
 import json
 from dataclasses import asdict

@@ -1,4 +1,4 @@
-"""The commands that look inside one run: its timeline, graph, state, writes and prompts."""
+"""Gives the commands that look inside one run: its timeline, graph, state, writes and prompts."""
 
 import json
 from collections.abc import AsyncIterator

@@ -1,4 +1,4 @@
-"""The commands that make, list and revoke the API keys of `serve` and `mcp`."""
+"""Gives the commands that make, list and revoke the API keys of `serve` and `mcp`."""
 
 from typing import Annotated
 

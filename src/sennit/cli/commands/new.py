@@ -1,4 +1,4 @@
-"""`sennit new`: a small project to start from. Its files are in `templates`, with `$names` to fill in."""
+"""Gives `sennit new`, which makes a small project from the files in `templates` by filling in `$names`."""
 
 import json
 import re

@@ -1,4 +1,4 @@
-"""The commands that list and answer the questions that runs wait for."""
+"""Gives the commands that list and answer the questions that runs wait for."""
 
 from dataclasses import asdict
 from typing import Annotated

@@ -1,4 +1,4 @@
-"""The commands for before a deploy and after an outage: `check` and `recover`."""
+"""Gives the commands for before a deploy and after an outage: `check` and `recover`."""
 
 import asyncio
 from collections import Counter

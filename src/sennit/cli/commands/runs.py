@@ -1,4 +1,4 @@
-"""The commands that start, list, steer, resume and cancel runs."""
+"""Gives the commands that start, list, steer, resume and cancel runs."""
 
 from typing import Annotated, Literal
 

@@ -1,4 +1,4 @@
-"""The commands that add, list and remove cron schedules."""
+"""Gives the commands that add, list and remove cron schedules."""
 
 from typing import Annotated
 

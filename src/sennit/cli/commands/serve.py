@@ -1,4 +1,4 @@
-"""The commands that stay up: a worker, the HTTP server, the console and an MCP server.
+"""Gives the commands that stay up: a worker, the HTTP server, the console and an MCP server.
 
 The servers need extras, so each is imported only by the command that runs it.
 """

@@ -1,4 +1,4 @@
-"""The commands that list, change and split live settings."""
+"""Gives the commands that list, change and split live settings."""
 
 from collections.abc import Sequence
 from typing import Annotated, Any

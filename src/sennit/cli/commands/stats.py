@@ -1,4 +1,4 @@
-"""`sennit stats`: counts, failure rates, latency and cost, over the runs of a store."""
+"""Gives `sennit stats`, which sums up the counts, failure rates, latency and cost of a store's runs."""
 
 from typing import Annotated, Literal
 

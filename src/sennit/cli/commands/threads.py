@@ -1,4 +1,4 @@
-"""The commands that list, name, delete and print conversations."""
+"""Gives the commands that list, name, delete and print conversations."""
 
 from dataclasses import asdict
 from functools import partial

@@ -1,1 +1,1 @@
-"""Running CrewAI's agents.yaml and tasks.yaml: `document` reads, `loader` interprets, and `runner` runs."""
+"""Runs CrewAI's agents.yaml and tasks.yaml: `document` reads, `loader` interprets, and `runner` runs."""

@@ -1,4 +1,4 @@
-"""Reading YAML safely, so that every error can name its line. No object is built, and scalars stay text."""
+"""Reads YAML safely, so that every error can name its line. No object is built, and scalars stay text."""
 
 import re
 from collections import Counter

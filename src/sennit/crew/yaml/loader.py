@@ -1,4 +1,4 @@
-"""Interpreting CrewAI's keys. Each is honoured, changes nothing about the result, or is refused."""
+"""Interprets CrewAI's keys. Each is honoured, changes nothing about the result, or is refused."""
 
 import re
 from collections.abc import Callable, Iterable, Mapping

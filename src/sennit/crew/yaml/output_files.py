@@ -1,4 +1,4 @@
-"""Writing a task's `output_file`, whose name an input must not be able to lead out of its folder."""
+"""Writes a task's `output_file`, whose name an input must not be able to lead out of its folder."""
 
 import os
 from dataclasses import dataclass

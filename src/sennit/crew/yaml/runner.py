@@ -1,4 +1,4 @@
-"""Running a crew as CrewAI would, where that differs: the order of tasks, delegation, and the last turn."""
+"""Runs a crew as CrewAI would, where that differs: the order of tasks, delegation, and the last turn."""
 
 import asyncio
 import re

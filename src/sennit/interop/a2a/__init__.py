@@ -1,4 +1,4 @@
-"""Agents that are served elsewhere over A2A, as runnables."""
+"""Makes runnables of agents that are served elsewhere over A2A."""
 
 import os
 

@@ -25,7 +25,7 @@ Out = TypeVar("Out", default=str)
 
 
 class RemoteAgent(Runnable[Any, Out]):
-    """The A2A agent whose card is at `url`/.well-known/agent-card.json. Each call is one task.
+    """This is the A2A agent whose card is at `url`/.well-known/agent-card.json. Each call is one task.
 
     `key`, or what it returns, is sent as a bearer token, or bare in `key_header`. The agent's questions
     are put `to` that role. An attempt goes on with the task of the one before, for `timeout` more.

@@ -1,4 +1,4 @@
-"""HTTP to one remote agent: it reaches only the user's origins, bounds replies and hides the key."""
+"""Speaks HTTP to one remote agent. It reaches only the user's origins, bounds replies and hides the key."""
 
 import re
 from collections.abc import AsyncIterator, Awaitable, Callable, Collection
@@ -55,7 +55,7 @@ def origin_of(url: str) -> str | None:
 
 
 class Link:
-    """A remote agent's address and key, from which connections are opened."""
+    """A link is a remote agent's address and key, from which connections are opened."""
 
     def __init__(
         self, name: str, url: str, key: Key | None, key_header: str | None, origins: Collection[str]
@@ -101,7 +101,7 @@ class Link:
 
 
 class Connection(httpx2.AsyncClient):
-    """The HTTP client for one call, whose timeout bounds it."""
+    """This is the HTTP client for one call, whose timeout bounds it."""
 
     def __init__(self, link: Link, key: str, headers: dict[str, str]) -> None:
         self._link = link

@@ -1,4 +1,4 @@
-"""What Sennit's A2A client and server agree on: data as a part of a message, and safe repeats."""
+"""Defines what Sennit's A2A client and server agree on: data as a part of a message, and safe repeats."""
 
 from contextlib import suppress
 from typing import Any

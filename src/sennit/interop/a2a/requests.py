@@ -1,4 +1,4 @@
-"""The four requests that are made of a remote agent, with their replies as data for the journal."""
+"""Makes the four requests that go to a remote agent, and gives their replies as data for the journal."""
 
 import asyncio
 from collections.abc import Iterable
@@ -19,7 +19,7 @@ _FIRST_POLL, _SLOWEST_POLL, _CANCEL_SECONDS = 0.02, 2.0, 10
 
 @dataclass(frozen=True)
 class Endpoint:
-    """Where and how an agent is called, as its card says."""
+    """An endpoint says where and how an agent is called, according to its card."""
 
     url: str
     binding: str
@@ -31,7 +31,7 @@ class Endpoint:
 
 @dataclass(frozen=True)
 class Progress:
-    """Where a task stands. Its id is enough to attach to it."""
+    """This says where a task stands. Its id is enough to attach to it."""
 
     task: str
     """The task's id is empty if the agent replied without making a task."""

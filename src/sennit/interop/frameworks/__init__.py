@@ -1,4 +1,4 @@
-"""LangGraph, AutoGen, CrewAI and Microsoft Agent Framework objects, and LangChain tools, as runnables."""
+"""Wraps objects of LangGraph, LangChain, AutoGen, CrewAI and Microsoft Agent Framework as runnables."""
 
 from sennit.interop.frameworks.wrapping import wrap
 

@@ -1,4 +1,4 @@
-"""The interface that each framework's module implements, and the conversions that they share."""
+"""Defines the interface that each framework's module implements, and the conversions that they share."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Mapping
@@ -13,7 +13,7 @@ _ROLES: dict[str, Any] = {"system": "system", "developer": "system", "assistant"
 
 
 class Adapter(ABC):
-    """One object of another framework, with the means to run it and to read its input and result."""
+    """An adapter runs one object of another framework, and reads its input and its result."""
 
     name: str
     description: str = ""

@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found"
-"""AutoGen agents and teams. They remember and serve one task at a time, so each call runs a copy.
+"""Wraps AutoGen agents and teams. They remember, and serve one task at a time, so each call runs a copy.
 
 AutoGen has no hook around a model, so the copy's model clients are stand-ins for the real ones.
 """
@@ -63,7 +63,7 @@ async def _follow(stream: AsyncIterator[Any], recorder: Recorder) -> Any:
 
 
 class _Copier:
-    """A copier of whatever holds a conversation. Tools, code executors and other handles are shared."""
+    """This copies whatever holds a conversation. Tools, code executors and other handles are shared."""
 
     def __init__(self, for_client: Callable[[Any, str], Any]) -> None:
         self._for_client = for_client
@@ -101,7 +101,7 @@ class _Copier:
 
 
 class _Client:
-    """A proxy for a model client, which reports each request."""
+    """This proxy for a model client reports each request."""
 
     def __init__(self, client: Any, owner: str, recorder: Recorder) -> None:
         self._client, self._owner, self._recorder = client, owner, recorder

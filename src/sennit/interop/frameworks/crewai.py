@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found"
-"""CrewAI crews. A kickoff rewrites a crew's tasks, so each call runs a copy, on a thread.
+"""Wraps CrewAI crews. A kickoff rewrites a crew's tasks, so each call runs a copy, on a thread.
 
 CrewAI's hooks carry no usage, and its totals add up across kickoffs, so the copy's models report themselves.
 """
@@ -103,7 +103,7 @@ def _copy(crew: Any) -> Any:
 
 
 class _Meter:
-    """A meter that takes over three methods of one model, which belongs to a copy of the crew."""
+    """A meter takes over three methods of one model, which belongs to a copy of the crew."""
 
     def __init__(self, llm: Any, recorder: Recorder) -> None:
         self.llm, self._recorder, self._lock = llm, recorder, threading.Lock()

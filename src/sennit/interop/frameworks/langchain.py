@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found"
-"""LangGraph graphs and LangChain tools. A callback handler sees every model that is called inside them."""
+"""Wraps LangGraph graphs and LangChain tools. A callback handler sees every model call inside them."""
 
 import asyncio
 import threading
@@ -110,7 +110,7 @@ class LangChainTool(Adapter):
 
 
 class _Handler(AsyncCallbackHandler):  # type: ignore[misc]
-    """A callback handler that reports each model request.
+    """This callback handler reports each model request.
 
     For a model that is called without `await`, LangChain runs its methods on a loop of their own.
     """

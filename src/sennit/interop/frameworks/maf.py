@@ -1,5 +1,5 @@
 # mypy: disable-error-code="import-not-found"
-"""Microsoft Agent Framework agents. With no session, one remembers nothing, so calls share the object.
+"""Wraps Microsoft Agent Framework agents. With no session one remembers nothing, so calls share it.
 
 Chat middleware misses clients that lack its layer, and agents that are called as tools. So requests are
 seen at the one method that every client implements, where outside a wrapped call they pass straight through.
@@ -70,7 +70,7 @@ def _memory_of(agent: Any) -> str:
 
 
 class _Interceptor:
-    """A wrapper for a chat client's request method, which reports the requests of a wrapped call."""
+    """This wraps a chat client's request method, and reports the requests of a wrapped call."""
 
     def __init__(self, client: Any) -> None:
         self._inner = client._inner_get_response

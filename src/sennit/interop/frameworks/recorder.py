@@ -29,11 +29,11 @@ _MESSAGE = RecordKind("message")
 
 
 class Stopped(SennitError):
-    """Raised in a framework's own code, once the call that wraps it is over."""
+    """This is raised in a framework's own code, once the call that wraps it is over."""
 
 
 class Exchange(Model):
-    """One model request of the framework's, which Sennit sees as a model.
+    """An exchange is one model request of the framework's, which Sennit sees as a model.
 
     The framework waits for `admitted`, asks its own model, reports the outcome, and waits for `recorded`.
     """
@@ -88,7 +88,7 @@ class _Observed(ModelCall):
 
 
 class Recorder:
-    """The recorder of the model requests in one attempt at one wrapped call."""
+    """This records the model requests in one attempt at one wrapped call."""
 
     def __init__(self, name: str, price: Price | None, clearance: frozenset[str]) -> None:
         self.name = name

@@ -97,7 +97,7 @@ def _adapter_for(target: object) -> Adapter:
 
 
 class Wrapped(Effect[Any]):
-    """The effect that `wrap` returns."""
+    """This is the effect that `wrap` returns."""
 
     def __init__(
         self,
@@ -169,7 +169,7 @@ def _with_plain_text(value: Any) -> Any:
 
 
 class _Result(TypeCodec):
-    """The codec of a wrapped call's result, which is private to whatever the framework was cleared for.
+    """This codec makes a wrapped call's result private to whatever the framework was cleared for.
 
     With no declared type, the result becomes plain data.
     """
@@ -185,7 +185,7 @@ class _Result(TypeCodec):
 
 
 class _AsChanges(NamedTuple):
-    """The codec of a node that has no `output=`, where a graph expects changes and gets a whole state."""
+    """This is the codec of a node with no `output=`, where a graph expects changes and gets a whole state."""
 
     own: Codec
     changes: Callable[[Mapping[str, Any]], dict[str, Any]]

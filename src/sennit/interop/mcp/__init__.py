@@ -1,4 +1,4 @@
-"""The Model Context Protocol: a server's tools for agents, flows and graphs."""
+"""Gives agents, flows and graphs the tools of a server, by the Model Context Protocol."""
 
 from sennit.errors import missing_extra
 

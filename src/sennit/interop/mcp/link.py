@@ -1,4 +1,4 @@
-"""The connection to one server: made when it is needed, made again when it breaks, and always closed.
+"""Connects to one server when that is needed, connects again after a break, and always closes.
 
 The SDK's client must be entered and left in one task, and a task that is cancelled while it leaves may leak
 the server's process. So each client has a task of its own, on a loop that nothing else cancels or blocks.
@@ -38,7 +38,7 @@ class ToolError(SennitError):
 
 
 class Link:
-    """The connection to one MCP server. Its public methods may be called from any task, on any loop."""
+    """A link connects to one MCP server. Its public methods may be called from any task, on any loop."""
 
     def __init__(self, name: str, address: Address, timeout: float | None) -> None:
         self._name, self._address, self._timeout = name, address, timeout
@@ -126,7 +126,7 @@ class Link:
 
 
 class _Session:
-    """One client of the SDK's, which lives in a task of its own."""
+    """A session is one client of the SDK's, which lives in a task of its own."""
 
     def __init__(self, link: Link, address: Address) -> None:
         self.link = link

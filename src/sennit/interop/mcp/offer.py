@@ -42,7 +42,7 @@ MAX_WAIT = 45
 
 
 class Offer:
-    """The tools that one server offers. `how_to_answer` gives the command with which a person answers."""
+    """An offer is the tools of one server. `how_to_answer` gives the command with which a person answers."""
 
     def __init__(self, rt: Runtime, limits: Limits | None, how_to_answer: Callable[[str], str]) -> None:
         for runnable in rt.runnables.values():
@@ -105,7 +105,7 @@ class Offer:
 
 
 class _CallerSession:
-    """What one caller may see and do. The docstrings of the two tools are written for the caller's model."""
+    """This is what one caller may see and do. The docstrings of its two tools are for the caller's model."""
 
     def __init__(
         self, rt: Runtime, how_to_answer: Callable[[str], str], who: Caller, *, is_remote: bool = False
@@ -167,7 +167,7 @@ def _is_for_the_client(question: Question) -> bool:
 
 
 class _RunnableTool(ToolBinding):
-    """A runnable as a tool. The arguments become the run's input, which may be a function's one parameter."""
+    """This is a runnable as a tool. Its arguments, or a function's one parameter, become the run's input."""
 
     @cached_property
     def _only(self) -> Parameter | None:

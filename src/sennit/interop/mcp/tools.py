@@ -35,7 +35,7 @@ MAX_DESCRIPTION_CHARS = 10_000
 
 @dataclass(frozen=True)
 class Listing:
-    """What a run records of a tool."""
+    """A listing is what a run records of a tool."""
 
     name: str
     description: str
@@ -48,7 +48,7 @@ class Listing:
 
 
 class _RemoteFunction(Function[..., Any]):
-    """A function whose parameters are the server's, and so are in no Python signature."""
+    """This function's parameters are the server's, and so are in no Python signature."""
 
     def _bind(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
         return kwargs
@@ -61,11 +61,11 @@ class _RemoteFunction(Function[..., Any]):
 
 
 class RemoteStep(_RemoteFunction):
-    """A server's tool that is safe to repeat."""
+    """This is a server's tool that is safe to repeat."""
 
 
 class RemoteEffect(_RemoteFunction, Effect[Any]):
-    """A server's tool that may change the world."""
+    """This is a server's tool that may change the world."""
 
     reach: Callable[[], Awaitable[None]]
     """This raises unless the server is up and has the tool."""

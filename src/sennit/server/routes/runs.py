@@ -39,7 +39,7 @@ _LIVE_FIELDS = {
 
 @dataclass
 class Kind:
-    """A kind of record, with what a client needs to build a tree of calls from events."""
+    """This is what a client must know of a kind of record to build a tree of calls from events."""
 
     ends_call: bool
     begins_wait: bool

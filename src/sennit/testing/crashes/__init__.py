@@ -1,4 +1,4 @@
-"""The crash matrix: die before and after every write to the store, resume, and compare with a clean run."""
+"""Crashes a run before and after every write to the store, resumes it, and compares it with a clean run."""
 
 from sennit.testing.crashes.matrix import MatrixResult, crash_matrix
 

@@ -26,7 +26,7 @@ _UNSTABLE = (
 
 
 class Baseline:
-    """Two trials with no crash, against which each trial with a crash is compared."""
+    """A baseline is two trials with no crash, against which each trial with a crash is compared."""
 
     def __init__(self, first: Trial, second: Trial) -> None:
         self._clean = first

@@ -18,7 +18,7 @@ CLAIM = "the lease of a run"
 
 @dataclass
 class WriteLog:
-    """The writes of all the processes of one trial, and where they are to crash."""
+    """This lists the writes of all the processes of one trial, and says where they are to crash."""
 
     crashes: Mapping[int, When]
     """The keys are the numbers of writes, from 1."""
@@ -34,7 +34,7 @@ class WriteLog:
 
 
 class CrashingStore:
-    """One process's view of a store. Once it has died, nothing is stored and no write returns."""
+    """This is one process's view of a store. Once it has died, nothing is stored and no write returns."""
 
     def __init__(self, store: Store, write_log: WriteLog) -> None:
         self.death: asyncio.Future[None] = asyncio.get_running_loop().create_future()

@@ -24,7 +24,7 @@ _REPEATABLE = "Take a call's arguments from steps, `sennit.now()` and `sennit.uu
 
 @dataclass
 class StoredRun:
-    """A run as the store has it at the end of a trial."""
+    """This is a run as the store has it at the end of a trial."""
 
     row: RunRow
     journal: list[Record]

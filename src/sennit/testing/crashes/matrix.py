@@ -24,7 +24,7 @@ Out = TypeVar("Out")
 
 @dataclass(frozen=True)
 class MatrixResult(Generic[Out]):
-    """What `crash_matrix` returns: the clean run, for your assertions, and how many crashes matched it."""
+    """`crash_matrix` returns the clean run, for your assertions, and how many crashes matched it."""
 
     run: Run[Out]
     world: Any

@@ -37,7 +37,7 @@ PROMISES = {
 
 @dataclass
 class EffectCall:
-    """One call of an effect's function."""
+    """This is one call of an effect's function."""
 
     scope: Scope
     key: str
@@ -48,7 +48,7 @@ class EffectCall:
 
 
 class Monitor:
-    """The observer of one trial, which collects the promises that it sees broken."""
+    """A monitor watches one trial, and collects the promises that it sees broken."""
 
     def __init__(self, write_log: WriteLog) -> None:
         self.findings: list[str] = []

@@ -34,7 +34,7 @@ MakeRequest = Callable[[Runtime, Run[Any]], Awaitable[Any]]
 
 
 class Request(NamedTuple):
-    """One item of `then`."""
+    """A request is one item of `then`."""
 
     make: MakeRequest
     after: float | None = None
@@ -43,7 +43,7 @@ class Request(NamedTuple):
 
 @dataclass(frozen=True)
 class Job:
-    """The arguments of `crash_matrix`, which are the same in every trial."""
+    """A job holds the arguments of `crash_matrix`, which are the same in every trial."""
 
     runnable: Runnable[Any, Any]
     input: Any = None
@@ -62,7 +62,7 @@ class Job:
 
 
 class Trial:
-    """One attempt at a job, on a fresh store, with a given set of crashes."""
+    """A trial is one attempt at a job, on a fresh store, with a given set of crashes."""
 
     def __init__(self, job: Job, crashes: Mapping[int, When]) -> None:
         self.write_log = WriteLog(crashes)
