@@ -9,7 +9,7 @@ from sennit.core.speakers import Speaker
 
 @dataclass(frozen=True, slots=True)
 class Delta:
-    """A piece of a model's reply. With `reset`, the call has failed and all that it streamed is void."""
+    """A piece of a model's reply. With `reset`, all that was streamed at this `path` is void."""
 
     name: str
     path: str

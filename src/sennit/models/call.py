@@ -94,6 +94,9 @@ class ModelCall:
                 return reply
         if scope.execution.is_dry:
             await scope.stop_if_dry()
+        # A request that a crash, a shutdown or an outer timeout cut off could not void its own text.
+        if scope.entry.notes and self.streams and scope.entry.last_note(kinds.RESERVED):
+            void_streamed(scope, self.labels)
         self._has_files = any(map(attrgetter("files"), self.request.messages))
         if self._has_files:
             await measure_files(self.request.messages)
