@@ -2,13 +2,14 @@
 
 import asyncio
 import sqlite3
+from typing import Literal
 
 import pytest
 from pydantic import BaseModel
 
-from sennit import END, LLM, START, Agent, Graph, Runtime, SennitError, ask, effect, flow, step
+from sennit import END, LLM, START, Agent, Command, Graph, Runtime, SennitError, ask, effect, flow, step
 from sennit.cli import main
-from sennit.models import Rules
+from sennit.models import Rules, ToolCall
 
 pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 
@@ -69,6 +70,22 @@ async def no_await_on_an_argument():
 @told("'text' in the changes of 'write'", "Agent", "`await` before it, in an `async def`")
 async def an_agent_called_from_a_sync_node():
     await run(graph_of(lambda note: {"text": Agent("writer", model=MODEL)("tea")}), {})
+
+
+@told("tool 'transfer' returns a Command", "`output=`", 'speaker="handoff"')
+async def a_tool_that_routes_the_graph():
+    def transfer() -> Command[Literal["billing"]] | str:
+        return Command(goto="billing")
+
+    Agent("supervisor", model=MODEL, tools=[transfer])
+
+
+@told("effect 'refund' asks 'Refund?'", "`@flow`", "used as a tool counts as an effect")
+async def a_plain_tool_that_asks():
+    async def refund() -> bool:
+        return await ask("Refund?", bool)
+
+    await run(Agent("billing", model=Rules(lambda _: ToolCall.of("refund")), tools=[refund]), "Refund it.")
 
 
 @told("flow 'ticket'", "Write `async def`")

@@ -51,5 +51,6 @@ def refuse_inside_effect(scope: Scope, what: str) -> None:
         if outer.entry.last_note(kinds.INTENT):
             raise UsageError(
                 f"The effect {outer.name!r} {what}, but an effect cannot pause half done. Use "
-                "`@effect(approve=...)`, or make it a `@flow` that waits and then calls an effect."
+                "`@effect(approve=...)`, or make it a `@flow` that waits and then calls an effect. "
+                "A plain function that is used as a tool counts as an effect."
             )
