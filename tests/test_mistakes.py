@@ -88,6 +88,15 @@ async def a_plain_tool_that_asks():
     await run(Agent("billing", model=Rules(lambda _: ToolCall.of("refund")), tools=[refund]), "Refund it.")
 
 
+@told("{'order': 7}", "`about=`")
+async def data_as_a_prompt():
+    @flow
+    async def ticket() -> str:
+        return await ask({"order": 7})
+
+    await run(ticket)
+
+
 @told("flow 'ticket'", "Write `async def`")
 async def a_sync_flow():
     @flow

@@ -222,7 +222,8 @@ async def ask(
     """
     if not isinstance(prompt, str) or not (to is None or isinstance(to, str | Escalation)):
         raise UsageError(
-            f"`ask` takes text as its prompt and one role as `to`, not {prompt!r:.80} and {to!r}."
+            f"`ask` takes text as its prompt and one role as `to`, not {prompt!r:.80} and {to!r}. "
+            "Pass data to show as `about=`."
         )
     refuse_inside_effect(current_scope("`ask`"), f"asks {prompt!r}")
     if isinstance(to, Escalation) and timeout is not None:
