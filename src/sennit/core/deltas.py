@@ -1,4 +1,4 @@
-"""What listeners see of a model's reply while it arrives. None of it has a place in the journal."""
+"""Defines what listeners see of a model's reply while it arrives. None of it has a place in the journal."""
 
 from collections.abc import Callable
 from dataclasses import dataclass, field
@@ -9,7 +9,7 @@ from sennit.core.speakers import Speaker
 
 @dataclass(frozen=True, slots=True)
 class Delta:
-    """A piece of a model's reply. With `reset`, all that was streamed at this `path` is void."""
+    """A delta is a piece of a model's reply. With `reset`, all that was streamed at this `path` is void."""
 
     name: str
     path: str
@@ -23,7 +23,7 @@ class Delta:
 
 @dataclass(frozen=True, slots=True)
 class ReasoningDelta:
-    """A piece of the reasoning that a model shows before or between the parts of its reply."""
+    """This is a piece of the reasoning that a model shows before or between the parts of its reply."""
 
     name: str
     path: str
@@ -61,7 +61,7 @@ Listener = Callable[[LiveItem, frozenset[str]], None]
 
 
 class LiveReply:
-    """What one model call has streamed so far."""
+    """A live reply is what one model call has streamed so far."""
 
     def __init__(
         self, name: str, path: str, labels: frozenset[str], listener: Listener, speaker: Speaker | None
