@@ -1,5 +1,6 @@
 """Whatever pydantic takes as a function is a tool with the right schema and values."""
 
+import functools
 import itertools
 import sqlite3
 import sys
@@ -338,6 +339,20 @@ async def test_a_tool_may_name_a_class_that_is_defined_after_its_agent():
     )
     await module["agent"]("go")
     assert model.requests[1].messages[-1].content == "3"
+
+
+@pytest.mark.parametrize("decorate", [lambda function: function, step, effect])
+async def test_a_partial_may_leave_an_earlier_argument_open(decorate):
+    def pay(amount: int, customer: str) -> str:
+        return f"{amount} to {customer}"
+
+    if sys.version_info >= (3, 14):
+        tool = partial(decorate(pay), functools.Placeholder, "c1")
+    else:
+        tool = partial(decorate(pay), customer="c1")
+    model = Script([ToolCall.of("pay", amount=3), "ok"])
+    await Agent("a", model=model, tools=[tool])("go")
+    assert (list(properties(tool)), model.requests[1].messages[-1].content) == (["amount"], "3 to c1")
 
 
 async def test_partials_of_one_effect_go_by_their_own_names_and_share_its_once_keys(db):

@@ -1,5 +1,6 @@
 """Reads what a user's function declares: its parameters, their types, and whether it is async."""
 
+import functools
 import inspect
 import sys
 import typing
@@ -16,6 +17,8 @@ from sennit.journal.declared import labelled_arguments, marks_plain_values, refu
 from sennit.journal.digest import digest
 
 _VARIADIC = (inspect.Parameter.VAR_POSITIONAL, inspect.Parameter.VAR_KEYWORD)
+_PLACEHOLDER = getattr(functools, "Placeholder", object())
+"""From Python 3.14, this leaves one of a partial's positional arguments open."""
 _DEFERRED: dict[str, Any] = {}
 """These options keep `inspect.signature` from evaluating annotations that name a class defined later."""
 if sys.version_info >= (3, 14):
@@ -62,7 +65,8 @@ class Signature:
         everything = inspect.signature(behind, **_DEFERRED).parameters if args or behind is not inner else {}
         self.taken = {*self.bound, *(everything.keys() - declared.parameters.keys())}
         """These are the names of all that a `partial` binds, by position too."""
-        self.all_bound = dict(zip(everything, (*first, *args), strict=False)) | self.bound
+        by_position = dict(zip(everything, _joined(first, args), strict=False))
+        self.all_bound = without_placeholders(by_position) | self.bound
         self.takes_supplied = supplied in declared.parameters
         self.visible = declared.replace(
             parameters=[p for n, p in declared.parameters.items() if n != supplied]
@@ -180,8 +184,19 @@ def without_partials(function: Any) -> tuple[Any, tuple[Any, ...], dict[str, Any
     args: tuple[Any, ...] = ()
     kwargs: dict[str, Any] = {}
     while isinstance(function, partial):
-        function, args, kwargs = function.func, (*function.args, *args), function.keywords | kwargs
+        function, args, kwargs = function.func, _joined(function.args, args), function.keywords | kwargs
     return function, args, kwargs
+
+
+def without_placeholders(bound: Mapping[str, Any]) -> dict[str, Any]:
+    """Return a partial's arguments without those that it leaves open."""
+    return {name: value for name, value in bound.items() if value is not _PLACEHOLDER}
+
+
+def _joined(inner: tuple[Any, ...], outer: tuple[Any, ...]) -> tuple[Any, ...]:
+    """Join the positional arguments of nested partials. The outer ones first fill what is left open."""
+    rest = iter(outer)
+    return (*[next(rest, each) if each is _PLACEHOLDER else each for each in inner], *rest)
 
 
 def type_hints(target: Any, name: str, local_names: dict[str, Any] | None = None) -> dict[str, Any]:

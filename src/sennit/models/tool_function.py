@@ -11,7 +11,7 @@ from pydantic_core import ValidationError
 
 from sennit.core.arguments import names_a_subject
 from sennit.core.functions import Function
-from sennit.core.signature import Signature
+from sennit.core.signature import Signature, without_placeholders
 from sennit.errors import InvalidValue, NotDone, UsageError
 from sennit.journal.codec import ATOMS, codec, problems
 from sennit.journal.digest import digest
@@ -52,11 +52,12 @@ class ToolFunction:
         self._original, self._signature = function, function.signature
         signature = function.signature
         try:
-            self._bound = signature.by_name(signature.visible.bind_partial(*args, **kwargs).arguments)
+            bound = signature.by_name(signature.visible.bind_partial(*args, **kwargs).arguments)
         except TypeError as error:
             raise UsageError(
                 f"A partial of {function.name!r} does not fit its parameters: {error}."
             ) from None
+        self._bound = without_placeholders(bound)
         self.hidden = {*self._bound, *signature.taken, function._supplied}
         """No argument of a model's may have one of these names."""
         is_pydantic = isinstance(signature.target, type) and hasattr(
