@@ -118,6 +118,16 @@ async def test_a_store_in_the_folder_is_left_out(tmp_path):
         assert (await rt.run(job)).output == ["a.txt"]
 
 
+async def test_two_objects_with_one_folder_share_the_files(files):
+    @flow
+    async def job() -> str:
+        await files.write("new", "shared")
+        return await Workspace(files.folder, timeout=5).read("new")
+
+    async with Runtime(":memory:") as rt:
+        assert (await rt.run(job)).output == "shared"
+
+
 async def test_a_run_has_one_workspace(files):
     @flow
     async def job() -> None:

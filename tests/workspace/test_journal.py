@@ -284,6 +284,13 @@ async def test_commands_can_need_approval(store, shell):
         assert (await go_on(rt, run)).output == "a"
 
 
+async def test_a_function_chooses_the_commands_that_need_approval(shell):
+    files = Workspace(sandbox=shell, approve=lambda command: "staff" if "risky" in command else None)
+    async with Runtime(":memory:") as rt:
+        run = await rt.run(appending(files), ["safe", "risky"])
+        assert (run.questions[0].to, shell.commands) == ("staff", ["echo safe >> log"])
+
+
 class TestApprovedCommandWithNoNetwork:
     @pytest.fixture
     def job(self, shell):

@@ -2,12 +2,12 @@
 
 import builtins
 import os
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from sennit import Duration, Escalation, Function
+from sennit import ApprovalRequest, Duration, Escalation, Function
 from sennit.errors import UsageError
 from sennit.extend.checks import Option
 from sennit.extend.labels import label_set
@@ -34,7 +34,7 @@ class Workspace:
         read_only: Further folders of this machine that commands may read, under their own paths.
         python: A Python environment for commands: its folder, or True for that of this process.
         sandbox: What runs the commands, if the three options above are not enough.
-        approve: Who must approve each command, as for an effect.
+        approve: Who must approve a command, as for an effect. A function gets the `command`.
         timeout: The longest that a command may take.
         max_bytes: The most that all the files may hold together.
         max_files: The most files, folders and links.
@@ -48,7 +48,7 @@ class Workspace:
         read_only: Iterable[str | Path] = (),
         python: bool | str | Path | None = None,
         sandbox: Sandbox | None = None,
-        approve: bool | str | Escalation = False,
+        approve: bool | str | Escalation | ApprovalRequest | Callable[..., Any] = False,
         timeout: Duration = 120,
         max_bytes: int = 1_000_000_000,
         max_files: int = 100_000,
