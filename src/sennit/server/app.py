@@ -6,7 +6,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from fastapi import FastAPI
+from fastapi import APIRouter, FastAPI
 from starlette.middleware.cors import CORSMiddleware
 from starlette.responses import PlainTextResponse, RedirectResponse
 from starlette.staticfiles import StaticFiles
@@ -38,6 +38,25 @@ from sennit.server.routes import (
     workspaces,
 )
 from sennit.telemetry import Metrics
+
+# FastAPI builds a router's validators again each time it is included, so all apps share one inclusion.
+_API = APIRouter(generate_unique_id_function=lambda route: route.name)
+for _module in (
+    runs,
+    threads,
+    conversations,
+    questions,
+    events,
+    families,
+    files,
+    workspaces,
+    inspection,
+    operating,
+    chat,
+    protocols,
+    access,
+):
+    _API.include_router(_module.router, prefix="/v1", responses=DOCUMENTED)
 
 
 def create_app(
@@ -83,27 +102,12 @@ def create_app(
         docs_url=None,
         redoc_url=None,
         telemetry={"auto_configure": False, "logs": False, "operation_spans": False},
-        generate_unique_id_function=lambda route: route.name,
+        generate_unique_id_function=_API.generate_unique_id_function,
     )
     app.state.service = Service(
         rt, {runnable.name: runnable for runnable in exposed}, authenticator, bounds, limits, context
     )
-    for module in (
-        runs,
-        threads,
-        conversations,
-        questions,
-        events,
-        families,
-        files,
-        workspaces,
-        inspection,
-        operating,
-        chat,
-        protocols,
-        access,
-    ):
-        app.include_router(module.router, prefix="/v1", responses=DOCUMENTED)
+    app.router.routes.extend(_API.routes)
 
     @app.get("/healthz", tags=["access"])
     async def health() -> dict[str, str]:
