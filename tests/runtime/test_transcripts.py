@@ -342,6 +342,8 @@ async def test_the_words_before_a_tool_call_are_kept_unless_a_guard_held_them_ba
 
 async def test_a_threads_preview_is_its_first_message_with_nothing_private(store):
     class Note(BaseModel):
+        # Errors are scrubbed by a class's first field, and other tests' errors have a `message`.
+        note_id: int = 1
         message: Annotated[str, Private("staff")]
 
     @flow

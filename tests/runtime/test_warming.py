@@ -2,16 +2,8 @@
 
 import gc
 
-import pytest
-
 from sennit import LLM, Agent, Runtime, flow
 from sennit.runtime.warming import warm_up
-
-
-@pytest.fixture(autouse=True)
-def thawed():
-    yield
-    gc.unfreeze()
 
 
 async def test_the_models_that_a_flow_reaches_are_loaded_even_if_one_has_no_key(monkeypatch):
@@ -25,4 +17,4 @@ async def test_the_models_that_a_flow_reaches_are_loaded_even_if_one_has_no_key(
 
     await warm_up(Runtime(":memory:", [both]))
     assert keyless.model._is_loaded and local.model._connector is not None
-    assert gc.get_freeze_count() > 0
+    assert not any(each is local for each in gc.get_objects()), "The collector still walks what was loaded."

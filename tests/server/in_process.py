@@ -28,7 +28,7 @@ async def served(rt, **options):
 
         async def http(*roles, **whose):
             headers = {"Authorization": f"Bearer {await key(roles, **whose)}"}
-            made = httpx2.AsyncClient(base_url=address, headers=headers, trust_env=False)
+            made = httpx2.AsyncClient(base_url=address, headers=headers, timeout=30, trust_env=False)
             return await clients.enter_async_context(made)
 
         async def client(*roles, **whose):
