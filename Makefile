@@ -19,12 +19,13 @@ demo: $(DEMO_READY)
 	@$(BIN)/sennit demo
 
 # The tests start many processes, and without bytecode each would compile Sennit again.
-test: export PYTHONDONTWRITEBYTECODE :=
+test test-all: export PYTHONDONTWRITEBYTECODE :=
 test: $(READY)
-	$(BIN)/pytest -q -n 3 --dist worksteal --ignore=tests/proof --ignore=tests/live $(STRICT)
+	$(BIN)/pytest -q -n 3 --dist worksteal --ignore=tests/proof --ignore=tests/live -m "not slow" $(STRICT)
 
 test-all: STRICT := --no-skips
 test-all: test
+	$(BIN)/pytest -q -n 3 --dist worksteal --ignore=tests/proof --ignore=tests/live -m slow --no-skips
 	$(BIN)/pytest -q -n 2 --no-skips tests/proof
 	$(BIN)/pytest -q -n 2 --ignore=tests/live --postgres --no-skips
 	$(BIN)/python scripts/model_server/run.py $(BIN)/pytest -q -rs --no-skips tests/live

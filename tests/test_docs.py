@@ -18,9 +18,16 @@ from tests.doc_blocks import PEERS, ROOT, blocks, complaint_about, shown
 
 MANUAL = [*sorted(ROOT.glob("README*.md")), *sorted(ROOT.glob("docs/**/*.md"))]
 PAGES = [page for page in MANUAL if blocks(page)]
+FIRST_PAGES = ["README.md", "README.zh.md", "docs/tutorial.md"]
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.relative_to(ROOT).as_posix())
+def case_of(page):
+    """Each page takes a process, so the quick suite runs only those that a new user meets first."""
+    name = page.relative_to(ROOT).as_posix()
+    return pytest.param(page, id=name, marks=() if name in FIRST_PAGES else pytest.mark.slow)
+
+
+@pytest.mark.parametrize("page", [case_of(page) for page in PAGES])
 def test_examples_run_and_print_what_they_show(page, tmp_path):
     if complaint := complaint_about(page, tmp_path):
         pytest.fail(complaint, pytrace=False)

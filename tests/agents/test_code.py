@@ -90,6 +90,7 @@ def exits_cleanly(program):
     assert (done.returncode, done.stderr) == (0, "")
 
 
+@pytest.mark.slow
 def test_a_thread_that_is_slow_to_leave_python_does_not_abort_the_exit():
     # As on a busy machine: whoever wakes the loop is held up until the interpreter is shutting down.
     exits_cleanly("""
@@ -109,6 +110,7 @@ def test_a_thread_that_is_slow_to_leave_python_does_not_abort_the_exit():
     """)
 
 
+@pytest.mark.slow
 def test_cancelled_scripts_do_not_hold_up_the_exit():
     exits_cleanly("""
         async def main():

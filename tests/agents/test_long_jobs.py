@@ -156,6 +156,7 @@ async def test_a_replay_of_a_job_with_a_saved_result_needs_no_model(store):
         assert (await rt.wait((await rt.replay(done.id, offline=True)).id)).output == done.output
 
 
+@pytest.mark.slow
 async def test_a_job_comes_out_the_same_after_a_crash_at_any_write():
     def work(messages):
         append = ToolCall.of("edit_file", path="log", old=".", new="x.")

@@ -27,6 +27,7 @@ async def archived(folder, runnable, turns, threads=("t",)):
         return (await audit.prune(rt, 0, archive=folder)).files, expected
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("runnable", [clerk, counting])
 async def test_five_times_the_turns_take_about_five_times_the_space(runnable, tmp_path, monkeypatch):
     monkeypatch.setattr(pruning, "RUNS_PER_FILE", 5)

@@ -161,6 +161,7 @@ async def test_a_changed_type_is_judged_as_the_journal_would(offer, verdict, sto
         assert run.error.type == "Diverged"
 
 
+@pytest.mark.slow
 @in_virtual_time
 async def test_a_crash_at_any_write_around_a_snapshot():
     chat = Chat([customer, agent("clerk", [])], until=MaxTurns(6))

@@ -18,6 +18,7 @@ def project(folder):
     return tomllib.loads(Path(folder, "pyproject.toml").read_text(encoding="utf-8"))["project"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("name", "template", "status", "said"),
     [

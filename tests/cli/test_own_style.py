@@ -39,6 +39,7 @@ def test_show_prints_its_calls_and_the_arguments_of_its_steps():
     ]
 
 
+@pytest.mark.slow
 def test_diff_leaves_out_its_bookkeeping_when_given_the_code():
     assert json.loads(command("diff", "s1", "s1", "--code", CODE, "--json"))["a"]["route"] == [
         "auction hall",

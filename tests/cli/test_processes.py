@@ -49,11 +49,13 @@ def test_stdout_holds_only_json_in_any_encoding(spawn):
     assert "from the flow" in err and "from a child" in err
 
 
+@pytest.mark.slow
 def test_a_narrow_encoding_shows_escapes(spawn):
     process = spawn("run", "shop.py:echo", "退款", env=os.environ | {"PYTHONIOENCODING": "ascii"})
     assert process.communicate(timeout=30)[0] == "\\u9000\\u6b3e\n"
 
 
+@pytest.mark.slow
 @posix
 @pytest.mark.parametrize("json", [[], ["--json"]])
 def test_a_closed_pipe_is_quiet(sennit, spawn, json):
@@ -84,6 +86,7 @@ def test_a_worker_advances_runs_and_drains_when_stopped(sennit, spawn, folder, l
     assert sennit("show", "a", "--json").data["output"] == 3
 
 
+@pytest.mark.slow
 def test_each_carries_on_after_a_kill(sennit, spawn, folder, log):
     (folder / "rows.csv").write_text("n\n0\n1\n2\n3\n4\n5\n")
     command = ("run", "shop.py:shipping", "--each", "rows.csv", "--concurrency", "2", "--json")

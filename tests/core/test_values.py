@@ -169,6 +169,7 @@ plain = st.recursive(
 )
 
 
+@pytest.mark.slow
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(plain)
 def test_plain_data_comes_back_and_keeps_its_digest(value):

@@ -57,6 +57,7 @@ def test_the_story_fits_one_screen_and_ends_with_what_to_try(demo, tmp_path, mon
     assert commands[0] == [".venv/bin/sennit", "demo", "--serve"] and len(commands) == 4
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("store", [[], ["--store", "my desk.db"]])
 def test_the_story_goes_on_after_the_approval_that_it_prints(demo, store):
     [command] = [line for line in demo(*store)[1].splitlines() if " answer " in line]
@@ -71,6 +72,7 @@ def test_a_sample_that_fails_is_listed_in_full(demo, monkeypatch):
     assert code == 1 and "S12" in out and "retry the tickets that failed" in out
 
 
+@pytest.mark.slow
 def test_the_full_sample_and_the_command_that_it_prints(demo, tmp_path):
     code, out, err = first = demo("--full")
     assert (code, err) == (0, "") and "rules:keywords" in out and demo("--full") == first
@@ -89,6 +91,7 @@ def test_the_full_sample_and_the_command_that_it_prints(demo, tmp_path):
     assert not list(elsewhere.iterdir())
 
 
+@pytest.mark.slow
 def test_a_process_that_dies_just_after_paying_pays_once(demo, tmp_path):
     assert subprocess.run([sys.executable, "-c", DYING, "demo"]).returncode == 9
     assert settled(tmp_path / "sennit-shop.db") == [("700101", "refund", "44.90")]

@@ -86,6 +86,7 @@ async def test_the_transcript_gives_the_receipt_once(desk):
     assert [item.role for item in items] == ["user", "question", "user", "assistant", "answer"]
 
 
+@pytest.mark.slow
 async def test_a_yes_refunds_once_whatever_crashes(tmp_path, monkeypatch):
     monkeypatch.setattr("sennit.demo.graph.timedelta", lambda days: None)  # the matrix skips to any deadline
     path = tmp_path / "shop.db"

@@ -131,6 +131,7 @@ async def test_its_members_share_one_budget():
     assert (stopped.error.type, stopped.usage.model_calls) == ("LimitReached", 4)
 
 
+@pytest.mark.slow
 async def test_it_passes_the_crash_matrix():
     def decide(question):
         return True if question.kind == "approval" else "pro"

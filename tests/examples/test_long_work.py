@@ -23,6 +23,7 @@ def documents_command(*options):
     return subprocess.run(command, capture_output=True, text=True, timeout=120)
 
 
+@pytest.mark.slow
 def test_each_document_has_one_child_although_a_worker_is_killed(db):
     printed = documents_command("--count", "300", "--store", db).stdout
     assert "Killed a worker" in printed
@@ -32,6 +33,7 @@ def test_each_document_has_one_child_although_a_worker_is_killed(db):
     assert sorted(child.input for child in children) == list(range(300))
 
 
+@pytest.mark.slow
 def test_the_batch_stops_at_its_budget(db):
     done = documents_command("--count", "40", "--budget", "0.001", "--store", db)
     assert done.returncode == 1 and "cost=0.001, which a run shares with its children" in done.stderr
@@ -63,6 +65,7 @@ async def test_the_monitor_pages_once_and_its_store_stops_growing(monkeypatch, c
     assert capsys.readouterr().out == "Outage 1 began at check 5.\n"
 
 
+@pytest.mark.slow
 async def test_the_monitor_survives_a_crash_at_every_write(monkeypatch):
     import monitor
 

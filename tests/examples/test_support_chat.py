@@ -152,6 +152,7 @@ def edit(rt, run):
     return rt.start("support", "Pay 1001, please", "t", "edit", caller=ANN, replacing=run.id)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "then, outcome",
     [([(60, publish)], THANKS), ([publish], NOT_YET), ([(30, edit), (60, publish)], "cancelled")],

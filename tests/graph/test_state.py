@@ -194,6 +194,7 @@ async def test_a_late_approval_does_not_erase_a_follow_up(store):
     assert last.output.notes == ["refund", "news?", "approved", "bye"]
 
 
+@pytest.mark.slow
 async def test_a_long_thread_takes_about_linear_space(tmp_path):
     async def size(turns):
         db, graph = tmp_path / f"{turns}.db", chain(Talk, note)

@@ -89,6 +89,7 @@ def served(db):
             process.kill()
 
 
+@pytest.mark.slow
 async def test_over_http_a_key_gives_the_tenant_and_the_clearance(served, db):
     process, url = served
     async with Runtime(db, worker=False) as rt, httpx2.AsyncClient() as http:

@@ -44,6 +44,7 @@ FILE = """{
 }"""
 
 
+@pytest.mark.slow
 async def test_a_file_starts_its_enabled_servers_with_their_enabled_tools(tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHON", sys.executable)
     for folder in (".vscode", "bin"):

@@ -4,6 +4,8 @@ import asyncio
 import subprocess
 import sys
 
+import pytest
+
 from sennit import Agent, Runtime
 from sennit.interop.mcp import MCP
 from sennit.models import Rules, ToolCall
@@ -46,6 +48,7 @@ for keep_open in (False, True):
 """
 
 
+@pytest.mark.slow
 def test_a_program_that_calls_one_tool_exits_with_no_error_and_no_child():
     command = [sys.executable, "-W", "error::ResourceWarning", "-c", ONE_CALL, *ROGUE]
     done = subprocess.run(command, capture_output=True, text=True, timeout=60)

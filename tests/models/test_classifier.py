@@ -171,6 +171,7 @@ for _ in range(2):
 """
 
 
+@pytest.mark.slow
 def test_a_failed_download_is_tried_once_and_is_not_retryable(tmp_path):
     with MockProvider() as gone:
         env = {name: value for name, value in os.environ.items() if not name.startswith("HF_")}

@@ -249,6 +249,7 @@ print(*(f"http://{host}:{port}" for host, port in reached))
 """
 
 
+@pytest.mark.slow
 def test_one_llm_serves_many_loops_quietly_and_connects_only_where_it_was_told():
     with MockProvider(lambda _: "Hi") as server:
         command = [sys.executable, "-W", "error::ResourceWarning", "-c", FRESH_PROCESS, server.url]

@@ -237,5 +237,6 @@ async def test_a_run_with_a_task_or_a_saga_under_way_is_not_parked(store, beside
         assert quiz.ended == quiz.begun
 
 
+@pytest.mark.slow
 async def test_a_crash_at_any_write_of_a_parked_run_loses_nothing():
     await crash_matrix(Quiz().flow, LONG + 1, answer=lambda question: 1)

@@ -61,6 +61,7 @@ def test_a_kill_just_after_an_effect_puts_it_to_a_person(site):
     assert (site.world("pay"), len(site.world("lookup"))) == (["pay"], 1)
 
 
+@pytest.mark.slow
 def test_a_kill_just_after_a_keyed_effect_repeats_its_key(site):
     site.crash("pay", "refund", "keyed")
     assert site.run("refund", "keyed") == "done"
@@ -68,17 +69,20 @@ def test_a_kill_just_after_a_keyed_effect_repeats_its_key(site):
     assert first == second
 
 
+@pytest.mark.slow
 def test_a_kill_after_the_outcome_is_committed_repeats_nothing(site):
     site.crash("committed", "refund", "plain")
     assert (site.run("refund", "plain"), len(site.world())) == ("done", 2)
 
 
+@pytest.mark.slow
 def test_an_accepted_answer_survives_a_kill(site):
     assert site.run("refund", "approved") == "waiting"
     site.crash("answered", "answer", "1")
     assert (site.run("refund", "approved"), site.world("pay")) == ("done", ["pay"])
 
 
+@pytest.mark.slow
 def test_of_three_processes_answering_one_is_taken(site):
     assert site.run("refund", "approved") == "waiting"
     racers = [site.start("answer", "3") for _ in range(3)]
@@ -94,6 +98,7 @@ def test_two_processes_on_one_thread_take_turns_and_lose_no_update(site):
         assert rt.runs(thread="t")[0].output == {"seen": list(range(30))}
 
 
+@pytest.mark.slow
 def test_a_frozen_process_that_wakes_after_losing_its_lease_commits_nothing(site):
     (site.folder / "freeze-at").write_text("lookup")
     frozen = site.start("refund", "plain")
@@ -108,6 +113,7 @@ def test_a_frozen_process_that_wakes_after_losing_its_lease_commits_nothing(site
     assert site.world("pay") == ["pay"]
 
 
+@pytest.mark.slow
 def test_an_exception_of_a_script_is_still_caught_in_a_worker_that_imports_it(site):
     assert site.run("search") == "waiting"
     with site.reader() as rt:

@@ -47,6 +47,7 @@ async def test_a_models_rate_is_shared(site):
     assert len(site.world("request")) == 3
 
 
+@pytest.mark.slow
 async def test_calls_in_two_processes_never_overlap(site):
     (site.folder / "hang").touch()
     workers = site.start("work", 6), site.start("work", 6)
@@ -55,6 +56,7 @@ async def test_calls_in_two_processes_never_overlap(site):
     assert (statuses(*workers), site.world("begin", "end")) == (["done"] * 12, ["begin", "end"] * 12)
 
 
+@pytest.mark.slow
 async def test_a_place_outlasts_the_term_of_a_lease_but_not_its_worker(site):
     (site.folder / "hang").touch()
     holder = site.start("work", 1)

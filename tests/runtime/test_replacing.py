@@ -371,6 +371,7 @@ async def test_tenants_with_the_same_ids_do_not_meet(rt):
     assert (await say(rt, "history", tenant="acme")).output == ["pay:1"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("first", ["pay:1 ask", "saga:1"])
 async def test_an_edit_and_its_regenerate_survive_any_crash(first):
     def replacing(old, new):

@@ -241,6 +241,7 @@ async def test_cancelling_and_erasing_leave_no_snapshot(store):
         assert await snapshots(rt, subject="run:other") == []
 
 
+@pytest.mark.slow
 @in_virtual_time
 async def test_a_crash_at_any_write_around_a_snapshot():
     matrix = await crash_matrix(quiz(rounds=7), {}, answer=lambda question: int(question.prompt[:-1]))

@@ -231,6 +231,7 @@ def test_a_fixed_tenant_that_is_empty_or_given_twice_is_refused(provider, option
         Jwt("idp", "sennit", provider.address, **options)
 
 
+@pytest.mark.slow
 def test_the_command_line_fixes_a_jwts_tenant(tmp_path, provider):
     tokens = ("--jwt-issuer", "idp", "--jwt-audience", "sennit", "--jwks-url", provider.address)
     with Site(tmp_path, "serve", SHOP, *tokens, "--jwt-tenant", "acme", "--jwt-role", "user") as site:

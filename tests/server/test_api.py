@@ -222,6 +222,7 @@ def test_rate_and_queue_limits_bind_one_caller_and_one_tenant(tmp_path):
         assert site.client("user", tenant="other").post("/v1/runs", json=body).status_code == 200
 
 
+@pytest.mark.slow
 def test_sigterm_drains_and_a_restart_loses_nothing(tmp_path):
     with Site(tmp_path) as site:
         key = site.key("user")

@@ -100,6 +100,7 @@ async def test_an_event_may_be_large_and_hold_line_separators():
             assert await anext(stream) == delta
 
 
+@pytest.mark.slow
 async def test_a_stream_and_a_wait_outlast_a_restart(tmp_path):
     site = Site(tmp_path, "serve", SHOP, "--drain", 0)
     with site:

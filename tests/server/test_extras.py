@@ -1,8 +1,11 @@
 """The server needs neither protocol's extra until that protocol is asked for."""
 
+import pytest
+
 from tests.server.site import Site, start
 
 
+@pytest.mark.slow
 def test_without_its_extra_a_route_names_the_install_command(tmp_path):
     for package in ("a2a", "ag_ui"):
         (tmp_path / f"{package}.py").write_text("raise ModuleNotFoundError")

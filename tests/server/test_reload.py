@@ -83,6 +83,7 @@ def test_a_saved_module_or_prompt_is_picked_up_and_the_port_link_and_runs_are_ke
         assert local.get(f"/v1/runs/{first['id']}").json()["output"] == "Howdy Ann!"
 
 
+@pytest.mark.slow
 def test_what_a_run_writes_restarts_nothing(tmp_path):
     with Project(tmp_path) as site:
         assert start(site.local(), "writes")["status"] == "done"
@@ -92,6 +93,7 @@ def test_what_a_run_writes_restarts_nothing(tmp_path):
         ]
 
 
+@pytest.mark.slow
 def test_a_run_in_a_blocked_step_goes_on_with_the_new_code(tmp_path):
     with Project(tmp_path) as site:
         run = start(local := site.local(), "stalls", wait=0)
@@ -100,6 +102,7 @@ def test_a_run_in_a_blocked_step_goes_on_with_the_new_code(tmp_path):
         assert local.get(f"/v1/runs/{run['id']}?wait=20").json()["output"] == "Howdy"
 
 
+@pytest.mark.slow
 def test_an_error_is_told_to_an_admin_and_the_terminal_and_to_no_user(tmp_path):
     with Project(tmp_path) as site:
         local = site.local()
@@ -115,6 +118,7 @@ def test_an_error_is_told_to_an_admin_and_the_terminal_and_to_no_user(tmp_path):
         assert refused.status_code == 503 and "words" not in refused.text
 
 
+@pytest.mark.slow
 def test_a_first_load_that_fails_is_mended_by_adding_the_missing_module(tmp_path):
     with Project(tmp_path, words="from extra import WORD") as site:
         local = site.local()
@@ -126,6 +130,7 @@ def test_a_first_load_that_fails_is_mended_by_adding_the_missing_module(tmp_path
         assert start(local, "say", "Ann")["output"] == "Hi Ann!"
 
 
+@pytest.mark.slow
 def test_an_import_that_never_ends_is_left_on_the_next_save(tmp_path):
     with Project(tmp_path) as site:
         (tmp_path / "words.py").write_text("open('stuck', 'w')\nimport time\ntime.sleep(600)")
@@ -134,6 +139,7 @@ def test_an_import_that_never_ends_is_left_on_the_next_save(tmp_path):
         assert start(site.local(), "say", "Ann")["output"] == "Hi Ann!"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
 def test_a_signal_during_a_restart_ends_it_and_leaves_nothing(tmp_path, number):
     with Project(tmp_path) as site:

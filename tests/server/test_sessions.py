@@ -26,6 +26,7 @@ def refusal(site, token):
     return site.holding(token).get("/v1/me").json().get("error", {}).get("type")
 
 
+@pytest.mark.slow
 def test_a_session_outlasts_a_restart_is_kept_nowhere_in_clear_and_ends_on_a_sign_out(tmp_path):
     with (site := Site(tmp_path)):
         session, unused = sign_in(site), site.link
@@ -38,6 +39,7 @@ def test_a_session_outlasts_a_restart_is_kept_nowhere_in_clear_and_ends_on_a_sig
         assert refusal(site, session) == "SessionEnded"
 
 
+@pytest.mark.slow
 def test_a_session_opens_no_copy_of_its_store_no_other_replica_and_no_store_in_its_place(tmp_path):
     with (site := Site(tmp_path)):
         session = sign_in(site)

@@ -229,6 +229,7 @@ def test_an_error_is_logged_without_its_message(capfd):
     assert (line["error"], len(line["stack"]), "hunter2" in text) == ("ValueError", 1, False)
 
 
+@pytest.mark.slow
 def test_serve_logs_json_and_exports_when_asked(tmp_path):
     bodies = []
     with (

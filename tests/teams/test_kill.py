@@ -41,6 +41,7 @@ def check_bill(run):
     assert (run.usage.tokens, run.usage.cost) == (MODEL_CALLS * TOKENS, pytest.approx(MODEL_CALLS * COST))
 
 
+@pytest.mark.slow
 async def test_kills_between_calls_repeat_nothing_and_cost_nothing(tmp_path):
     kill_at(tmp_path, "recorded search call", "recorded objection", "recorded publish", "recorded closing")
     run, events = await carry_on(tmp_path)
