@@ -131,6 +131,14 @@ async def test_a_whole_reply_is_returned_even_if_the_server_never_ends_its_respo
         await server.hung_up.wait()
 
 
+async def test_the_error_for_a_response_that_is_not_http_shows_no_secret_part_of_the_address():
+    async with Server(CHAT).running() as server:
+        server.head, server.url = b"Welcome\r\n\r\n", f"{server.origin}/account-7/v1"
+        with pytest.raises(ModelError, match="is not HTTP") as caught:
+            await ask(llm(server))
+    assert "account-7" not in str(caught.value)
+
+
 async def test_a_cancelled_reply_closes_its_connection_and_leaves_nothing_for_the_next_call():
     async with Server(CHAT, "x" * 20, piece=1).running() as server:
         model = llm(server)

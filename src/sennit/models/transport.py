@@ -20,13 +20,13 @@ _ROUND_TRIP_SECONDS = 1
 _LONGEST_HEADER = 65_536
 _LARGE_BODY = 2**20
 """aiohttp warns of a larger body, unless it is given as a file."""
-# The first match counts. The SDKs know only httpx's errors.
-_ERRORS: list[tuple[type[Exception], type[httpx2.TransportError]]] = [
-    (aiohttp.ConnectionTimeoutError, httpx2.ConnectTimeout),
-    (aiohttp.SocketTimeoutError, httpx2.ReadTimeout),
-    (aiohttp.ClientConnectorError, httpx2.ConnectError),
-    (aiohttp.ClientOSError, httpx2.ReadError),
-    (aiohttp.ClientError, httpx2.RemoteProtocolError),
+# The first match counts. The SDKs know only httpx's errors, and aiohttp's texts may quote the whole address.
+_ERRORS: list[tuple[type[Exception], type[httpx2.TransportError], str]] = [
+    (aiohttp.ConnectionTimeoutError, httpx2.ConnectTimeout, "Connecting timed out"),
+    (aiohttp.SocketTimeoutError, httpx2.ReadTimeout, "The request timed out"),
+    (aiohttp.ClientOSError, httpx2.ReadError, "The connection broke"),
+    (aiohttp.ClientResponseError, httpx2.RemoteProtocolError, "The response is not HTTP"),
+    (aiohttp.ClientError, httpx2.RemoteProtocolError, "The connection was closed early"),
 ]
 
 
@@ -34,10 +34,10 @@ _ERRORS: list[tuple[type[Exception], type[httpx2.TransportError]]] = [
 def _with_httpx_errors() -> Iterator[None]:
     try:
         yield
+    except aiohttp.ClientConnectorError as error:
+        raise httpx2.ConnectError(str(error)) from None  # it names only the host, and says why
     except aiohttp.ClientError as error:
-        kind = next(ours for theirs, ours in _ERRORS if isinstance(error, theirs))
-        is_timeout = issubclass(kind, httpx2.TimeoutException)
-        raise kind("Request timed out" if is_timeout else str(error) or type(error).__name__) from None
+        raise next(ours(text) for theirs, ours, text in _ERRORS if isinstance(error, theirs)) from None
 
 
 class AiohttpTransport(httpx2.AsyncBaseTransport):
