@@ -11,6 +11,8 @@ import inspect
 import re
 import sys
 from pathlib import Path
+from types import UnionType
+from typing import Union, get_origin
 
 import pytest
 
@@ -153,7 +155,9 @@ def describe(name, value):
         return [name + signature(node) for node in nodes]
     if isinstance(value, str | int | float):
         return [f"{name} = {value!r}"]
-    return [f"{name}: {type(value).__name__}"]
+    # Before Python 3.14, a union has one of two classes.
+    is_union = get_origin(value) in (Union, UnionType)
+    return [f"{name}: {'Union' if is_union else type(value).__name__}"]
 
 
 def public_api():
