@@ -3,8 +3,10 @@
 import asyncio
 import gc
 import re
+import threading
 import weakref
 from contextlib import nullcontext
+from contextvars import Context
 
 import pytest
 
@@ -35,19 +37,21 @@ def shared(store, db):
 class Quiz:
     """A flow that counts how often its code begins and ends."""
 
-    def __init__(self, around=nullcontext, prompt="Next?", **options):
+    def __init__(self, prompt="Next?"):
         self.begun = self.ended = 0
+        self.locals = weakref.WeakSet()
 
         @flow(name="quiz")
         async def quiz(count: int) -> int:
             self.begun += 1
-            try:
-                with around():
-                    return sum([await ask(prompt, int, **options) for _ in range(count)])
-            finally:
-                self.ended += 1
+            asyncio.current_task().add_done_callback(self.end, context=Context())
+            self.locals.add(_local := nullcontext())
+            return sum([await ask(prompt, int) for _ in range(count)])
 
         self.flow = quiz
+
+    def end(self, task):
+        self.ended += 1
 
 
 async def answer(rt, run, times=1, value=1):
@@ -193,28 +197,100 @@ async def test_only_a_few_runs_are_parked(store, monkeypatch):
 
 async def test_a_parked_run_soon_leaves_memory(store, monkeypatch):
     monkeypatch.setattr(parking, "STAY", 0.01)
-    held = weakref.WeakSet()
-
-    def holding():
-        held.add(manager := nullcontext())
-        return manager
-
-    quiz = Quiz(holding)
+    quiz = Quiz()
     async with Runtime(store, [quiz.flow]) as rt:
         run = await parked(rt, quiz)
         await until(lambda: quiz.begun == quiz.ended)
-        await until(lambda: gc.collect() >= 0 and not held)
+        await until(lambda: gc.collect() >= 0 and not quiz.locals)
         assert (await answer(rt, run, 2)).output == LONG + 2
 
 
-@pytest.mark.parametrize(
-    ("around", "limits"), [(lambda: Limits(seconds=60), None), (nullcontext, Limits(seconds=60))]
-)
-async def test_a_run_with_a_limit_on_time_is_not_parked(store, around, limits):
-    quiz = Quiz(around)
-    async with Runtime(store, [quiz.flow]) as rt:
-        await parked(rt, quiz, limits=limits)
+@pytest.mark.parametrize("is_block", [True, False])
+async def test_a_run_with_a_limit_on_time_is_not_parked(store, is_block):
+    quiz = Quiz()
+
+    @flow
+    async def limited(count: int) -> int:
+        with Limits(seconds=60):
+            return await quiz.flow(count)
+
+    async with Runtime(store, [limited, quiz.flow]) as rt:
+        job, limits = (limited, None) if is_block else (quiz.flow, Limits(seconds=60))
+        await answer(rt, await rt.run(job, LONG + 2, limits=limits), LONG)
         assert quiz.ended == quiz.begun
+
+
+async def in_with(lock):
+    with lock:
+        return await ask("Next?", int)
+
+
+async def in_async_with(lock):
+    async with lock:
+        return await ask("Next?", int)
+
+
+async def in_try(lock):
+    lock.acquire()
+    try:
+        return sum([await ask("Next?", int) for _ in range(1)])
+    finally:
+        lock.release()
+
+
+async def in_a_loop_over_a_generator(lock):
+    def prompts():
+        with lock:
+            yield "Next?"
+
+    return sum([await ask(prompt, int) for _, prompt in enumerate(prompts())])
+
+
+async def in_an_async_generator(lock):
+    async def answers():
+        async with lock:
+            yield await ask("Next?", int)
+
+    return sum([each async for each in answers()])
+
+
+@pytest.mark.parametrize(
+    ("asking", "new_lock"),
+    [
+        (in_with, threading.Lock),
+        (in_async_with, asyncio.Lock),
+        (in_async_with, asyncio.Semaphore),
+        (in_try, threading.Lock),
+        (in_a_loop_over_a_generator, threading.Lock),
+        (in_an_async_generator, asyncio.Lock),
+    ],
+)
+async def test_a_run_that_waits_holds_no_lock(asking, new_lock):
+    lock = new_lock()
+
+    @flow
+    async def locking(count: int) -> int:
+        return sum([await ask("Next?", int) for _ in range(count)]) + await asking(lock)
+
+    async with Runtime(":memory:") as rt:
+        run = await answer(rt, await rt.run(locking, LONG), LONG)
+        assert run.status == "waiting"
+        await until(lambda: gc.collect() >= 0 and not lock.locked())
+        assert (await answer(rt, run)).output == LONG + 1
+
+
+async def test_a_block_that_has_ended_does_not_keep_a_run_from_being_parked():
+    quiz, lock = Quiz(), threading.Lock()
+
+    @flow
+    async def locking(count: int) -> int:
+        with lock:
+            await double(count)
+        return await quiz.flow(count)
+
+    async with Runtime(":memory:") as rt:
+        await answer(rt, await rt.run(locking, LONG + 2), LONG)
+        assert quiz.ended == quiz.begun - 1
 
 
 @pytest.mark.parametrize("beside", ["task", "saga"])

@@ -9,6 +9,7 @@ from contextvars import Context
 
 from sennit.core.asyncio_timers import AsyncioTimers
 from sennit.core.budgets import limit_blocks
+from sennit.core.cleanup import has_cleanup_ahead
 from sennit.core.driver import unwind
 from sennit.core.execution import Execution
 from sennit.core.interruptions import CancelledCalls
@@ -41,6 +42,10 @@ def try_to_park(root: Scope, loader: RunLoader, leftovers: LeftoverTasks) -> boo
     """Park a run that has nothing to do but wait, if it can be, and tell whether it was."""
     execution = root.execution
     if not (_is_plain(execution) and (question := _only_question(root)) and _has_one_task(root)):
+        return False
+    assert root.task is not None
+    # Whoever wanted a lock that it holds would have to wait, and on a `threading.Lock` the loop would stop.
+    if has_cleanup_ahead(root.task):
         return False
     gate = execution.locals.of(_Gate)
     gate.clear()
@@ -148,7 +153,7 @@ class ParkedRuns:
         if (parked := self._take(row.id)) is None:
             return fresh
         if has_commands or fresh.activity.interrupted or not _is_unchanged(parked, row):
-            await asyncio.wait([self._discard(parked)])  # it may hold a lock that the replay will want
+            await asyncio.wait([self._discard(parked)])  # so that the run's code never exists twice
             return fresh
         parked.budget.active_since += parked.clock.now() - parked.locals.of(_Gate).closed_at
         parked.lease_again(fresh.durable)
