@@ -8,8 +8,9 @@ from sennit.audit.changes import Change
 from sennit.audit.differences import Difference
 from sennit.audit.diffs import Diff, Side, diff
 from sennit.audit.erasing import erase, erase_user
-from sennit.audit.exporting import export, load
+from sennit.audit.exporting import export
 from sennit.audit.files import exports
+from sennit.audit.loading import load
 from sennit.audit.pruning import Pruned, prune
 from sennit.audit.states import Scope, Visit, Write, state, visit, writes
 from sennit.audit.verifying import Verified, verify

@@ -1,15 +1,12 @@
-"""Exports a run as one JSON object that is enough to replay it offline, and loads that into a store."""
+"""Exports a run as one JSON object that is enough to replay it offline."""
 
 import asyncio
-import base64
 import json
 import os
-from collections.abc import Mapping
 from typing import Any
 
 from sennit.audit.attachments import chunks_of, inlined
 from sennit.audit.chain import (
-    LOADED_OPENINGS,
     PublishedChain,
     follows,
     make_openings,
@@ -20,28 +17,24 @@ from sennit.audit.chain import (
     stored_hash,
 )
 from sennit.audit.fields import marked
-from sennit.audit.files import Export, Location, SavedRun, SavedTurn, checksum, exports, parsed
+from sennit.audit.files import checksum
 from sennit.audit.reading import Journal, home_thread, lineage, rows
 from sennit.audit.workspace_exports import ExportedWorkspace
 from sennit.core.caller import Caller
-from sennit.errors import InvalidValue, UsageError
-from sennit.journal.blobs import Blob, save_blobs
 from sennit.journal.branches import Branches, LogView
-from sennit.journal.file_storage import holders_of, run_holder
-from sennit.journal.files import SHA256, LocalContent
+from sennit.journal.file_storage import holders_of
+from sennit.journal.files import SHA256
 from sennit.journal.folds import final_value
 from sennit.journal.masks import DIGEST_IN_TEXT, QUESTION_ID, Masks, without_notes
 from sennit.journal.private import HIDDEN, redact
-from sennit.journal.records import Record, dumps, following
+from sennit.journal.records import Record, dumps
 from sennit.journal.run_ids import public_id
-from sennit.journal.store import FORMAT, Batch, Filter, Lease, LogEntry, Release, RunRow, Store, thread_key_of
+from sennit.journal.store import FORMAT, Filter, LogEntry, RunRow, Store, thread_key_of
 from sennit.models.prompt_log import difference, each_prompt, topic_of
 from sennit.runtime import access
 from sennit.runtime.files import output_of, value_of, visible_files
 from sennit.runtime.runtime import Runtime
-from sennit.runtime.submission import new_run
 from sennit.runtime.views import Clearance
-from sennit.stores import MemoryStore
 
 _HIDDEN_PROMPT = [
     dumps({"tools": [], "output": None}) + "\n",
@@ -261,70 +254,3 @@ def _logs_read(journals: list[Journal]) -> dict[str, LogView]:
 
 def _readings(journals: list[Journal], name: str) -> list[Record]:
     return [r for _, records in journals for r in records if (r.kind, r.name) == ("value", name)]
-
-
-async def load(source: Location | Mapping[str, Any]) -> MemoryStore:
-    """Return a store that holds an export or an audit file, on which a Runtime can read or replay the run."""
-    return await store_of(one_export(source))
-
-
-def one_export(source: Location | Mapping[str, Any]) -> Export:
-    """Return the export that is given, or the only one in a file."""
-    if isinstance(source, Mapping):
-        return parsed(source, "The export")
-    found = exports(source)
-    if (data := next(found, None)) is None or next(found, None):
-        raise UsageError(f"{source} does not hold exactly one run. Take one from `audit.exports(path)`.")
-    return one_export(data)
-
-
-async def store_of(saved: Export) -> MemoryStore:
-    """Return an open store that holds the runs, topics and files of an export."""
-    store, runs = MemoryStore(), [*reversed(saved.sources), saved.run]
-    await store.open()
-    blobs = {sha256: _blob(sha256, saved.file_data.get(sha256, "")) for sha256 in saved.files}
-    for turn in saved.turns:
-        await _put(store, *_turn_journal(turn, runs[0]), turn.status, "{}")
-    for run in runs:
-        records = [record.record() for record in run.records]
-        row = new_run(run.id, run.name, "null", [], run.tenant, 0, run.thread, run.owner)
-        await _put(store, row, records, run.status, dumps(run.usage))
-        await save_blobs(store.blobs, run_holder(row), blobs, 0)
-        if all(openings := [record.opening for record in run.records]):
-            await LOADED_OPENINGS.on(store).add(row.id, openings)
-    for topic in saved.kept:
-        # Only a run can keep something, and the one that did may have been pruned.
-        row = new_run("\n", "keeper", "null", [], saved.run.tenant, 0, topic.thread_key)
-        kept = tuple(LogEntry(topic.topic, entry.value, dumps(entry.marks)) for entry in topic.entries)
-        await store.submit(row)
-        await store.commit(Lease(row.id, 0), Batch(kept=kept, release=Release("done")))
-        await store.delete([Lease(row.id, 1)])
-    return store
-
-
-def _blob(sha256: str, encoded: str) -> Blob:
-    """Decode a file. One whose bytes were left out is still held, so that a replay knows it by its hash."""
-    try:
-        content = LocalContent(base64.b64decode(encoded))
-    except ValueError:
-        raise InvalidValue(
-            f"The export's file {sha256[:12]} is not in base64. Export the run again."
-        ) from None
-    return Blob(content.size, content.chunks)
-
-
-def _turn_journal(turn: SavedTurn, home: SavedRun) -> Journal:
-    records: list[Record] = []
-    for kind, saved in (("started", turn.input), ("done", turn.output)):
-        if saved is not None:
-            meta = dumps({"private": saved.marks, "exact": saved.exact})
-            last = records[-1] if records else None
-            records.append(following(last, kind, turn.name, "", 0, value=saved.value, meta=meta))
-    return new_run(turn.id, turn.name, "null", [], home.tenant, 0, home.thread), records
-
-
-async def _put(store: Store, row: RunRow, records: list[Record], status: Any, usage: str) -> None:
-    """Store a run. No worker is to carry it on, so one that was under way is left waiting."""
-    idle = status in ("queued", "running") or (status == "failed" and records[-1].kind != "failed")
-    await store.submit(row, records=records)
-    await store.commit(Lease(row.id, 0), Batch(usage=usage, release=Release("waiting" if idle else status)))

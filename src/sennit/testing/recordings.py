@@ -5,7 +5,7 @@ from dataclasses import replace
 from typing import Any, TypeVar
 
 from sennit.audit.diffs import diff
-from sennit.audit.exporting import one_export, store_of
+from sennit.audit.loading import one_export, store_of
 from sennit.audit.verifying import verify
 from sennit.core.runnable import Runnable
 from sennit.errors import UsageError
