@@ -5,7 +5,7 @@ import { fill, h, onChange } from "./dom.js";
 import { draft } from "./drafts.js";
 import { same } from "./format.js";
 import { t } from "./i18n.js";
-import { answerView, outcomeOf, outcomeView } from "./outcome.js";
+import { answerView, outcomeOf, outcomeView, verdictIn } from "./outcome.js";
 import { controls, kindOf } from "./question.js";
 import { linkToRun, subjectView, titleOf } from "./subject.js";
 
@@ -91,9 +91,8 @@ class Card {
     if (answersSent !== this.#answersSent) return; // this reply may be from before the answer
     const outcome = outcomeOf(question);
     if (outcome.state === "open") return void (this.agreesWith(question) || this.#open(question));
-    const verdict = (value) => value?.approved ?? value?.happened ?? value;
     const mayBeTaken = sent !== undefined && same(sent, this.#unconfirmed) && outcome.by === session.me.id;
-    const isOwn = mayBeTaken && (outcome.value === null || verdict(outcome.value) === verdict(sent));
+    const isOwn = mayBeTaken && (outcome.value === null || verdictIn(outcome.value) === verdictIn(sent));
     this.#close(outcome, { wasLate: sent !== undefined && !isOwn, wasSent: isOwn });
   }
 

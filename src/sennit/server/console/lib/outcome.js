@@ -15,6 +15,9 @@ const VERDICTS = {
   ask: ["outcome.no", "outcome.yes"],
 };
 
+/** The yes or no of an approval or of a doubt. Any other answer is given as it is. */
+export const verdictIn = (value) => value?.approved ?? value?.happened ?? value;
+
 /** All that is known of how a question has ended, in one object. */
 export const outcomeOf = ({ outcome, answer }) => ({
   ...outcome,
@@ -58,7 +61,7 @@ export function answerView(question, { answer }) {
 /** One line: the verdict, who gave it and when. `wasLate` says that the reader's own answer was not taken. */
 export function outcomeView(question, { state, by, name, at, value }, wasLate = false) {
   const kind = kindOf(question);
-  const verdict = value?.approved ?? value?.happened ?? value;
+  const verdict = verdictIn(value);
   let key = `outcome.${state}`;
   if (kind === "for_real" && value?.happened) key = "outcome.pretended";
   else if (typeof verdict === "boolean") key = VERDICTS[kind][Number(verdict)];

@@ -10,7 +10,7 @@ import { valueView } from "./value.js";
 const MOST_ROWS = 40;
 
 /** A text of the question in the reader's language, if its code has given a translation. */
-export function translated(question, text) {
+function translated(question, text) {
   const hasIt = ([tag, table]) => tag.split("-")[0] === language && Object.hasOwn(table, text);
   return Object.entries(question.translations ?? {}).find(hasIt)?.[1][text] ?? text;
 }

@@ -15,6 +15,7 @@ import {
   runLink,
   section,
   switcher,
+  threadLink,
 } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
 import { childrenPanel } from "../run/children.js";
@@ -123,9 +124,8 @@ function actions(run, body, outlet) {
 }
 
 function threadLinks({ thread, tenant }) {
-  const conversation = linkInTenant(path`#/conversations/${thread}`, { tenant });
   const runs = h("a", { href: `#/runs?${queryOf({ thread })}` }, t("run.onThread"));
-  return [h("a", { href: conversation }, thread), h("small", null, " · ", runs)];
+  return [h("a", { href: threadLink(thread, tenant) }, thread), h("small", null, " · ", runs)];
 }
 
 function summary(calls, { predecessor }) {

@@ -3,7 +3,7 @@ import { fill, h, onChange } from "../lib/dom.js";
 import { moment } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { attempt, button, empty, heading, hint, table } from "../lib/ui.js";
-import { SettingCard } from "./setting-card.js";
+import { SettingCard } from "./setting_card.js";
 
 async function settingCards(signal) {
   const [element, cards] = [h("div.narrow"), new Map()];

@@ -4,7 +4,7 @@ import { fill, h } from "../lib/dom.js";
 import { resolve } from "../lib/form.js";
 import { t } from "../lib/i18n.js";
 import { empty, heading, hint, labelled, remember, select } from "../lib/ui.js";
-import { startForm } from "./start-form.js";
+import { startForm } from "./start_form.js";
 
 /** An agent, a chat or a crew takes anything, and is nearly always given text. */
 function inputSchema({ kind, input_schema: schema }) {

@@ -9,7 +9,7 @@ import { valueView } from "../lib/value.js";
 const PAGE = 60;
 
 /** A typed reply is JSON, and reads better as fields. */
-export function contentView(content) {
+function contentView(content) {
   try {
     return valueView(content.startsWith("{") ? fromJson(content) : content);
   } catch {

@@ -19,7 +19,7 @@ const MOST_EVENTS = 50;
 const UNKNOWN_PART = /"\[(private|needs the code)\]"/;
 const changesState = (call) => ["node", "edit", "input"].includes(call.kind);
 
-export const failureView = (failure) => [
+const failureView = (failure) => [
   h("p.problem", null, isRecord(failure) ? `${failure.type}: ${failure.message}` : String(failure)),
   failure?.traceback &&
     h("details", null, h("summary", null, t("call.traceback")), h("pre", null, failure.traceback)),

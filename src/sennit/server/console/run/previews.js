@@ -24,7 +24,7 @@ function symbolFor(character) {
 
 /** A name, with a visible symbol for each character that could hide or reorder a part of it. */
 export const visibleName = (name) => name.replace(UNSEEN, symbolFor);
-export const visibleText = (text) =>
+const visibleText = (text) =>
   text.replace(UNSEEN, (character) => ("\n\t".includes(character) ? character : symbolFor(character)));
 export const textBlock = (text) => h("pre.printed", { tabindex: 0 }, visibleText(text));
 
