@@ -2,6 +2,8 @@ import os
 
 import pytest
 
+from sennit.workspace import pool
+
 # Set before any test imports these libraries, which read them once.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1", DO_NOT_TRACK="1")
 
@@ -69,3 +71,11 @@ def pytest_runtest_makereport(item):
 @pytest.hookimpl(wrapper=True)
 def pytest_make_collect_report(collector):
     return fail_if_skipped((yield), collector.config)
+
+
+@pytest.fixture
+def folders(tmp_path, monkeypatch):
+    """A pool of the test's own, for the folders in which a workspace's commands run."""
+    monkeypatch.setenv(pool.POOL_VARIABLE, str(tmp_path / "pool"))
+    yield tmp_path / "pool"
+    pool.remove_idle_folders()

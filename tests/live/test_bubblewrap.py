@@ -21,15 +21,11 @@ from sennit.workspace.sandbox import Completed
 from sennit.workspace.sizes import MaxSize
 from tests.workspace.disk_kit import Shell, wait_until
 
-pytestmark = pytest.mark.skipif(not shutil.which("bwrap"), reason="There is no bwrap on the PATH.")
+pytestmark = [
+    pytest.mark.skipif(not shutil.which("bwrap"), reason="There is no bwrap on the PATH."),
+    pytest.mark.usefixtures("folders"),
+]
 MB = 1_000_000
-
-
-@pytest.fixture(autouse=True)
-def folders(tmp_path, monkeypatch):
-    monkeypatch.setenv(pool.POOL_VARIABLE, str(tmp_path / "pool"))
-    yield tmp_path / "pool"
-    pool.remove_idle_folders()
 
 
 @pytest.fixture

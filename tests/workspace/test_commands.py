@@ -17,14 +17,9 @@ from sennit.workspace.sandbox import Completed
 from sennit.workspace.sizes import MaxSize, check_size
 from tests.workspace.disk_kit import Shell, Unconfined, on_disk, wait_until
 
+pytestmark = pytest.mark.usefixtures("folders")
+
 ROOT = Path(__file__).parents[2]
-
-
-@pytest.fixture(autouse=True)
-def folders(tmp_path, monkeypatch):
-    monkeypatch.setenv(pool.POOL_VARIABLE, str(tmp_path / "pool"))
-    yield tmp_path / "pool"
-    pool.remove_idle_folders()
 
 
 @pytest.fixture

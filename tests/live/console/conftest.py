@@ -2,6 +2,8 @@ from uuid import uuid4
 
 import pytest
 
+from tests.live.browser import sign_in
+
 
 @pytest.fixture
 def tenant():
@@ -14,3 +16,10 @@ def token_for(request, site, tenant):
     """A function from a user and their roles to a token. The test runs with an API key, and with a JWT."""
     make = site.key if request.param == "key" else site.jwt
     return lambda user, *roles: make(*roles, tenant=tenant, user=user)
+
+
+@pytest.fixture
+def operator(site, page, tenant):
+    """An operator's client, with the page signed in as that operator."""
+    sign_in(page, site.address, token := site.jwt("operator", tenant=tenant))
+    return site.holding(token)

@@ -33,13 +33,6 @@ def site(browser, tmp_path_factory):
         yield site
 
 
-@pytest.fixture
-def operator(site, page, tenant):
-    """A client, with the page signed in."""
-    sign_in(page, site.address, token := site.jwt("operator", tenant=tenant))
-    return site.holding(token)
-
-
 def open_run(page, client, runnable, input=None, **more):
     run = start(client, runnable, input, **more)
     visit(page, f"runs/{run['id']}")

@@ -30,13 +30,6 @@ def site(browser, tmp_path_factory):
         yield site
 
 
-@pytest.fixture
-def operator(site, page, tenant):
-    """A client, with the page signed in."""
-    sign_in(page, site.address, token := site.jwt("operator", tenant=tenant))
-    return site.holding(token)
-
-
 def show_commands(page, client, *lines, **more):
     visit(page, f"runs/{start(client, 'commands', lines, **more)['id']}?side=workspace")
 
