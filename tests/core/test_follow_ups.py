@@ -1,4 +1,4 @@
-"""`sennit.answer`: a follow-up answers a question of its thread."""
+"""`sennit.answer` and `sennit.withdraw`: a follow-up closes a question of its thread."""
 
 from dataclasses import replace
 from typing import Any
@@ -73,6 +73,30 @@ async def test_a_question_of_another_thread_is_not_found(place):
     async with Runtime(":memory:") as rt:
         asking = await rt.run(chat, {}, thread="t")
         assert (await rt.run(meddle, **place)).error.type == "NotFound"
+
+
+@pytest.mark.parametrize("place", [{"thread": "other"}, {}, {"thread": "t", "tenant": "other"}])
+async def test_a_question_of_another_thread_cannot_be_withdrawn(place):
+    @flow
+    async def meddle(question: sennit.Question) -> bool:
+        return await sennit.withdraw(question)
+
+    async with Runtime(":memory:") as rt:
+        asking = await rt.run(chat, {}, thread="t")
+        run = await rt.run(meddle, asking.questions[0], **place)
+        assert await rt.questions("t") == asking.questions
+        assert run.error.type == "NotFound"
+
+
+async def test_a_live_fork_withdraws_a_question_of_its_sources_thread():
+    @flow
+    async def never_mind() -> list[bool]:
+        return [await sennit.withdraw(question) for question in await sennit.pending()]
+
+    async with Runtime(":memory:") as rt:
+        source = await rt.run(never_mind, thread="t")
+        await rt.run(chat, {}, thread="t")
+        assert (await rt.fork(source.id, 1, effects="live")).output == [True]
 
 
 async def test_only_the_first_of_two_answers_is_taken(store):

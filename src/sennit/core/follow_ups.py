@@ -1,6 +1,6 @@
-"""Lets a run answer a question that another run of its thread waits on, which is what `sennit.answer` does.
+"""Lets a run answer or withdraw a question that another run of its thread waits on.
 
-The answer is stored before the call's own record. So it names the call that gave it, and an attempt that a
+An answer is stored before the call's own record. So it names the call that gave it, and an attempt that a
 crash has cut short finds its own answer again and does not take it for somebody else's.
 """
 
@@ -30,8 +30,23 @@ async def answer_for(question_id: str, value: Any) -> bool:
     return await execution.stored(_answer(scope, execution.durable.store, question_id, value))
 
 
-async def _answer(scope: Scope, store: Store, question_id: str, value: Any) -> bool:
-    here, now = current(), scope.execution.clock.now
+async def withdraw_question(question_id: str) -> bool:
+    """Close a question with no answer, and tell whether it has ended that way."""
+    scope = current_scope("`sennit.withdraw`")
+    execution = scope.execution
+    if execution.durable is None or execution.is_isolated:
+        return False
+    store = execution.durable.store
+    _, asker = await execution.stored(_find_on_thread(scope, store, question_id))
+    await execution.stored(store.signal(asker.id, Signal("withdrawn", question_id, by=execution.run_id)))
+    # Read back, so that an attempt cut short by a crash gives the same result.
+    question = await execution.stored(store.question(question_id))
+    return question is not None and question.state == "withdrawn"
+
+
+async def _find_on_thread(scope: Scope, store: Store, question_id: str) -> tuple[QuestionRow, RunRow]:
+    """Return a question and its run from the store, since a `Question` may have come from any input."""
+    here = current()
     question = await store.question(question_id)
     asker = await store.run(question.run_id) if question else None
     is_on_thread = asker and here.thread and (asker.tenant, asker.thread) == (here.tenant, here.thread)
@@ -39,6 +54,12 @@ async def _answer(scope: Scope, store: Store, question_id: str, value: Any) -> b
         raise NotFound(
             f"No other run of this run's thread has asked {question_id}. Give a question from `pending()`."
         )
+    return question, asker
+
+
+async def _answer(scope: Scope, store: Store, question_id: str, value: Any) -> bool:
+    here, now = current(), scope.execution.clock.now
+    question, asker = await _find_on_thread(scope, store, question_id)
     _check_right(here.caller, question, asker)
     with Files(store, holders_of(asker), now).in_use() as files:
         stored = _as_stored(scope, question, value)

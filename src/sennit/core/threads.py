@@ -10,7 +10,7 @@ from sennit.core.branches import left_before
 from sennit.core.caller import label_set
 from sennit.core.calls import call
 from sennit.core.execution import Durable
-from sennit.core.follow_ups import answer_for
+from sennit.core.follow_ups import answer_for, withdraw_question
 from sennit.core.questions import Question, read_question
 from sennit.core.scope import Scope, current, current_scope
 from sennit.errors import Diverged, UsageError, whole_number
@@ -21,7 +21,7 @@ from sennit.journal.folds import final_value
 from sennit.journal.private import marks_for
 from sennit.journal.run_ids import public_id
 from sennit.journal.sent import Sent
-from sennit.journal.store import Filter, RunRow, Signal, Status
+from sennit.journal.store import Filter, RunRow, Status
 from sennit.journal.stored import read_earlier
 
 _ALL_TURNS = ""
@@ -113,20 +113,8 @@ async def pending(clearance: Collection[str] = ()) -> list[Question]:
 
 async def withdraw(question: Question) -> bool:
     """Close a question from `pending`, so that its `ask` raises Withdrawn. Return False if too late."""
-
-    async def close() -> bool:
-        execution = current_scope("withdraw").execution
-        if execution.durable is None or execution.is_isolated:
-            return False
-        store = execution.durable.store
-        signal = Signal("withdrawn", question.id, by=execution.run_id)
-        if asked := await execution.stored(store.question(question.id)):
-            await execution.stored(store.signal(asked.run_id, signal))
-        # Read back, so that an attempt cut short by a crash gives the same result.
-        row = await execution.stored(store.question(question.id))
-        return row is not None and row.state == "withdrawn"
-
-    return await call(kinds.VALUE, "withdraw", f"withdraw:{question.id}", close, ANY)  # type: ignore[no-any-return]
+    body = partial(withdraw_question, _id_of(question, "withdraw"))
+    return await call(kinds.VALUE, "withdraw", f"withdraw:{question.id}", body, ANY)  # type: ignore[no-any-return]
 
 
 async def answer(question: Question, value: Any) -> bool:
@@ -135,12 +123,16 @@ async def answer(question: Question, value: Any) -> bool:
     The run that asked goes on once this one has ended or waits. A question with a `to=` role, a doubt and
     another user's question raise Forbidden. A fork or replay answers nothing.
     """
+    body = partial(answer_for, _id_of(question, "answer"), value)
+    return await call(kinds.VALUE, "answer", f"answer:{question.id}", body, ANY)  # type: ignore[no-any-return]
+
+
+def _id_of(question: Question, function: str) -> str:
     if not isinstance(question, Question):
         raise UsageError(
-            f"`answer` is given {question!r:.80}. Give a Question from `await sennit.pending()`."
+            f"`{function}` is given {question!r:.80}. Give a Question from `await sennit.pending()`."
         )
-    body = partial(answer_for, question.id, value)
-    return await call(kinds.VALUE, "answer", f"answer:{question.id}", body, ANY)  # type: ignore[no-any-return]
+    return question.id
 
 
 def take_messages(scope: Scope) -> list[Sent]:
