@@ -121,3 +121,15 @@ async def test_a_task_that_commits_alone_waits_for_no_group_but_several_tasks_sh
     await asyncio.gather(*(commit() for _ in range(50)))
     assert statements.count("COMMIT") == 1
     await store.close()
+
+
+async def test_a_store_that_is_opened_again_reads_files_on_one_connection(db, monkeypatch):
+    store, connections, connect = SqliteStore(db), [], sqlite3.connect
+    await store.open()
+    await store.close()
+    await store.open()
+    monkeypatch.setattr(sqlite3, "connect", lambda *a, **k: connections.append(a) or connect(*a, **k))
+    for _ in range(3):
+        assert store.blobs.read("default", [("0" * 64, 0)]) == [None]
+    await store.close()
+    assert len(connections) == 1

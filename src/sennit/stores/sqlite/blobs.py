@@ -36,6 +36,10 @@ class SqliteBlobs:
         self._idle: Connection | None = None
         """A reader leaves its connection here, since opening one costs more than reading a small file."""
 
+    def open(self) -> None:
+        """Let readers share a connection again after `close`."""
+        self._is_closed = False
+
     def close(self) -> None:
         """Close the idle connection. Files can still be read, each time on a new one."""
         with self._lock:

@@ -57,6 +57,7 @@ class SqliteStore(SqliteSearch):
 
     async def open(self) -> None:
         await self._file.open()
+        self.blobs.open()
 
     async def close(self) -> None:
         self.blobs.close()
