@@ -7,6 +7,7 @@ from pydantic import BaseModel
 import sennit
 from sennit import Private, Runtime, flow
 from sennit.runtime.transcript.pages import read_transcript
+from sennit.testing import FakeClock
 
 
 class Case(BaseModel):
@@ -49,6 +50,31 @@ async def test_a_question_stands_once_in_its_own_thread_whichever_run_asks_it(tm
             items = await chat(rt, run.thread)
             assert [item.text for item in items] == [run.thread, f"{run.thread}?", "yes", "Done."]
             assert {item.run_id for item in items} == {run.id}
+
+
+async def test_a_childs_question_stays_when_it_has_expired(store):
+    @flow
+    async def hurried(message: str) -> str:
+        return await sennit.ask(f"{message}?", timeout=60, default="No answer.")
+
+    @flow
+    async def hurrying(message: str) -> str:
+        return await (await sennit.spawn(hurried, message)).result()
+
+    async with Runtime(store, [hurried, hurrying], clock=FakeClock()) as rt:
+        run = await rt.run(hurrying, "Refund", thread="t")
+        rt.clock.advance(61)
+        assert (await rt.wait(run.id)).status == "done"
+        assert [item.text for item in await chat(rt, "t")] == ["Refund", "Refund?", "No answer."]
+
+
+async def test_a_childs_question_stays_when_its_parent_is_cancelled(store):
+    async with Runtime(store, [asking, delegating]) as rt:
+        run = await rt.run(delegating, "Refund", thread="t")
+        [question] = await rt.questions()
+        await rt.cancel(run.id)
+        assert (await rt.wait(run.id)).status == (await rt.wait(question.run_id)).status == "cancelled"
+        assert [item.text for item in await chat(rt, "t")] == ["Refund", "Refund?"]
 
 
 async def test_an_edit_leaves_a_childs_question_behind(tmp_path):

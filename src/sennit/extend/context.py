@@ -254,11 +254,6 @@ class RunContext:
         """Tell whether the run has come to this position, now or before it was resumed."""
         return position in (self._scope.entry.children or ())
 
-    @property
-    def is_catching_up(self) -> bool:
-        """Tell whether the run has recorded calls that its code has not reached again yet."""
-        return self._scope.execution.replay.missing > 0
-
     def failures(self, error: type[Exception]) -> int:
         """Count how often this call has failed with such an error before, and then been retried or resumed.
 

@@ -415,8 +415,11 @@ class Filter:
     active_since: float | None = None
     """Leave out the runs that both started and ended before this time."""
     oldest_first: bool = False
-    answered: bool = False
-    """List answered questions, the latest answer first, and not open ones. `after` is not used with it."""
+    answered: bool | None = False
+    """False lists open questions, and None those in any state.
+
+    True lists answered ones, the latest answer first. `after` is not used with it.
+    """
 
     def words(self) -> list[str]:
         """Return the words of `text`. A run matches if each is a substring of its `RunRow.words`."""
@@ -556,7 +559,7 @@ class Store(Protocol):
         """Return a question, whether it is open or closed."""
 
     async def questions(self, where: Filter) -> list[QuestionRow]:
-        """List open questions, oldest first, or `answered` ones.
+        """List open questions, oldest first, or those that `answered` chooses.
 
         They are chosen by tenant, thread, `root_thread`, owner, run and `to`.
         """

@@ -98,7 +98,7 @@ def question_order(where: Filter) -> str:
     """Return what follows the WHERE of `Store.questions`, up to its LIMIT."""
     if where.answered:
         return "AND state = 'answered' ORDER BY answered_at DESC, q.number DESC"
-    return "AND state = 'open' ORDER BY q.number"
+    return "ORDER BY q.number" if where.answered is None else "AND state = 'open' ORDER BY q.number"
 
 
 def read_thread(row: Sequence[Any]) -> ThreadRow:

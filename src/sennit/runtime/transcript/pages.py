@@ -110,7 +110,7 @@ async def _fill_backwards(page: _Page, store: Store, where: Filter) -> None:
 
 async def _add_childrens_questions(page: _Page, store: Store, where: Filter) -> None:
     """Add what a thread's child runs have asked the user, and the answers, as items of their roots."""
-    asked = [*await store.questions(where), *await store.questions(replace(where, answered=True))]
+    asked = await store.questions(replace(where, answered=None))  # one that has expired was asked too
     for key in dict.fromkeys(question.run_id for question in asked if is_for_end_user(question)):
         if (child := await store.run(key)) is None:
             continue

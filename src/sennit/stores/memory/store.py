@@ -393,16 +393,17 @@ class MemoryStore:
 
     async def questions(self, where: Filter) -> list[QuestionRow]:
         rows: Iterable[QuestionRow] = self._questions.values()
-        state = "answered" if where.answered else "open"
+        state = {True: "answered", False: "open", None: None}[where.answered]
         if where.answered:
             rows = sorted(rows, key=lambda row: row.answered_at)[::-1]
-        elif where.run_id is not None and where.after is None:
+        elif state == "open" and where.run_id is not None and where.after is None:
             asker = self._runs.get(where.run_id)
             rows = [self._questions[id] for id in asker.questions] if asker else []
         found = (
             row
             for row in rows_after(rows, where)
-            if row.state == state and where.run_id in (None, row.run_id) and where.to in (None, row.to)
+            if state in (None, row.state) and where.run_id in (None, row.run_id)
+            if where.to in (None, row.to)
             if matches(self._runs[row.run_id], replace(where, status=None))
         )
         return list(islice(found, where.limit))

@@ -189,6 +189,7 @@ class BasicsContract(Contract):
         [row] = await store.questions(Filter(to="staff", answered=True))
         assert (row.answered_at, row.answered_by, row.answered_by_name) == (5, "u1", "Li")
         assert await store.questions(Filter("another tenant", answered=True)) == []
+        assert [row.id for row in await store.questions(Filter(run_id="a", answered=None))] == [*"pqrs"]
 
     @case
     @staticmethod
