@@ -197,7 +197,7 @@ async def test_a_change_that_the_code_no_longer_reaches_stops_the_run(store, fil
         assert await contents(rt, run) == {"log": "0\n"}
 
 
-async def test_a_cancelled_command_is_dead_before_the_next_begins_and_leaves_nothing(store):
+async def test_a_cancelled_command_is_dead_before_the_next_begins_and_leaves_nothing(store, caplog):
     class Slow(PlainShell):
         def run(self, command, folder, *, timeout, stop):
             (folder / "half").touch()
@@ -219,6 +219,7 @@ async def test_a_cancelled_command_is_dead_before_the_next_begins_and_leaves_not
 
     async with Runtime(store, [job]) as rt:
         assert ((await rt.run(job)).output, order) == ([], ["dead", "next"])
+    assert not [record for record in caplog.records if record.name == "asyncio"]
 
 
 @pytest.mark.parametrize("again", ["replay", "fork", "regenerate"])

@@ -237,7 +237,9 @@ class RunFiles:
 
         thread = asyncio.wrap_future(start_thread(work_and_save))
         try:
-            return await self._execution.stored(asyncio.shield(thread))
+            # `shield` would log a cancelled command's error, with its output, from Python 3.14 on.
+            await asyncio.wait([thread])
+            return await self._execution.stored(thread)
         except asyncio.CancelledError:
             files.stop.set()
             while not thread.done():  # a command must be dead before the next one may begin
