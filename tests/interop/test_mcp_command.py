@@ -4,7 +4,8 @@ import asyncio
 import socket
 import subprocess
 import sys
-from contextlib import asynccontextmanager
+from contextlib import asynccontextmanager, suppress
+from functools import partial
 from pathlib import Path
 
 import httpx2
@@ -12,11 +13,12 @@ import pytest
 from mcp import Client, StdioServerParameters, stdio_client
 from mcp.client.streamable_http import streamable_http_client
 
-from sennit import Caller, Runtime, flow
+from sennit import Caller, Runtime, ask, effect, flow
 from sennit.cli import main
 from sennit.errors import UsageError
 from sennit.interop.mcp import MCP, offer
-from sennit.ops.keys import create_key, revoke_key
+from sennit.interop.mcp.serving import over_http
+from sennit.ops.keys import caller_of, create_key, revoke_key
 
 DESK = f"{Path(__file__).with_name('mcp_desk.py')}:desk"
 COMMAND = [sys.executable, "-m", "sennit", "mcp", DESK]
@@ -119,6 +121,55 @@ async def test_over_http_a_key_gives_the_tenant_and_the_clearance(served, db):
     process.terminate()
     assert "Traceback" not in process.communicate(timeout=60)[1]
     assert process.returncode == 0
+
+
+@asynccontextmanager
+async def offered_over_http(runnable, roles):
+    async with Runtime(":memory:", [runnable]) as rt:
+        key, _ = await create_key(rt, roles=roles)
+        url, tools = asyncio.Future(), offer.Offer(rt, None, "sennit answer {} --store desk.db".format)
+        serving = asyncio.create_task(over_http(tools, partial(caller_of, rt), 0, url.set_result))
+        try:
+            async with holding(key, await url) as client:
+                yield client
+        finally:
+            serving.cancel()
+            with suppress(asyncio.CancelledError):
+                await serving
+
+
+@pytest.mark.parametrize(
+    ("role", "told"), [("user", "The run failed. An operator can see why."), ("operator", "db7 is down")]
+)
+async def test_over_http_only_an_operator_is_told_why_a_run_failed(role, told):
+    @flow
+    async def broken() -> None:
+        raise OSError("db7 is down")
+
+    async with offered_over_http(broken, [role]) as client:
+        assert (await report(client, "broken"))["error"] == f"OSError: {told}"
+
+
+@pytest.mark.parametrize(
+    ("roles", "is_shown"), [(["user"], False), (["user", "risk"], True), (["operator"], True)]
+)
+async def test_over_http_a_user_sees_no_question_that_is_put_to_others(roles, is_shown):
+    @flow
+    async def claim() -> bool:
+        return await ask("Is this fraud?", bool, to="risk")
+
+    async with offered_over_http(claim, roles) as client:
+        waiting = await report(client, "claim")
+    assert (waiting["status"], "fraud" in str(waiting)) == ("waiting", is_shown)
+
+
+async def test_over_http_a_user_is_not_told_where_the_store_is():
+    @effect(approve=True)
+    async def pay() -> None: ...
+
+    async with offered_over_http(pay, ["user"]) as client:
+        [approval] = (await report(client, "pay"))["questions"]
+    assert approval["next"] == "Only a person may answer this, in the console."
 
 
 async def test_a_long_run_is_handed_back_to_be_waited_for(monkeypatch):

@@ -115,6 +115,8 @@ class _CallerSession:
         self.caller, self._clearance = Caller(who.id, who.tenant), who.roles
         self.remote_caller = who if is_remote else None
         """This is None over stdio, where the client has started this process."""
+        self._is_end_user = is_remote and not who.is_operator
+        """An end user's key shows no more here than it does on the HTTP API."""
 
     async def sennit_wait(self, run_id: str) -> Run[Any]:
         """Get the outcome of a run that was still running or waiting."""
@@ -149,15 +151,28 @@ class _CallerSession:
             return report | {"output": run.output}
         if run.status in ("failed", "cancelled"):
             report |= {"in_doubt": [intent.name for intent in run.in_doubt]} if run.in_doubt else {}
-            return report | {"error": str(run.error or "The run was cancelled.")}
-        questions = [asdict(question) | {"next": self._next_step(question)} for question in run.questions]
+            return report | {"error": self._why_it_ended(run)}
+        shown = filter(self._may_see, run.questions)
+        questions = [asdict(question) | {"next": self._next_step(question)} for question in shown]
         waits = {"questions": questions, "wakes_at": run.wakes_at}
         report |= Marked.of({key: value for key, value in waits.items() if value}, "a run's questions").data
         return report | {"next": "The run is not over. Do not start it again: sennit_wait gives its outcome."}
 
+    def _why_it_ended(self, run: Run[Any]) -> str:
+        if run.error is None:
+            return "The run was cancelled."
+        if self._is_end_user:
+            return f"{run.error.type}: The run failed. An operator can see why."
+        return str(run.error)
+
+    def _may_see(self, question: Question) -> bool:
+        return not self._is_end_user or question.to is None or question.to in self._clearance
+
     def _next_step(self, question: Question) -> str:
         if _is_for_the_client(question):
             return "Put this to the user, and pass their answer to sennit_answer."
+        if self._is_end_user:  # the command names the store
+            return "Only a person may answer this, in the console."
         return f"Only a person may answer this, in the console or with: {self._how_to_answer(question.id)}"
 
 
