@@ -2,7 +2,8 @@
 
 import pytest
 
-from sennit.cli import paging
+from sennit.cli import paging, report
+from sennit.journal.usage import Usage
 
 
 @pytest.mark.parametrize("command", [["runs"], ["threads"], ["questions"]])
@@ -24,3 +25,8 @@ def test_keys_are_listed_by_tenant_without_their_secrets(sennit):
     listed = sennit("keys", "list", "--tenant", "acme", "--json")
     assert [key["tenant"] for key in listed.lines] == ["acme"]
     assert secrets[0] not in listed.out
+
+
+def test_a_cost_that_lacks_a_bill_is_shown_as_a_lower_bound():
+    assert report.spending(Usage(input_tokens=9, cost=2)) == ["9 tokens", "$2.00"]
+    assert report.spending(Usage(input_tokens=9, cost=2, reserved_cost=1)) == ["9 tokens", "at least $2.00"]

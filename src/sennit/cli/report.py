@@ -139,4 +139,8 @@ def outcome_line(run: Run[Any], width: int | None) -> str:
 def spending(usage: Usage) -> list[str]:
     if not usage.tokens and not usage.cost:
         return []
-    return [counted(usage.tokens, "token"), dollars(usage.cost, usage.unpriced_calls)]
+    cost = dollars(usage.cost, usage.unpriced_calls)
+    return [
+        counted(usage.tokens, "token"),
+        f"at least {cost}" if usage.cost and usage.reserved_cost else cost,
+    ]

@@ -175,6 +175,8 @@ class Usage(BaseModel):
     output_tokens: int = 0
     cost: float = Field(default=0, description="In US dollars, without the calls that have no price.")
     unpriced_calls: int = Field(default=0, description="The model calls whose price is not known.")
+    reserved_tokens: int = Field(default=0, description="Held for requests whose bill has not come.")
+    reserved_cost: float = Field(default=0, description="The most that those requests can have cost.")
     children: int = 0
 
 

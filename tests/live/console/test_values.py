@@ -86,6 +86,8 @@ def test_calls_that_are_running_or_cancelled_show_what_they_were_given(each_clie
     expect(page.locator(".heading .facts")).to_contain_text("CostNot known")
     row(page, "brew").click()
     expect(part(page, "Input")).to_contain_text("600")
+    visit(page, "runs")
+    expect(page.get_by_role("row").filter(has_text=run["id"])).to_contain_text("Not known")
 
 
 def test_the_raw_view_is_the_stored_text_without_what_is_private(site, browser, token_for):

@@ -1,3 +1,4 @@
+import { hasEnded } from "./api.js";
 import { h } from "./dom.js";
 import { language, t } from "./i18n.js";
 import { fromJson, toJson } from "./json.js";
@@ -24,6 +25,13 @@ export function money(dollars) {
 export function costOf({ cost, unpriced_calls: unpriced }) {
   if (!unpriced) return money(cost);
   return cost ? t("cost.partly", { cost: money(cost), count: count(unpriced) }) : t("cost.unpriced");
+}
+
+/** A request that was cut off, as by a cancel, may have been billed though the run counts nothing for it. */
+export function costOfRun(run) {
+  const { usage } = run;
+  if (!hasEnded(run) || !(usage.reserved_tokens > 0)) return costOf(usage);
+  return usage.cost || usage.unpriced_calls ? t("call.atLeast", { cost: costOf(usage) }) : t("call.unbilled");
 }
 
 export function duration(seconds) {

@@ -3,12 +3,12 @@
 import { get, path, poll } from "../lib/api.js";
 import { questionList } from "../lib/cards.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { count, duration, tokens } from "../lib/format.js";
+import { costOfRun, count, duration, tokens } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { badge, facts, go, heading, runLink } from "../lib/ui.js";
 import { differencesCard } from "../run/differences.js";
 import { timeline } from "../run/timeline.js";
-import { costOfRun, watchRun, whyLine } from "../run/watch.js";
+import { watchRun, whyLine } from "../run/watch.js";
 
 const isChanged = (call) => ["replaced", "rerun", "edited"].includes(call.origin);
 
@@ -34,7 +34,7 @@ async function side(id, title, signal) {
       facts([
         [t("time"), duration(calls.now)],
         [t("tokens"), count(tokens(run.usage))],
-        [t("compare.spent"), costOfRun(calls)],
+        [t("compare.spent"), costOfRun(calls.run)],
       ]),
       whyLine(calls),
     ),

@@ -1,7 +1,7 @@
 import { get, hasEnded, path, post, queryOf, session } from "../lib/api.js";
 import { runQuestions } from "../lib/cards.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { count, time, tokens } from "../lib/format.js";
+import { costOfRun, count, time, tokens } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import {
   attempt,
@@ -26,7 +26,7 @@ import { eventsPanel } from "../run/events.js";
 import { graphPanel } from "../run/graph.js";
 import { planPanel } from "../run/plan.js";
 import { timeline } from "../run/timeline.js";
-import { costOfRun, culprit, watchRun, whyLine } from "../run/watch.js";
+import { culprit, watchRun, whyLine } from "../run/watch.js";
 import { workspacePanel } from "../run/workspace.js";
 
 const reload = () => dispatchEvent(new Event("hashchange"));
@@ -141,7 +141,7 @@ function summary(calls, { predecessor }) {
     run.successor && [t("run.successor"), h("a", { href: runLink(run.successor) }, run.successor)],
     [t("limit.model_calls"), count(run.usage.model_calls)],
     [t("tokens"), count(tokens(run.usage))],
-    [t("cost"), costOfRun(calls)],
+    [t("cost"), costOfRun(calls.run)],
   ]);
 }
 

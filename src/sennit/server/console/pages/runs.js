@@ -1,6 +1,6 @@
 import { get, poll } from "../lib/api.js";
 import { batched, fill, h, onChange } from "../lib/dom.js";
-import { costOf, count, isRecord, time, tokens } from "../lib/format.js";
+import { costOfRun, count, isRecord, time, tokens } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { fromJson, toJson } from "../lib/json.js";
 import {
@@ -60,7 +60,7 @@ function runsTable(runs, query) {
       [t("input"), (run) => previewText(run.preview), "cut wide"],
       [t("thread"), thread, "cut minor"],
       [t("tokens"), (run) => count(tokens(run.usage)), "number minor"],
-      [t("cost"), (run) => costOf(run.usage), "number minor"],
+      [t("cost"), costOfRun, "number minor"],
       [t("started"), (run) => time(run.created_at), "number minor"],
     ],
     runs,

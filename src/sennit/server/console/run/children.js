@@ -2,7 +2,7 @@
 
 import { get, hasEnded, path, poll, post } from "../lib/api.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { costOf, count, time } from "../lib/format.js";
+import { costOfRun, count, time } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { badge, dialog, hint, loading, problem, runLink, table } from "../lib/ui.js";
 import { resumeDialog } from "./copies.js";
@@ -44,7 +44,7 @@ function childTable(children, refresh) {
     [t("child.status"), status],
     [t("input"), (child) => child.preview, "cut wide"],
     [t("started"), (child) => time(child.created_at), "minor"],
-    [t("cost"), (child) => costOf(child.usage), "number minor"],
+    [t("cost"), costOfRun, "number minor"],
     [t("child.actions"), (child) => actionsOf(child, refresh), "number"],
   ];
   return children.length ? table(columns, children) : hint(t("children.none"));

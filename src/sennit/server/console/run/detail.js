@@ -1,7 +1,7 @@
 // All that is known of one call: input, output, changes of state, prompt, time and cost.
 
 import { fill, h } from "../lib/dom.js";
-import { costOf, count, duration, isRecord, money, same, time, tokens } from "../lib/format.js";
+import { costOf, costOfRun, count, duration, isRecord, money, same, time, tokens } from "../lib/format.js";
 import { t, term } from "../lib/i18n.js";
 import { toJson } from "../lib/json.js";
 import { badge, button, facts, hint, later, section, switcher } from "../lib/ui.js";
@@ -13,7 +13,6 @@ import { forkDialog } from "./copies.js";
 import { inputView, readVisit } from "./inputs.js";
 import { rawEvent, rawValues, rawView } from "./raw.js";
 import { titleOf } from "./timeline.js";
-import { costOfRun } from "./watch.js";
 
 const MOST_EVENTS = 50;
 const UNKNOWN_PART = /"\[(private|needs the code)\]"/;
@@ -88,7 +87,7 @@ function factsOf(calls, call, status) {
     hasEnded && [t(call.isWait ? "call.waited" : "time"), duration(call.seconds)],
     hasEnded && call.elapsed - call.seconds > 0.5 && [t("call.elapsed"), duration(call.elapsed)],
     !isUnbilled && [t("tokens"), `${details.estimated ? "≈ " : ""}${count(tokens(usage))}`],
-    [t("cost"), isUnbilled ? t("call.unbilled") : call.parent ? costOf(usage) : costOfRun(calls)],
+    [t("cost"), isUnbilled ? t("call.unbilled") : call.parent ? costOf(usage) : costOfRun(calls.run)],
     most && [t("call.mostUnbilled"), most],
     details.by && [t("by"), details.by],
     details.variant && [t("by.variant"), details.variant],

@@ -2,7 +2,7 @@
 
 import { follow, get, hasEnded, path, poll, readRecords } from "../lib/api.js";
 import { batched, h } from "../lib/dom.js";
-import { clip, costOf, moment, same } from "../lib/format.js";
+import { clip, moment, same } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { Calls } from "./calls.js";
 import { openWaits } from "./events.js";
@@ -51,13 +51,6 @@ export async function watchRun(id, onUpdate, signal) {
   const isFinal = ({ status, usage }) => ["done", "cancelled"].includes(status) && !usage.children;
   poll(() => isFinal(calls.run) || refresh().then(() => void listen()), 3, signal);
   return { calls, refresh };
-}
-
-/** A request that was cut off, as by a cancel, may have been billed though the run counts nothing for it. */
-export function costOfRun({ run, root, forkedAt }) {
-  if (!hasEnded(run) || forkedAt || !(root.usage.reserved_tokens > 0)) return costOf(run.usage);
-  const isAllUnknown = !run.usage.cost && !run.usage.unpriced_calls;
-  return isAllUnknown ? t("call.unbilled") : t("call.atLeast", { cost: costOf(run.usage) });
 }
 
 function waitingFor(calls) {
