@@ -1,4 +1,9 @@
+import asyncio
+import gc
 import os
+import shutil
+from functools import cache
+from importlib.util import find_spec
 
 import pytest
 
@@ -9,6 +14,25 @@ os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", ORT_DISABLE_TELEMETRY="1", DO_NO
 
 # These need a large model, so they run only when they are named, as `make test-model` does.
 collect_ignore = ["model"]
+
+# A test process holds millions of objects, and by default spends a tenth of its time walking them.
+gc.set_threshold(20_000)
+
+
+def pytest_collection_finish():
+    gc.collect()
+    gc.freeze()
+
+
+@pytest.fixture(scope="session", autouse=True)
+def certificates_loaded_once():
+    """Each new HTTP client would read the system's certificates, which takes longer than most tests do."""
+    with pytest.MonkeyPatch.context() as patch:
+        if find_spec("httpcore2"):  # some tests run in environments with no extras
+            import httpcore2
+
+            patch.setattr(httpcore2, "default_ssl_context", cache(httpcore2.default_ssl_context))
+        yield
 
 
 @pytest.fixture
@@ -31,14 +55,29 @@ def url(postgres):
     return postgres.new_database()
 
 
+@pytest.fixture(scope="session")
+def empty_store(tmp_path_factory):
+    """A SQLite store to copy, since making its tables takes longer than most tests do."""
+    from sennit.stores import SqliteStore
+
+    async def make(store):
+        await store.open()
+        await store.close()
+
+    path = tmp_path_factory.mktemp("empty") / "store.db"
+    with asyncio.Runner(loop_factory=asyncio.new_event_loop) as runner:  # leaves the current loop as it is
+        runner.run(make(SqliteStore(path)))
+    return path
+
+
 @pytest.fixture(params=["memory", "sqlite"])
-def store(request, db):
+def store(request, db, empty_store):
     """A store that can be opened again, as after a restart."""
     from sennit.stores import MemoryStore
 
     if request.config.getoption("--postgres"):
         return request.getfixturevalue("url")
-    return MemoryStore() if request.param == "memory" else db
+    return MemoryStore() if request.param == "memory" else shutil.copy(empty_store, db)
 
 
 def pytest_addoption(parser):
