@@ -123,9 +123,10 @@ async def twice_on_a_thread(kind):
     return (seen, heard), most_read
 
 
-@pytest.mark.parametrize(
-    "kind", [in_turn, guarded, guarded_repeats, both_conditions, stalling, subscribed, handing_over, planned]
-)
+RARER = [guarded, guarded_repeats, both_conditions, stalling, subscribed, handing_over, planned]
+
+
+@pytest.mark.parametrize("kind", [in_turn, *(pytest.param(kind, marks=pytest.mark.slow) for kind in RARER)])
 async def test_a_snapshot_changes_only_how_much_is_read(kind, monkeypatch):
     with_snapshots, few = await twice_on_a_thread(kind)
     monkeypatch.setattr(loading, "WORTHWHILE", 10**6)

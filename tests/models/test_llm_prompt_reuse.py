@@ -62,6 +62,7 @@ async def requests_of_a_job(name, seed):
     return server.requests
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", NAMES)
 async def test_the_requests_are_the_same_as_with_whole_prompts(name, monkeypatch):
     reused = [await requests_of_a_job(name, seed) for seed in range(SEEDS)]

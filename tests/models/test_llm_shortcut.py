@@ -160,6 +160,7 @@ async def outcome(model, **options):
     return heard.items, reply
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", [*CHATS, GPT, CLAUDE, GEMINI])
 async def test_any_stream_gives_the_same_tokens_and_reply_as_through_the_library(name, monkeypatch):
     make = {GPT: responses_stream, CLAUDE: anthropic_stream, GEMINI: gemini_stream}.get(name, chat_stream)

@@ -216,6 +216,7 @@ def notebook(line, asks, seen):
     return graph.add_conditional_edges("note", again, ["note", END])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("asks", [True, False], ids=["one run", "a thread"])
 async def test_a_field_that_one_deploy_drops_is_whole_after_the_next_restores_it(asks):
     store, seen = MemoryStore(), []
