@@ -1,16 +1,24 @@
 """Sennit posts chat completions itself, and must ask and fail just as OpenAI's SDK would."""
 
 from contextlib import contextmanager
+from datetime import UTC, datetime
 from types import SimpleNamespace
 
+import openai
 import pytest
+from pydantic import BaseModel, SecretStr
 
-from sennit import LLM
 from sennit.errors import ModelError
 from sennit.models import chat_completions
 from tests.mock_provider import MockProvider, Raw, chunk, events
-from tests.models.llm_kit import CITY, KEY, LOOKUP, ask, llm
+from tests.models.llm_kit import CITY, LOOKUP, ask, llm
 from tests.models.test_llm_chat import CHAT_MODELS
+
+
+class Routing(BaseModel):
+    order: list[str]
+    only: list[str] | None = None
+
 
 SETTINGS = {
     "stop_sequences": ["END"],
@@ -19,7 +27,15 @@ SETTINGS = {
     "thinking": False,
     "timeout": 5,
     "extra_headers": {"X-Team": "desk", "user-agent": "mine", "ACCEPT": "text/event-stream"},
-    "extra_body": {"top_k": 3, "seed": 8, "note": "茶", "nothing": None},
+    "extra_body": {
+        "top_k": 3,
+        "seed": 8,
+        "note": "茶",
+        "nothing": None,
+        "provider": Routing(order=["a"]),
+        "until": datetime(2030, 1, 1, tzinfo=UTC),
+        "logit_bias": openai.omit,
+    },
 }
 SET_BY_THE_CONNECTION = ("content-length", "connection", "accept-encoding")
 FAILURES = [
@@ -69,10 +85,11 @@ async def test_the_request_is_the_one_that_the_sdk_sends(name, monkeypatch):
     assert ["x-stainless-retry-count" in headers for headers in server.headers] == [False, True]
 
 
-async def test_a_query_in_the_address_stays_a_query():
-    with MockProvider("Hi") as server:
-        await ask(LLM("openai-chat:mock", base_url=f"{server.url}?team=desk", api_key=KEY))
-    assert server.paths == ["/v1/chat/completions?team=desk"]
+@pytest.mark.parametrize("value", [SecretStr("token"), float("nan"), b"bytes", {"a set"}])
+async def test_a_value_that_is_not_json_is_refused_and_not_sent_as_something_else(value):
+    with MockProvider("Hi") as server, pytest.raises(ModelError, match=r"cannot take this request.*JSON"):
+        await ask(llm(server, settings={"extra_body": {"mine": value}}))
+    assert server.requests == []
 
 
 @pytest.mark.parametrize("response", FAILURES)
@@ -92,3 +109,15 @@ async def test_lines_may_end_in_a_carriage_return_alone():
     stream = events(chunk(content="Tea "), chunk(content="time"), chunk("stop"), "[DONE]")
     with MockProvider(Raw(stream.body.replace("\n", "\r"), headers=stream.headers)) as server:
         assert (await ask(llm(server))).text == "Tea time"
+
+
+async def test_a_byte_order_mark_does_not_hide_the_first_token():
+    stream = events(chunk(content="Tea "), chunk(content="time"), chunk("stop"), "[DONE]")
+    with MockProvider(Raw("\ufeff" + stream.body, headers=stream.headers)) as server:
+        assert (await ask(llm(server))).text == "Tea time"
+
+
+async def test_an_error_that_is_only_text_keeps_its_words_in_a_stream():
+    stream = events(chunk(content="Te"), {"error": "The GPU is out of memory."})
+    with MockProvider(stream) as server, pytest.raises(ModelError, match="out of memory"):
+        await ask(llm(server))

@@ -1,4 +1,4 @@
-"""Models: real providers, rules, a local classifier, and a fallback from one to the next.
+"""A model is a provider's LLM, a set of rules, a local classifier, or a fallback from one to the next.
 
 An agent of your own asks a model with `ModelCall`, and can size its prompts with `estimate_tokens`.
 """

@@ -167,6 +167,7 @@ class _ProviderRequest:
         short_prompt = self._sent_prompts.shorten(messages) if self._sent_prompts else None
         return Exchange(
             self._timeout,
+            self._endpoint.query,
             self._progress,
             reporter.shortcut,
             self._repairs,

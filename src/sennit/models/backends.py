@@ -8,6 +8,7 @@ from typing import Any
 from pydantic_ai.models import Model, ModelRequestParameters
 from pydantic_ai.models.fallback import FallbackModel
 from pydantic_ai.models.wrapper import WrapperModel
+from pydantic_core import to_json
 
 from sennit.errors import UsageError
 from sennit.models.certificates import certificates
@@ -56,6 +57,9 @@ def build_model(endpoint: Endpoint) -> Model:
         api_key=endpoint.key or "none", http_client=Client(), **address
     )
     client = provider.client
+    if (endpoint.uses_chat or endpoint.uses_responses) and not endpoint.takes_openai_variables:
+        # OPENAI_CUSTOM_HEADERS may hold a key, and the SDK has no option to keep it from other providers.
+        client.organization, client.project, client._custom_headers = None, None, {}
     # The SDKs import their resources on first touch, which should not happen on the event loop.
     if endpoint.dialect == "anthropic":
         client.max_retries, _ = 0, client.beta.messages
@@ -73,18 +77,26 @@ def build_model(endpoint: Endpoint) -> Model:
 
 def _remembering(rewrite: _Rewrite) -> _Rewrite:
     """Rewrite the schemas of a set of tools once. The library would do it for every request."""
-    latest: list[tuple[ModelRequestParameters, ModelRequestParameters]] = []
+    latest: list[tuple[bytes, ModelRequestParameters, ModelRequestParameters]] = []
 
     def remembered(parameters: ModelRequestParameters) -> ModelRequestParameters:
         nonlocal latest
-        for given, rewritten in latest:
-            if given == parameters:
+        schemas = _schemas_as_json(parameters)
+        for known_schemas, known, rewritten in latest:
+            if known_schemas == schemas and known == parameters:
                 return rewritten
         rewritten = rewrite(parameters)
-        latest = [(parameters, rewritten), *latest][:_MOST_TOOL_SETS]  # a new list, as threads share it
+        # Threads share the list, so it is replaced and never changed.
+        latest = [(schemas, parameters, rewritten), *latest][:_MOST_TOOL_SETS]
         return rewritten
 
     return remembered
+
+
+def _schemas_as_json(parameters: ModelRequestParameters) -> bytes:
+    """Write a request's schemas out, since `==` overlooks the order of fields and takes True for 1."""
+    tools = [tool.parameters_json_schema for tool in (*parameters.function_tools, *parameters.output_tools)]
+    return to_json([tools, parameters.output_object], serialize_unknown=True)
 
 
 def _with_prompt_as_it_is(create: Callable[..., Any]) -> Callable[..., Any]:

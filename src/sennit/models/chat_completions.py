@@ -8,12 +8,13 @@ import asyncio
 import json
 from collections.abc import AsyncGenerator, Mapping
 from contextlib import aclosing, suppress
+from datetime import datetime
 from typing import Any, Self
 
 import httpx2
 import openai
 from openai.types.chat import ChatCompletionChunk
-from pydantic import ValidationError
+from pydantic import BaseModel, ValidationError
 from pydantic_core import to_json
 
 from sennit.models.chat_repairs import add_gateway_fields, with_cache_marks
@@ -28,8 +29,7 @@ class ChatCompletions:
     """This is the chat completions route of one server. Any call on any event loop can use it."""
 
     def __init__(self, client: openai.AsyncOpenAI) -> None:
-        path, mark, query = client.base_url.raw_path.partition(b"?")
-        self._url = client.base_url.copy_with(raw_path=path + b"chat/completions" + mark + query)
+        self._url = httpx2.URL(f"{client.base_url}chat/completions")
         encodings = {"accept-encoding": "gzip, deflate"}  # aiohttp would offer more than httpx can decode
         self._headers = encodings | _in_lower_case(client.auth_headers | client.default_headers)
 
@@ -39,11 +39,10 @@ class ChatCompletions:
         """Send a request for a stream. The exchange's timeout holds, and not the library's."""
         exchange = current_exchange.get()
         headers = _given(self._headers | _in_lower_case(extra_headers))
-        body = _body(_given(fields | (extra_body or {})), exchange)
+        body = _body(_given({**fields, **(extra_body or {})}), exchange)
         request = httpx2.Request("POST", self._url, headers=headers, content=body)
         response = await exchange.send(request, stream=True)
         if not response.is_success:
-            await response.aread()
             raise _status_error(response)
         return _Chunks(response, exchange)
 
@@ -64,7 +63,18 @@ def _body(fields: dict[str, Any], exchange: Exchange) -> bytes:
         written = exchange.short_prompt.with_middle(messages, written)
     if exchange.marks_cache:
         written = with_cache_marks(written)
-    return b"".join((b'{"messages":[', b",".join(written), b"],", to_json(fields)[1:]))
+    # These hold the user's own values. `to_json` would write NaN, and a SecretStr as a row of stars.
+    rest = json.dumps(fields, ensure_ascii=False, allow_nan=False, separators=(",", ":"), default=_as_json)
+    return b"".join((b'{"messages":[', b",".join(written), b"],", rest[1:].encode()))
+
+
+def _as_json(value: object) -> object:
+    """Convert the values beyond plain JSON that the providers' SDKs take."""
+    if isinstance(value, datetime):
+        return value.isoformat()
+    if isinstance(value, BaseModel):
+        return value.model_dump(mode="json", by_alias=True, exclude_unset=True)
+    raise TypeError(f"Object of type {type(value).__name__} is not JSON serializable")
 
 
 def _status_error(response: httpx2.Response) -> openai.APIStatusError:
@@ -116,8 +126,10 @@ class _Chunks:
 
     def _chunk(self, value: dict[str, Any]) -> ChatCompletionChunk:
         if error := value.get("error"):
-            message = _message_of(error) or "The stream ended with an error"
-            raise openai.APIError(message, self.response.request, body=error)
+            message = error if isinstance(error, str) else _message_of(error)
+            raise openai.APIError(
+                message or "The stream ended with an error", self.response.request, body=error
+            )
         try:
             return ChatCompletionChunk.model_validate(value, strict=True)
         except ValidationError:  # many servers leave fields out, or have values of their own

@@ -22,6 +22,8 @@ class Exchange:
     """An exchange is one call's request and response, on a client that many calls share."""
 
     timeout: float | None
+    query: str
+    """This is the query of the endpoint's address, which is added to the request's own."""
     progress: Progress
     shortcut: Shortcut
     repairs: ChunkRepairs
@@ -50,6 +52,8 @@ class Exchange:
         """Send the request on a pooled connection. The timeout is the longest silence that is allowed."""
         connect = min(self.timeout or _LONGEST_CONNECT, _LONGEST_CONNECT)
         request.extensions["timeout"] = httpx2.Timeout(self.timeout, connect=connect).as_dict()
+        if self.query:
+            request.url = httpx2.URL(f"{request.url}{'&' if request.url.query else '?'}{self.query}")
         self.progress.tried = True
         try:
             self.response = response = await (await client_for(request.url)).send(request, **options)
@@ -59,7 +63,28 @@ class Exchange:
         self.progress.accepted, self.progress.redirected = response.is_success, response.is_redirect
         if response.is_success:
             self.on_data()
+        else:
+            self.response = response = await _with_body(response)
         return response
+
+
+async def _with_body(failure: httpx2.Response) -> httpx2.Response:
+    """Read the body of an error. If it breaks off, a throttle or an outage is still known by its status."""
+    try:
+        await failure.aread()
+    except httpx2.RequestError:
+        if failure.status_code != 429 and not failure.is_server_error:
+            raise
+        await failure.aclose()
+        return httpx2.Response(
+            failure.status_code, headers=headers_for_new_body(failure), request=failure.request
+        )
+    return failure
+
+
+def headers_for_new_body(response: httpx2.Response) -> dict[str, str]:
+    """Return the headers that do not describe a response's body, such as a gateway's report of the cost."""
+    return {name: value for name, value in response.headers.items() if not name.startswith("content-")}
 
 
 current_exchange: ContextVar[Exchange] = ContextVar("sennit_exchange")

@@ -6,7 +6,7 @@ from typing import Any
 
 import httpx2
 
-from sennit.models.exchange import Exchange, current_exchange
+from sennit.models.exchange import Exchange, current_exchange, headers_for_new_body
 from sennit.models.server_events import read_events
 
 
@@ -26,9 +26,7 @@ class Client(httpx2.AsyncClient):
         response = await exchange.send(request, **options)
         if not response.is_success:
             return response
-        # The other headers stay, since a gateway may report the cost in one.
-        headers = {name: value for name, value in response.headers.items() if not name.startswith("content-")}
-        headers["content-type"] = response.headers.get("content-type", "")
+        headers = headers_for_new_body(response) | {"content-type": response.headers.get("content-type", "")}
         stream = _EventStream(response, exchange)
         return httpx2.Response(response.status_code, headers=headers, stream=stream, request=request)
 

@@ -1,4 +1,4 @@
-"""`Model`: the class that models extend, whose every request inside a run is recorded and metered."""
+"""Defines the class that models extend, whose every request inside a run is recorded and metered."""
 
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace

@@ -44,7 +44,7 @@ async def _window(endpoint: Endpoint) -> int | None:
     names = endpoint.model.lower(), f"{endpoint.model.lower()}:latest"
     headers = {"Authorization": f"Bearer {endpoint.key}"} if endpoint.key else {}
     with suppress(httpx2.HTTPError, ValueError, LookupError, TypeError, AttributeError):
-        url = httpx2.URL(f"{endpoint.url.removesuffix('/v1')}/api/ps")
+        url = httpx2.URL(f"{endpoint.url.removesuffix('/v1')}/api/ps?{endpoint.query}".removesuffix("?"))
         answer = await (await client_for(url)).get(url, headers=headers, timeout=_SECONDS_TO_ASK)
         for loaded in answer.json()["models"]:
             if loaded["name"].lower() in names:

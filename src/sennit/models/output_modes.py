@@ -1,7 +1,6 @@
 """Chooses how to ask for a typed answer, so that the model loses neither its tools nor part of the type."""
 
 from collections.abc import Iterator, Sequence
-from copy import deepcopy
 from dataclasses import dataclass
 from typing import Any
 
@@ -136,8 +135,15 @@ def _is_open(schema: Schema) -> bool:
 
 def _kept_open(schema: Schema) -> Schema:
     """Say outright that an object with no listed fields takes any. OpenAI's strict mode would close it."""
-    schema = deepcopy(schema)
-    for inner in list(_subschemas(schema))[1:]:
+    copy: Schema = _copied(schema)
+    for inner in list(_subschemas(copy))[1:]:
         if inner.get("type") == "object" and "properties" not in inner:
             inner.setdefault("additionalProperties", True)
-    return schema
+    return copy
+
+
+def _copied(data: Any) -> Any:
+    """Copy JSON data, in a fraction of the time that `deepcopy` takes."""
+    if isinstance(data, dict):
+        return {key: _copied(value) for key, value in data.items()}
+    return [_copied(item) for item in data] if isinstance(data, list | tuple) else data

@@ -92,6 +92,10 @@ class Endpoint:
     dialect: str
     url: str = field(repr=False)
     key: str = field(repr=False)
+    query: str = field(default="", repr=False)
+    """This is the address's query. It is kept apart from `url`, since the SDKs would add a path after it."""
+    takes_openai_variables: bool = False
+    """If it is set, the server may be sent the headers that OpenAI's SDK finds in the environment."""
 
     @property
     def model(self) -> str:
@@ -129,8 +133,8 @@ class Endpoint:
         return self.host == "ollama.com" or self.model.endswith(("-cloud", ":cloud"))
 
     def without_secrets(self, text: str) -> str:
-        """Hide the key and the address's password wherever a text repeats them."""
-        for secret in filter(None, (self.key, urlsplit(self.url).password)):
+        """Hide the key, and the address's password and query, wherever a text repeats them."""
+        for secret in filter(None, (self.query, self.key, urlsplit(self.url).password)):
             # Local servers take any word as a key, and blanking "x" everywhere would garble the text.
             if len(secret) >= 6:
                 text = text.replace(secret, "[hidden]")
@@ -139,10 +143,12 @@ class Endpoint:
 
 def find_url(name: str, provider: Provider, given: str | None) -> str:
     """Return the checked address: the given one, or else the environment's, or else the provider's."""
-    url = (given or os.environ.get(provider.url_variable) or provider.url).strip().rstrip("/")
-    if not url:
+    address = (given or os.environ.get(provider.url_variable) or provider.url).strip()
+    if not address:
         raise UsageError(f"LLM({name!r}) has no address. Set {provider.url_variable}, or pass base_url=.")
     option = "base_url" if given else provider.url_variable
+    url, mark, query = address.partition("?")
+    url = url.rstrip("/")
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -160,13 +166,14 @@ def find_url(name: str, provider: Provider, given: str | None) -> str:
             f"LLM({name!r}): {option} has a path that is not Azure's v1 API. "
             "Give only the resource's address, like 'https://NAME.openai.azure.com'."
         )
-    # Anthropic's SDK adds the version itself.
-    return url.removesuffix("/v1") if provider.dialect == "anthropic" else url
+    if provider.dialect == "anthropic":
+        url = url.removesuffix("/v1")  # its SDK adds the version itself
+    return url + mark + query
 
 
 def find_endpoint(name: str, provider: Provider, base_url: str | None, api_key: str | None) -> Endpoint:
     """Return the address and the key for a call, as the options and the environment give them now."""
-    url = find_url(name, provider, base_url)
+    url, _, query = find_url(name, provider, base_url).partition("?")
     own_server = provider.dialect == "compatible" and url != OPENAI_URL
     # OpenAI's key must not go to an unrelated server only because it happens to be in the environment.
     variables = () if own_server and base_url else provider.key_variables
@@ -179,4 +186,5 @@ def find_endpoint(name: str, provider: Provider, base_url: str | None, api_key: 
         )
     # From GPT-5.4 on, chat completions refuse tools together with reasoning.
     needs_responses = provider.dialect == "azure" and re.match(r"azure:gpt-(5\.[4-9]|[6-9])", name)
-    return Endpoint(name, "azure-responses" if needs_responses else provider.dialect, url, key)
+    dialect = "azure-responses" if needs_responses else provider.dialect
+    return Endpoint(name, dialect, url, key, query, takes_openai_variables="OPENAI_API_KEY" in variables)

@@ -1,6 +1,7 @@
 """Splits a provider's response into server-sent events, and parses each once."""
 
 import json
+from codecs import BOM_UTF8
 from collections.abc import AsyncGenerator
 from contextlib import aclosing
 from typing import Any, cast
@@ -24,7 +25,9 @@ async def read_events(
         async for data in arriving:
             exchange.on_data()
             held += data
-            if is_json is None and held.strip():
+            # Left in, a byte order mark would hide the first event.
+            if is_json is None and not BOM_UTF8.startswith(held.rstrip()):
+                held = held.removeprefix(BOM_UTF8)
                 is_json = held.lstrip().startswith(b"{")
             if is_json:  # the server has ignored `stream`
                 continue

@@ -58,7 +58,7 @@ def void_streamed(scope: Scope, labels: frozenset[str]) -> None:
 
 
 class _Stream(ReplyStream):
-    """Passes a reply on to the run's listeners, if it has any, and starts the model's timeout again."""
+    """This passes a reply on to the run's listeners, if it has any, and starts the model's timeout again."""
 
     def __init__(self, live: LiveReply | None, silence: TimeLimit | None) -> None:
         self._live, self._silence = live, silence
