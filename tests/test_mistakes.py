@@ -1,6 +1,7 @@
 """The mistakes that a newcomer makes. Each error gives the place, the value and the fix."""
 
 import asyncio
+import gc
 import sqlite3
 from typing import Literal
 
@@ -16,6 +17,13 @@ pytestmark = pytest.mark.filterwarnings("ignore:coroutine .* was never awaited")
 MODEL = Rules(lambda messages: "Hello.")
 # As LangChain's: an object that is invoked, and cannot be called.
 StructuredTool = type("StructuredTool", (), {"__module__": "langchain_core.tools.structured"})
+
+
+@pytest.fixture(scope="module", autouse=True)
+def collected():
+    """Collect the forgotten coroutines here, or they would warn in whichever test came later."""
+    yield
+    gc.collect()
 
 
 class Note(BaseModel):
