@@ -243,6 +243,7 @@ async def test_a_wait_that_loses_a_race_leaves_its_event_for_the_next(store, nam
         assert sorted(run.output, key=lambda event: event[0]) == sorted(events)
 
 
+@pytest.mark.slow
 async def test_no_crash_loses_the_event_of_a_wait_that_lost_a_race():
     events = [("a", "a1"), ("b", "b1"), ("start", None), ("end", None)]
     requests = [lambda rt, _, event=event: rt.publish(*event, id=event[0]) for event in events]

@@ -11,6 +11,7 @@ from openai import AsyncOpenAI
 from sennit import ops
 from sennit.client import Client
 from sennit.server import create_app
+from tests.kit import until
 
 
 @asynccontextmanager
@@ -22,6 +23,7 @@ async def served(rt, **options):
         listener.listen()
         address = f"http://127.0.0.1:{listener.getsockname()[1]}"
         serving = asyncio.create_task(server.serve([listener]))
+        await until(lambda: server.started)
 
         async def key(roles, **whose):
             return (await ops.create_key(rt, roles=roles, **whose))[0]
@@ -45,5 +47,16 @@ async def served(rt, **options):
             yield SimpleNamespace(rt=rt, http=http, client=client, openai=openai)
         finally:
             await clients.aclose()
-            server.should_exit = server.force_exit = True
-            await serving
+            await stop(server, serving)
+
+
+async def stop(server, serving):
+    """Stop at once. Uvicorn's own shutdown sleeps for up to 0.2 s, which is longer than most tests take."""
+    serving.cancel()
+    await asyncio.wait([serving])
+    for listening in server.servers:
+        listening.close()
+    for connection in list(server.server_state.connections):
+        connection.shutdown()
+    if requests := server.server_state.tasks:
+        await asyncio.wait(requests, timeout=0.2)
