@@ -1,9 +1,13 @@
 """Overflows, throttles and signs of life, in the words that each provider uses."""
 
+from dataclasses import dataclass
+from typing import Annotated
+
 import pytest
 
-from sennit import LLM, Agent, Runtime
+from sennit import LLM, Agent, Private, Runtime
 from sennit.errors import ContextOverflow, ModelError
+from sennit.journal.failure import Failure
 from sennit.models import Fallback, File, Message, ReplyStream, Rules
 from sennit.testing import FakeClock
 from tests.mock_provider import MockProvider, Raw, calls, chunk, events
@@ -23,6 +27,18 @@ async def failure(name, reply, *messages):
     with MockProvider(reply) as server, pytest.raises(ModelError) as caught:
         await ask(llm(server, name), *messages)
     return caught.value
+
+
+@pytest.mark.parametrize("name", [CHAT, GPT, CLAUDE, GEMINI])
+async def test_a_refusal_keeps_its_reason_though_a_class_has_a_private_field_of_that_name(name):
+    @dataclass
+    class Complaint:
+        complaint_id: int
+        message: Annotated[str, Private("staff")]
+
+    # A field that only this class begins with, so that other tests' errors are not taken for it.
+    error = await failure(name, refusal("It's refused.", complaint_id=7, param=None))
+    assert "answered 400: It's refused. (complaint_id: 7)" in Failure.of(error).message
 
 
 @pytest.mark.parametrize(

@@ -68,7 +68,7 @@ def explain(error: Exception, endpoint: Endpoint, progress: Progress) -> ModelEr
         what, fix, retryable = "answered with a redirect", "Pass the final address as base_url=.", False
     elif isinstance(error, failures.ModelHTTPError):
         status = error.status_code
-        what, said, fix = f"answered {status}", str(error.body or ""), _FIXES.get(status, "")
+        what, said, fix = f"answered {status}", _as_text(error.body or ""), _FIXES.get(status, "")
         retryable = (status in (408, 409, 429) or status >= 500) and not _refuses_files(error)
     elif not progress.tried or isinstance(error, failures.ModelRequestRejectedError | failures.UserError):
         what, retryable = "cannot take this request", False
@@ -94,6 +94,21 @@ def explain(error: Exception, endpoint: Endpoint, progress: Progress) -> ModelEr
         billed=progress.has_output if throttled else progress.accepted or progress.unanswered,
         throttled=throttled,
     )
+
+
+def _as_text(body: object) -> str:
+    """Write an error's body as its reason, and then its other fields in brackets.
+
+    Printed as a dict, it could be taken for an object with a private `message`, and lose its reason.
+    """
+    if isinstance(body, list):
+        return ", ".join(map(_as_text, body))
+    if not isinstance(body, dict):
+        return str(body)
+    fields = {name: _as_text(value) for name, value in body.items() if value is not None}
+    reason = fields.pop("message", "") or fields.pop("error", "")
+    others = "; ".join(f"{name}: {text}" for name, text in fields.items())
+    return f"{reason} ({others})".lstrip() if others else reason
 
 
 def _refuses_files(error: Exception) -> bool:
