@@ -246,6 +246,14 @@ async def in_a_loop_over_a_generator(lock):
     return sum([await ask(prompt, int) for _, prompt in enumerate(prompts())])
 
 
+async def in_a_loop_over_a_zipped_generator(lock):
+    def prompts():
+        with lock:
+            yield "Next?"
+
+    return sum([await ask(prompt, int) for _, prompt in zip("a", map(str, prompts()), strict=True)])
+
+
 async def in_an_async_generator(lock):
     async def answers():
         async with lock:
@@ -262,6 +270,7 @@ async def in_an_async_generator(lock):
         (in_async_with, asyncio.Semaphore),
         (in_try, threading.Lock),
         (in_a_loop_over_a_generator, threading.Lock),
+        (in_a_loop_over_a_zipped_generator, threading.Lock),
         (in_an_async_generator, asyncio.Lock),
     ],
 )

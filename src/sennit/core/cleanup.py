@@ -23,7 +23,10 @@ def has_cleanup_ahead(task: "asyncio.Task[Any]") -> bool:
         if frame and is_users and _is_in_a_block(frame.f_code, frame.f_lasti):
             return True
         # This leads to what the frame awaits, and to the generators that it is looping over.
-        for inner in gc.get_referents(value):
+        held = gc.get_referents(value)
+        if type(value) in (zip, map):  # these keep their iterators in a tuple
+            held = gc.get_referents(*held)
+        for inner in held:
             if (type(inner) in _FRAME_OF or hasattr(type(inner), "__next__")) and id(inner) not in seen:
                 seen.add(id(inner))
                 found.append(inner)
