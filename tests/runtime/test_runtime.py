@@ -249,28 +249,3 @@ async def test_waiting_for_a_run_finds_the_one_of_its_own_tenant():
     async with Runtime(":memory:") as rt:
         runs = [await rt.start(echo, tenant, id="same", tenant=tenant) for tenant in ("a", "b")]
         assert [(await rt.wait(each)).output for each in runs] == ["a", "b"]
-
-
-async def test_a_worker_refuses_an_event_loop_that_starts_tasks_eagerly():
-    def eager(loop, coroutine, **options):  # Python 3.11 has none of its own.
-        coroutine.close()
-        (done := loop.create_future()).set_result(None)
-        return done
-
-    loop = asyncio.get_running_loop()
-    loop.set_task_factory(getattr(asyncio, "eager_task_factory", eager))
-    try:
-        with pytest.raises(UsageError, match="starts tasks eagerly"):
-            await Runtime(":memory:").__aenter__()
-    finally:
-        loop.set_task_factory(None)
-
-
-async def test_a_worker_takes_any_other_task_factory():
-    loop = asyncio.get_running_loop()
-    loop.set_task_factory(lambda loop, coroutine, **options: asyncio.Task(coroutine, loop=loop, **options))
-    try:
-        async with Runtime(":memory:") as rt:
-            assert rt.is_open
-    finally:
-        loop.set_task_factory(None)

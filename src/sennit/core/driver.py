@@ -9,6 +9,7 @@ from sennit.core.activity import Activity
 from sennit.core.clock import Clock
 from sennit.core.execution import Execution
 from sennit.core.idle import IdleDetector
+from sennit.core.lazy_tasks import keep_tasks_lazy
 from sennit.core.leftovers import LeftoverTasks, dropped_effect, finish_effects
 from sennit.core.scope import Scope, current
 from sennit.errors import SennitError
@@ -44,6 +45,7 @@ async def drive(
 ) -> Stop:
     """Run `body` until it ends, is interrupted, or has nothing left to do but wait."""
     activity, leftovers = execution.activity, LeftoverTasks()
+    keep_tasks_lazy(activity.loop)
     activity.root = root = Scope(execution, None, execution.journal.calls.root, kind, name)
     root.task = activity.loop.create_task(_run_root(root, body, leftovers))
     return await follow(root, leftovers, park)

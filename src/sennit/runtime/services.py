@@ -4,7 +4,7 @@ import asyncio
 from functools import partial
 
 from sennit.core.execution import WorkerState
-from sennit.errors import UsageError
+from sennit.core.lazy_tasks import keep_tasks_lazy
 from sennit.journal.store import Store
 from sennit.runtime.notifications import RunNotifier
 from sennit.runtime.outbox import Outbox
@@ -32,8 +32,8 @@ class BackgroundServices:
         self._alerting: PeriodicTask | None = None
 
     async def open(self, options: WorkerOptions, *, works: bool) -> None:
+        keep_tasks_lazy(asyncio.get_running_loop())
         if works:
-            await _refuse_eager_tasks()
             self.state.locks.clear()  # they belong to one event loop
             self.state.look_for_work = self.poke
             self.state.has_places_to_spare = options.takes_all and not options.is_capped
@@ -83,18 +83,3 @@ class BackgroundServices:
     def _poke_schedulers(self) -> None:
         for scheduler in self._schedulers:
             scheduler.poke()
-
-
-async def _refuse_eager_tasks() -> None:
-    """A resumed run keeps the order of its branches and timers only if a new task waits for its turn."""
-    if asyncio.get_running_loop().get_task_factory() is None:
-        return None
-
-    async def nothing() -> None: ...
-
-    if not (probe := asyncio.ensure_future(nothing())).done():
-        return await probe
-    raise UsageError(
-        "This event loop starts tasks eagerly, so a resumed run could take another path than it first did. "
-        "Remove the task factory, or pass `worker=False` and advance the runs in another process."
-    )
