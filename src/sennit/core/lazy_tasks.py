@@ -16,7 +16,7 @@ TaskFactory = Callable[..., "asyncio.Future[Any]"]
 
 def keep_tasks_lazy(loop: asyncio.AbstractEventLoop) -> None:
     """Wrap the loop's task factory if it is eager. A host may set one at any time, as Textual does."""
-    factory = loop.get_task_factory()
+    factory: TaskFactory | None = loop.get_task_factory()
     if factory is not None and not isinstance(factory, _LazyInRuns) and Context().run(_is_eager, factory):
         loop.set_task_factory(_LazyInRuns(factory))
 
