@@ -14,7 +14,7 @@ async def add_one(state: Counter) -> dict[str, int]:
     return {"count": state["count"] + 1}
 
 
-steps = Graph(Counter, "steps").add_node(add_one).add_edge(START, "add_one")
+steps = Graph(Counter, "steps", inputs=["count", "until"]).add_node(add_one).add_edge(START, "add_one")
 steps.add_conditional_edges("add_one", lambda s: s["count"] < s["until"], {True: "add_one", False: END})
 
 
