@@ -133,6 +133,14 @@ def test_a_user_chats_and_is_offered_nothing_of_an_operators(site, page):
     expect(page.locator("main")).to_contain_text("There is no such page")
 
 
+def test_the_timeline_takes_no_key_before_it_has_rows(admin, page):
+    run = start(admin, "article", {"topic": "tea"})
+    page.evaluate("() => { window.requestAnimationFrame = () => 0; }")
+    page.evaluate("id => { location.hash = `#/runs/${id}`; }", run["id"])
+    expect(page.locator(".timeline")).to_be_attached()
+    expect(page.locator(".timeline")).to_be_hidden()
+
+
 def test_the_keyboard_walks_a_nested_graph_and_a_pause_is_edited(admin, page):
     run = start(admin, "article", {"topic": "tea"})
     visit(page, f"runs/{run['id']}")

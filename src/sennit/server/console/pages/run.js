@@ -65,6 +65,8 @@ function inside(calls, query, signal) {
   const [graph, plan] = [graphPanel(calls, choose), planPanel(calls)];
   const detail = closeUp(calls, place.side, choose, (side) => change({ side }), signal);
   const views = { timeline: timeline(calls, choose), conversation: conversation(calls, choose) };
+  // The first draw comes a frame later, and until then a view has no rows for a key to move between.
+  for (const { element } of Object.values(views)) element.hidden = true;
   const total = h("span.hint.push");
   const draw = () => {
     for (const [name, { element }] of Object.entries(views)) element.hidden = name !== place.view;

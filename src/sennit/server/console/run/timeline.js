@@ -118,7 +118,7 @@ export function timeline(calls, choose) {
       ArrowLeft: () =>
         chosen.children.length && isOpen(chosen) ? toggle(chosen) : choose(chosen.parent ?? chosen),
     }[event.key];
-    if (!move) return;
+    if (!move || !chosen) return; // nothing is chosen before the first draw
     event.preventDefault();
     move();
   };
