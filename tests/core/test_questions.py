@@ -1,9 +1,10 @@
 import asyncio
+from collections import OrderedDict
 from datetime import timedelta
-from typing import Literal
+from typing import Annotated, Literal
 
 import pytest
-from pydantic import BaseModel, field_validator
+from pydantic import AfterValidator, BaseModel, Field, field_validator
 
 import sennit
 from sennit import AlreadyAnswered, Runtime, ask, effect, flow, step
@@ -61,13 +62,49 @@ async def test_a_process_without_the_type_checks_the_schema_and_the_run_checks_t
         return await ask("Plan?", Plan)
 
     [question] = (await run(db, job)).questions
-    monkeypatch.setattr("sennit.core.answers._asked_here", {})
+    monkeypatch.setattr("sennit.core.answers._asked_here", OrderedDict())
     with pytest.raises(InvalidValue, match="kind"):
         await answer(db, job, question, {"kind": "gift", "amount": 10})
     [again] = (await answer(db, job, question, {"kind": "credit", "amount": 11})).questions
     assert again.id == question.id
     assert "must be in tens" in again.problem
     assert (await answer(db, job, again, Plan(kind="credit", amount=10))).output.amount == 10
+
+
+def even(number):
+    assert number % 2 == 0, "must be even"
+    return number
+
+
+@pytest.mark.parametrize("order", [("any", "even"), ("even", "any")])
+async def test_two_types_with_one_schema_each_check_their_own_question(order):
+    @flow
+    async def pick(kind: str) -> int:
+        return await ask("Which?", Annotated[int, AfterValidator(even)] if kind == "even" else int)
+
+    async with Runtime(":memory:", [pick]) as rt:
+        runs = {kind: await rt.run(pick, kind) for kind in order}
+        with pytest.raises(InvalidValue, match="must be even"):
+            await rt.answer(runs["even"].questions[0].id, 3)
+        await rt.answer(runs["any"].questions[0].id, 3)
+        assert (await rt.wait(runs["any"].id)).output == 3
+
+
+class Line(BaseModel):
+    unit_price: int = Field(alias="unitPrice")
+
+
+@pytest.mark.parametrize("line", [Line(unitPrice=5), {"unitPrice": 5}, {"unit_price": 5}])
+async def test_a_process_without_the_type_takes_an_aliased_field_by_either_name(db, monkeypatch, line):
+    @flow
+    async def job() -> int:
+        return (await ask("Lines?", list[Line]))[0].unit_price
+
+    [question] = (await run(db, job)).questions
+    monkeypatch.setattr("sennit.core.answers._asked_here", OrderedDict())
+    with pytest.raises(InvalidValue, match="unitPrice"):
+        await answer(db, job, question, [{}])
+    assert (await answer(db, job, question, [line])).output == 5
 
 
 async def test_a_deadline_passes_while_nobody_is_running(store):

@@ -3,6 +3,7 @@ from dataclasses import dataclass
 from typing import Annotated
 
 import pytest
+from pydantic import AfterValidator, BaseModel, Field
 
 import sennit
 from sennit import Caller, Private, Runtime, effect, flow, wait_for
@@ -129,6 +130,36 @@ async def test_an_event_that_fits_no_wait_is_refused_and_leaves_its_id_free(rt):
         await rt.publish("paid", {"cents": "many"}, id="e")
     assert await rt.publish("paid", {"cents": 5, "extra": True}, id="e")
     assert (await rt.wait(run.id)).output == 5
+
+
+async def test_an_event_that_one_waits_validator_refuses_still_reaches_the_others(store):
+    @flow
+    async def bid_over(least: int) -> int:
+        def high_enough(bid):
+            assert bid >= least
+            return bid
+
+        return await wait_for("bid", Annotated[int, AfterValidator(high_enough)])
+
+    async with Runtime(store, [bid_over]) as rt:
+        low, high = await rt.run(bid_over, 1), await rt.run(bid_over, 100)
+        await rt.publish("bid", 5)
+        await rt.publish("bid", 200)
+        assert [(await rt.wait(run.id)).output for run in (low, high)] == [5, 200]
+
+
+async def test_a_model_with_an_alias_is_published_as_it_is(store):
+    class Charge(BaseModel):
+        amount_cents: int = Field(alias="amountCents")
+
+    @flow
+    async def charged() -> int:
+        return (await wait_for("charged", Charge)).amount_cents
+
+    async with Runtime(store, [charged]) as rt:
+        run = await rt.run(charged)
+        await rt.publish("charged", Charge(amountCents=5))
+        assert (await rt.wait(run.id)).output == 5
 
 
 async def test_an_early_event_that_does_not_fit_is_passed_over(rt, clock):

@@ -1,11 +1,14 @@
 """A setting gives the value that it was set to."""
 
 from datetime import datetime
+from typing import Annotated
 from zoneinfo import ZoneInfo
 
-from pydantic import BaseModel
+import pytest
+from pydantic import AfterValidator, BaseModel
 
 from sennit import Runtime, Setting, ask, flow, ops
+from sennit.errors import InvalidValue
 
 
 class Policy(BaseModel):
@@ -26,6 +29,27 @@ async def test_a_setting_takes_a_model_with_unset_fields(store):
         await ops.set_setting(rt, policy, Policy(most=5))
         assert (await rt.run(read_policy)).output == Policy(most=5)
         assert (await ops.settings(rt))[policy.name][0].value == {"most": 5, "days": 30}
+
+
+async def test_a_setting_is_checked_by_its_own_validator_and_by_no_other():
+    def even(number):
+        assert number % 2 == 0, "must be even"
+        return number
+
+    pairs = Setting("pairs", 2, type=Annotated[int, AfterValidator(even)])
+    singles = Setting("singles", 2)
+
+    @flow
+    async def job() -> int:
+        return await ask("How many?", Annotated[int, AfterValidator(even)])
+
+    async with Runtime(":memory:", [job]) as rt:
+        await rt.run(job)
+        await ops.set_setting(rt, singles, 3)
+        with pytest.raises(InvalidValue, match="must be even"):
+            await ops.set_setting(rt, pairs, 3)
+        now = await ops.settings(rt)
+    assert (now["singles"][0].value, now["pairs"][0].value) == (3, 2)
 
 
 async def test_a_setting_keeps_its_unset_fields_and_time_zone_live_resumed_and_replayed(store):

@@ -1,6 +1,7 @@
 """Defines the answers that Sennit's own questions take, and checks any answer against its question."""
 
 import json
+from collections import OrderedDict
 from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date, datetime, time, timedelta
@@ -9,11 +10,10 @@ from functools import lru_cache, partial
 from itertools import pairwise
 from typing import Annotated, Any, Generic, Literal, NotRequired, TypeVar, Union
 from uuid import UUID
-from weakref import WeakValueDictionary
 
 from sennit.journal.codec import TypeCodec, check_attributes, check_size, shown
 from sennit.journal.exact import notes_on
-from sennit.journal.json_schema import Option, Schema
+from sennit.journal.json_schema import FIELD_NAME, Option, Schema
 from sennit.journal.records import dumps
 from sennit.journal.store import QuestionRow
 from sennit.journal.stored import packed
@@ -50,28 +50,38 @@ class Approval(Generic[T]):
     """This is a dict of the arguments to change before the effect runs."""
 
 
-_asked_here: WeakValueDictionary[str, TypeCodec] = WeakValueDictionary()
+MOST_REMEMBERED = 4096
+
+_asked_here: OrderedDict[str, TypeCodec] = OrderedDict()
+"""These are the types of the latest questions of this process, by id. Two types may share one schema."""
 
 
-def schema_of(answer: TypeCodec) -> dict[str, Any]:
-    """Return the schema to store with a question, and remember the type behind it for this process."""
-    _asked_here[dumps(answer.public_schema)] = answer
-    return answer.public_schema
+def remember_type(question_id: str, answer: TypeCodec) -> None:
+    """Let this process check an answer with the question's own type, and so with its validators."""
+    _asked_here[question_id] = answer
+    if len(_asked_here) > MOST_REMEMBERED:
+        _asked_here.popitem(last=False)
+
+
+def codec_of_question(question_id: str, schema: dict[str, Any]) -> TypeCodec:
+    """Return the type of a question if this process has it, and otherwise go by the schema.
+
+    Either way, the run checks the answer again.
+    """
+    known = _asked_here.get(question_id)
+    # After a deploy that changes the type, a person still answers the schema that they were shown.
+    return known if known and known.public_schema == schema else codec_of_schema(schema)
 
 
 def codec_of_schema(schema: dict[str, Any]) -> TypeCodec:
-    """Return the codec behind a question's schema, or if this process lacks it, one made from the schema."""
-    text = dumps(schema)
-    return _asked_here.get(text) or _from_schema(text)
+    """Return a codec that checks what a JSON Schema says. It lacks the validators of the type behind it."""
+    return _from_schema(dumps(schema))
 
 
-def fitting(value: Any, schema: dict[str, Any], place: str) -> str:
-    """Return a value as it is stored, or raise InvalidValue if it does not fit the schema.
-
-    A process that has the type uses it. Any other goes by the schema, and the run checks again with the type.
-    """
+def fitting(value: Any, expected: TypeCodec, place: str) -> str:
+    """Return a value as it is stored, or raise InvalidValue if it does not fit the type."""
     answer = check_size(dumps(shown(value, place)[0]), place)
-    codec_of_schema(schema).decode(answer, place, strict=True)
+    expected.decode(answer, place, strict=True)
     check_attributes(value, place)
     return packed(answer, {"exact": notes} if (notes := notes_on(value)) else {})
 
@@ -84,7 +94,7 @@ def fitting_answer(value: Any, question: QuestionRow, place: str) -> str:
         edits = _without_untouched(data["arguments"], asked["about"], Schema(schema).fields["arguments"])
         if edits != data["arguments"]:
             value = data | {"arguments": edits or None}
-    return fitting(value, schema, place)
+    return fitting(value, codec_of_question(question.id, schema), place)
 
 
 def _without_untouched(edits: Any, as_shown: Any, editable: Schema) -> Any:
@@ -146,6 +156,16 @@ def _within(bounds: dict[str, Any], text: Any) -> Any:
     return text
 
 
+def _annotation_of_field(option: Option, name: str) -> Any:
+    from pydantic import AliasChoices, Field
+
+    field = option.keywords["properties"][name]
+    annotation = annotation_of(option.part(field))
+    if isinstance(field, dict) and FIELD_NAME in field:
+        return Annotated[annotation, Field(validation_alias=AliasChoices(name, field[FIELD_NAME]))]
+    return annotation
+
+
 def _annotation_of_option(option: Option) -> Any:
     from pydantic import Field
 
@@ -158,7 +178,7 @@ def _annotation_of_option(option: Option) -> Any:
     if keywords.get("type") == "array":
         base = list[annotation_of(option.part(keywords.get("items")))]  # type: ignore[misc]
     elif "properties" in keywords:
-        fields = {name: annotation_of(option.part(field)) for name, field in keywords["properties"].items()}
+        fields = {name: _annotation_of_field(option, name) for name in keywords["properties"]}
         required = {*keywords.get("required", ()), option.tag}
         fields = {name: t if name in required else NotRequired[t] for name, t in fields.items()}
         is_closed = keywords.get("additionalProperties") is False

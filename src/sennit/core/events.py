@@ -13,7 +13,6 @@ from typing import Any, Union, cast
 
 from typing_extensions import TypeForm, TypeVar
 
-from sennit.core.answers import schema_of
 from sennit.core.awaiting import never_true
 from sennit.core.caller import check_name
 from sennit.core.calls import RecordedCall
@@ -195,7 +194,7 @@ class _Wait:
         return True
 
     async def _open(self) -> None:
-        scope, schema = self._scope, schema_of(self._value)
+        scope, schema = self._scope, self._value.public_schema
         if not self._has_begun:
             scope.write(kinds.AWAITING, dumps({"until": self.until, "schema": schema}))
         self._has_begun = self._is_open = True

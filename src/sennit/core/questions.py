@@ -13,7 +13,7 @@ from typing import Any, Literal, NamedTuple, cast
 from typing_extensions import TypeForm, TypeVar
 
 from sennit.core.alerts import alert_with_next_commit
-from sennit.core.answers import schema_of
+from sennit.core.answers import remember_type
 from sennit.core.awaiting import never_true
 from sennit.core.caller import DEFAULT_TENANT, END_USER, OPERATOR, OPERATOR_ROLES
 from sennit.core.calls import call, call_at
@@ -168,7 +168,12 @@ class QuestionSpec:
     def content(self) -> tuple[dict[str, Any], list[Mark]]:
         """Return what the journal records of the question, and the private paths in it."""
         about, marks = self.about
-        asked = {"kind": self.kind, "prompt": self.prompt, "about": about, "schema": schema_of(self.answer)}
+        asked = {
+            "kind": self.kind,
+            "prompt": self.prompt,
+            "about": about,
+            "schema": self.answer.public_schema,
+        }
         return asked, beneath([*marks, *marks_for(ambient_labels.get())], "about")
 
     def read_answer(self, text: str, place: str) -> Any:
@@ -271,6 +276,7 @@ async def _wait(spec: QuestionSpec) -> Any:
     # Only a path with a digest, which follows a colon, gives anything away and so needs the secret.
     secret = execution.secret if ":" in entry.path else b""
     question_id = "q_" + sha256(secret + f"{execution.lease.run_id}\n{entry.path}".encode()).hexdigest()[:20]
+    remember_type(question_id, spec.answer)
     if scope.began is None:
         scope.digest = digest((spec.prompt, spec.digests or spec.about[0]), scope.name)
     try:

@@ -134,7 +134,7 @@ def codec_of(setting: Setting[Any]) -> TypeCodec:
 
 
 def declaration_of(setting: Setting[Any]) -> Declaration:
-    return Declaration(setting._codec.schema, json.loads(_encoded_default(setting).json))
+    return Declaration(setting._codec.public_schema, json.loads(_encoded_default(setting).json))
 
 
 def _encoded_default(setting: Setting[Any]) -> Encoded:

@@ -167,7 +167,9 @@ class TypeCodec:
     @cached_property
     def public_schema(self) -> dict[str, Any]:
         """Return the JSON Schema for readers who may hold no label."""
-        return self.storable.public_schema(_has_marks) if self.storable.has_private else self.schema
+        if self.storable.has_private or self.storable.has_aliases:
+            return self.storable.public_schema(_has_marks)
+        return self.schema
 
     def encode(self, value: Any, place: str) -> Encoded:
         try:
@@ -429,7 +431,10 @@ def type_name(annotation: Any) -> str:
     """Return a type's name as a user would write it."""
     if get_origin(annotation) is Annotated:
         annotation = get_args(annotation)[0]
-    return annotation.__name__ if isinstance(annotation, type) else repr(annotation).replace("typing.", "")
+    if isinstance(annotation, type):
+        return annotation.__name__
+    # The second module is that of the types which are made from a schema.
+    return repr(annotation).replace("typing.", "").replace("sennit.journal.schemas.", "")
 
 
 def check_size(json: str, place: str) -> str:

@@ -8,6 +8,9 @@ from collections.abc import Iterator, Mapping
 from functools import cached_property
 from typing import Any, NamedTuple
 
+FIELD_NAME = "x-name"
+"""A property that goes by an alias has its field's own name under this keyword. A value may use either."""
+
 
 class Schema:
     """A schema is a list of options, of which a value must fit one. No option is a reference or a union."""

@@ -14,6 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema, from_json, to_json
 
 from sennit.journal.files import STORED
+from sennit.journal.json_schema import FIELD_NAME
 from sennit.journal.private import LABELS_KEY, Mark
 from sennit.journal.pydantic_internals import build
 from sennit.journal.renames import old_name_in
@@ -48,6 +49,7 @@ class Storable:
         """Its values may have unset fields or time zones, which their JSON does not show."""
         self.runs_user_code = any(runs_user_code(node) for node in nodes)
         """A validator or serializer may put a part of a value elsewhere in its JSON."""
+        self.has_aliases = any("validation_alias" in node for node in nodes)
         self.validator = build(SchemaValidator, self._adapt(schema, False), _CONFIG)
         marking = self._adapt(schema, True)
         if schema["type"] == "definitions":
@@ -79,7 +81,10 @@ class Storable:
                     del described["default"]
                 return described
 
-        return self.adapter.json_schema(schema_generator=WithoutPrivateDefaults)
+        described = self.adapter.json_schema(schema_generator=WithoutPrivateDefaults)
+        if self.has_aliases:
+            _add_field_names(described, self.adapter.json_schema(by_alias=False))
+        return described
 
     def _adapt(self, node: Any, marking: bool) -> Any:
         """Return a copy of a schema for storage. With `marking`, private values are put in envelopes."""
@@ -113,6 +118,17 @@ class Storable:
             self.labels.update(labels or [""])
             schema = _enveloped(schema, labels)
         return schema
+
+
+def _add_field_names(by_alias: dict[str, Any], by_name: dict[str, Any]) -> None:
+    """Note the name of each aliased field, which is what the stored JSON of an instance has."""
+    for (alias, field), name in zip(
+        by_alias.get("properties", {}).items(), by_name.get("properties", ()), strict=False
+    ):
+        if alias != name:
+            field[FIELD_NAME] = name
+    for title, definition in by_alias.get("$defs", {}).items():
+        _add_field_names(definition, by_name["$defs"][title])
 
 
 def _serializer_of_parts(schema: Any) -> Any:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from datetime import UTC, datetime
 from typing import Any
 
-from sennit.core.answers import fitting
+from sennit.core.answers import codec_of_schema, fitting
 from sennit.core.setting_labels import DEFAULT, label_for
 from sennit.core.settings import (
     CHANGES,
@@ -16,11 +16,13 @@ from sennit.core.settings import (
     Setting,
     StoredChange,
     StoredVariant,
+    codec_of,
     declaration_of,
     in_this_process,
     key_for,
 )
 from sennit.errors import UsageError, suggest
+from sennit.journal.codec import TypeCodec
 from sennit.journal.stored import json_and_details
 from sennit.runtime.runtime import Runtime
 
@@ -72,7 +74,9 @@ async def split_setting(
         raise UsageError(
             f"No run has read a setting named {name!r}, and the code has none. {suggest(name, declared)}"
         )
-    listed = [_stored(variant, name, declared[name].schema) for variant in variants]
+    own = in_this_process.get(name)
+    expected = codec_of(own) if own else codec_of_schema(declared[name].schema)
+    listed = [_stored(variant, name, expected) for variant in variants]
     weights, labels = [variant.weight for variant in listed], {variant.label for variant in listed}
     if variants and not (min(weights) >= 0 < sum(weights) < math.inf and len(labels) == len(variants)):
         raise UsageError(
@@ -121,10 +125,10 @@ async def declarations(rt: Runtime) -> dict[str, Declaration]:
     return await DECLARATIONS.on(rt.store).all() | own
 
 
-def _stored(variant: Variant, name: str, schema: dict[str, Any]) -> StoredVariant:
-    text, details = json_and_details(fitting(variant.value, schema, f"the value for {name!r}"))
+def _stored(variant: Variant, name: str, expected: TypeCodec) -> StoredVariant:
+    text, details = json_and_details(fitting(variant.value, expected, f"the value for {name!r}"))
     data = json.loads(text)
-    label = variant.label or label_for(data, is_always_text=schema.get("type") == "string")
+    label = variant.label or label_for(data, is_always_text=expected.schema.get("type") == "string")
     return StoredVariant(label, data, variant.weight, details)
 
 

@@ -10,7 +10,7 @@ from functools import cached_property, partial
 from typing import Any
 
 from sennit.core import settings
-from sennit.core.answers import codec_of_schema
+from sennit.core.answers import codec_of_question
 from sennit.core.reachable import runnables_reached_by
 from sennit.core.runnable import Runnable
 from sennit.errors import InvalidValue
@@ -54,7 +54,7 @@ class CopyChecks:
         if call.kind == kinds.MODEL:
             return [REPLACED_REPLIES]
         if asked := call.kind == kinds.ANSWER and call.last_note(kinds.ASKED):
-            return [codec_of_schema(json.loads(asked.value)["schema"])]
+            return [codec_of_question(asked.details()["question"], json.loads(asked.value)["schema"])]
         codecs = [each.output_codec for each in self._named(call.name) if each.kind == call.kind]
         # A style may store a runnable's result by a codec of its own, which the source's result gives away.
         return [codec for codec in codecs if _can_read(codec, call.outcome)]

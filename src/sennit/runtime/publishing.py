@@ -4,7 +4,7 @@ import json
 from typing import Any
 from uuid import uuid4
 
-from sennit.core.answers import fitting
+from sennit.core.answers import codec_of_schema, fitting
 from sennit.core.caller import Caller, check_name
 from sennit.core.event_cursors import EVENT_LIFETIME
 from sennit.errors import Conflict, InvalidValue
@@ -56,7 +56,7 @@ def _check_against(schemas: set[str], value: Any, place: str) -> None:
     errors = []
     for schema in sorted(schemas):
         try:
-            fitting(value, json.loads(schema), place)
+            fitting(value, codec_of_schema(json.loads(schema)), place)
         except InvalidValue as error:
             errors.append(error)
     if errors and len(errors) == len(schemas):

@@ -11,7 +11,7 @@ from pydantic import ValidationError
 from starlette.responses import Response
 
 from sennit.client import wire
-from sennit.core.answers import fitting
+from sennit.core.answers import codec_of_question, fitting
 from sennit.core.caller import check_name
 from sennit.core.questions import Question
 from sennit.core.runnable import Runnable
@@ -83,7 +83,7 @@ async def _resume(
         (asked, e.payload) for (asked, _), e in zip(found, entries, strict=True) if e.status == "resolved"
     ]
     for asked, value in answers:  # all before any, so that the request can be corrected and sent again
-        fitting(value, asked.schema, f"the answer to {asked.id}")
+        fitting(value, codec_of_question(asked.id, asked.schema), f"the answer to {asked.id}")
     for asked, value in answers:
         await answer(ctx, asked.id, value)
     for (asked, _), entry in zip(found, entries, strict=True):
