@@ -88,6 +88,14 @@ async def a_tool_that_routes_the_graph():
     Agent("supervisor", model=MODEL, tools=[transfer])
 
 
+@told("tool 'transfer' returns a Command", "`output=`", 'speaker="handoff"')
+async def a_tool_that_routes_the_graph_and_declares_no_result():
+    def transfer():
+        return Command(goto="billing")
+
+    await run(Agent("supervisor", model=Rules(lambda _: ToolCall.of("transfer")), tools=[transfer]), "Hi")
+
+
 @told("effect 'refund' asks 'Refund?'", "`@flow`", "used as a tool counts as an effect")
 async def a_plain_tool_that_asks():
     async def refund() -> bool:

@@ -2,9 +2,9 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Coroutine, Iterator
-from typing import Any, get_args
+from typing import Any
 
-from sennit import Function, Runnable
+from sennit import Runnable
 from sennit.errors import UsageError
 from sennit.extend import TypeCodec
 from sennit.extend.checks import Option
@@ -44,7 +44,6 @@ class Tool:
             self._binding.check()
             self.runnable: Runnable[Any, Any] = self._binding.runnable
             self.name = self._binding.name
-            _refuse_command(self.runnable)
         self.max_calls = (
             max_calls
             if max_calls is None
@@ -92,23 +91,6 @@ class Tool:
             tools = vars(self.runnable).get("tools")
             for tool in tools if isinstance(tools, list) else ():
                 yield from tool._within() if isinstance(tool, Tool) else ()
-
-
-def _refuse_command(tool: Runnable[Any, Any]) -> None:
-    """Refuse a function that is declared to return a graph's Command, which would be taken for mere data."""
-    try:
-        result = tool.output_type if isinstance(tool, Function) else None
-    except UsageError:  # the type is not defined yet
-        return
-    for each in (result, *get_args(result)):
-        # It goes by the name, so that LangGraph's class counts too, and no agent has to import the graphs.
-        package = getattr(each, "__module__", "").partition(".")[0]
-        if package in ("sennit", "langgraph") and getattr(each, "__name__", "") == "Command":
-            raise UsageError(
-                f"The tool {tool.name!r} returns a Command, but only a graph's node can route or change the "
-                "state. Give the agent an `output=` for its node to act on. For handoffs between agents, "
-                'use `Chat(agents, speaker="handoff")`.'
-            )
 
 
 def namesakes(first: Tool, second: Tool) -> set[str]:

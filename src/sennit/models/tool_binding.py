@@ -22,7 +22,7 @@ from sennit.journal.secret_names import is_secret_name
 from sennit.models.docstrings import split_docstring
 from sennit.models.messages import ToolSpec
 from sennit.models.schemas import decode_nested_json, object_schema, portable_name
-from sennit.models.tool_function import EMPTY, ToolFunction, ToolParameter
+from sennit.models.tool_function import EMPTY, ToolFunction, ToolParameter, refuse_command
 
 _MAX_DEFAULT_CHARS = 200
 
@@ -78,7 +78,7 @@ class ToolBinding:
         return without_partials(function), self._bound
 
     def check(self) -> None:
-        """Refuse parameters that no model could give. Types that are not defined yet are checked later."""
+        """Refuse a signature that cannot work as a tool. Types that are not defined yet are checked later."""
         if not isinstance(self.runnable, Function):
             return
         try:
@@ -89,6 +89,12 @@ class ToolBinding:
         except UsageError as error:
             if not _is_about_undefined_name(error):
                 raise
+        try:
+            declared = self.runnable.output_type
+        except UsageError:  # the type is not defined yet
+            return
+        for each in (declared, *get_args(declared)):
+            refuse_command(self.name, each)
 
     @cached_property
     def _function(self) -> ToolFunction | None:

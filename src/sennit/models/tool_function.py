@@ -161,27 +161,42 @@ class ToolFunction:
         if type(result) in ATOMS:
             return result
         is_later = inspect.isawaitable(result) or isinstance(result, AsyncIterator)
-        return _finished(result) if is_later else collected(result)
+        return self._finished(result) if is_later else self._collected(result)
 
     async def _call_async(self, /, *args: Any, **kwargs: Any) -> Any:
         result = self._invoke(args, kwargs)
         result = result if inspect.isasyncgen(result) else await result
-        return result if type(result) in ATOMS else await _finished(result)
+        return result if type(result) in ATOMS else await self._finished(result)
 
+    async def _finished(self, result: Any) -> Any:
+        """Await a result that is yet to come, and read any iterator in it to its end."""
+        result = await result if inspect.isawaitable(result) else result
+        if not isinstance(result, AsyncIterator):
+            return self._collected(result)
+        if count := row_count(result):
+            return count
+        items: list[Any] = []
+        async for item in result:
+            if len(items) == MAX_ITEMS:
+                return [*items, MORE_ITEMS]
+            items.append(self._collected(item))
+        return items
 
-async def _finished(result: Any) -> Any:
-    """Await a result that is yet to come, and read any iterator in it to its end."""
-    result = await result if inspect.isawaitable(result) else result
-    if not isinstance(result, AsyncIterator):
+    def _collected(self, result: Any) -> Any:
+        refuse_command(self._original.name, type(result))
         return collected(result)
-    if count := row_count(result):
-        return count
-    items: list[Any] = []
-    async for item in result:
-        if len(items) == MAX_ITEMS:
-            return [*items, MORE_ITEMS]
-        items.append(collected(item))
-    return items
+
+
+def refuse_command(tool: str, result_type: Any) -> None:
+    """Refuse a graph's Command as the result of a tool, where it would be taken for mere data."""
+    # It goes by the name, so that LangGraph's class counts too, and no agent has to import the graphs.
+    package = getattr(result_type, "__module__", "").partition(".")[0]
+    if package in ("sennit", "langgraph") and getattr(result_type, "__name__", "") == "Command":
+        raise UsageError(
+            f"The tool {tool!r} returns a Command, but only a graph's node can route or change the "
+            "state. Give the agent an `output=` for its node to act on. For handoffs between agents, "
+            'use `Chat(agents, speaker="handoff")`.'
+        )
 
 
 def _without_validate_call(function: Any) -> Any:
