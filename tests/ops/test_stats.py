@@ -226,6 +226,34 @@ async def test_the_mean_cost_of_a_run_comes_with_the_calls_that_it_leaves_out(st
     assert empty.mean_cost is None
 
 
+@pytest.mark.parametrize("by", ["runnable", "node", "agent", "model"])
+async def test_a_request_whose_bill_never_came_is_not_taken_for_free(store, by):
+    def cut_off(_):
+        raise ModelError("The stream broke.", billed=True)
+
+    paid, lost = (
+        Agent("paid", model=priced(lambda _: "ok", "paid")),
+        Agent("lost", model=priced(cut_off, "lost")),
+    )
+    graphs = [
+        Graph(State, agent.name)
+        .add_node("ask", agent, input=str, output="text")
+        .add_edge(START, "ask")
+        .add_edge("ask", END)
+        for agent in (paid, lost)
+    ]
+    async with Runtime(store, graphs, clock=FakeClock()) as rt:
+        _, failed = [await rt.run(graph, {"text": "go"}) for graph in graphs]
+        assert (held := failed.usage.reserved_tokens) > 0
+        for _ in range(2):  # the first count may save what the second one reads
+            assert [(row.cost > 0, row.reserved_tokens) for row in await ops.stats(rt, by)] == [
+                (False, held),
+                (True, 0),
+            ]
+        [bucket] = await statistics.series(rt, None, span=60, buckets=1)
+    assert bucket.reserved_tokens == held
+
+
 async def test_a_failed_run_is_listed_by_its_error(store):
     @flow
     async def broken() -> None:

@@ -168,7 +168,9 @@ async def _cost_of_children(store: Store, run: RunRow, records: list[Record]) ->
 
 def _bill(usage: Usage) -> str:
     unpriced = f" and {usage.unpriced_calls:,} unpriced" if usage.unpriced_calls else ""
-    cost = "no price" if unpriced and not usage.cost else f"${usage.cost:.6f}{unpriced}"
+    cost = f"{'at least ' if usage.reserved_tokens else ''}${usage.cost:.6f}{unpriced}"
+    if not usage.cost and (unpriced or usage.reserved_tokens):
+        cost = "no price" if unpriced else "cost not known"
     return f"model calls {usage.model_calls:,}, tokens {usage.tokens:,}, {cost}"
 
 

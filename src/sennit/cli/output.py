@@ -21,6 +21,9 @@ import typer
 if TYPE_CHECKING:
     from rich.console import Console
 
+    from sennit.journal.usage import Usage
+    from sennit.ops import Stats
+
 # What a terminal would obey: control characters, and those that reorder or break a line.
 _ACTIVE = re.compile("[\x00-\x08\x0b-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
 
@@ -147,11 +150,16 @@ def tally(counts: Counter[str], noun: str) -> str:
     return f"{counted(counts.total(), noun)}{parts and ': '}{parts}."
 
 
-def dollars(cost: float, unpriced_calls: int = 0) -> str:
-    text = f"${cost:.{2 if cost >= 1 or not cost else 4 if cost >= 0.001 else 6}f}"
-    if unpriced_calls:
-        return f"{text} and {counted(unpriced_calls, 'unpriced call')}" if cost else "no price"
-    return text
+def dollars(amount: float) -> str:
+    return f"${amount:.{2 if amount >= 1 or not amount else 4 if amount >= 0.001 else 6}f}"
+
+
+def cost_text(spent: "Usage | Stats") -> str:
+    """Give a cost with what it leaves out: calls that have no price, and requests whose bill has not come."""
+    if not spent.cost and (spent.unpriced_calls or spent.reserved_tokens):
+        return "no price" if spent.unpriced_calls else "cost not known"
+    unpriced = f" and {counted(spent.unpriced_calls, 'unpriced call')}" if spent.unpriced_calls else ""
+    return f"{'at least ' if spent.reserved_tokens else ''}{dollars(spent.cost)}{unpriced}"
 
 
 def duration(seconds: float | None) -> str:

@@ -7,7 +7,7 @@ from typing import Any
 from sennit.cli import output
 from sennit.cli.context import Context
 from sennit.cli.options import LIMIT_NAMES
-from sennit.cli.output import ExitCode, counted, dollars, moment, one_line
+from sennit.cli.output import ExitCode, cost_text, counted, moment, one_line
 from sennit.cli.values import ways_to_answer
 from sennit.cli.waits import children_lines, wait_lines
 from sennit.core.caller import DEFAULT_TENANT
@@ -137,10 +137,6 @@ def outcome_line(run: Run[Any], width: int | None) -> str:
 
 
 def spending(usage: Usage) -> list[str]:
-    if not usage.tokens and not usage.cost:
-        return []
-    cost = dollars(usage.cost, usage.unpriced_calls)
-    return [
-        counted(usage.tokens, "token"),
-        f"at least {cost}" if usage.cost and usage.reserved_cost else cost,
-    ]
+    if not (usage.tokens or usage.cost):
+        return [cost_text(usage)] if usage.reserved_tokens else []
+    return [counted(usage.tokens, "token"), cost_text(usage)]

@@ -119,6 +119,7 @@ def _heading(call: CallEntry, result: Event | None, began: int) -> str:
         details = result.details
         title = title if result.kind in (kinds.ANSWER, title) else f"{result.kind} {title}"
         facts.insert(0, duration((call.outcome.at - began) / 1e6))
+        facts += ["estimated"] if usage.cost and details.get("estimated") else []
         facts += [details["model"]] if "model" in details else []
         facts += [f"done before, by run {details['once']}"] if "once" in details else []
         facts += [f"id {details['event']}"] if "event" in details else []

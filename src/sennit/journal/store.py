@@ -321,6 +321,8 @@ class Tally:
     unpriced_calls: int = 0
     durations: list[int] = field(default_factory=list)
     """These are the microseconds that each finished one took, in any order."""
+    reserved_tokens: int = 0
+    """These are held for requests whose bill has not come. A tally that has any is never saved."""
 
     def add(self, other: "Tally") -> None:
         """Count another tally's runs or calls in this one too."""
@@ -330,6 +332,7 @@ class Tally:
         self.cost += other.cost
         self.unpriced_calls += other.unpriced_calls
         self.durations += other.durations
+        self.reserved_tokens += other.reserved_tokens
 
 
 _batch_ids = random.Random()
@@ -653,8 +656,8 @@ class Reporting(Protocol):
     async def tallies_by_start(self, tenant: str | None, since: float, width: float) -> dict[int, Tally]:
         """Add up the rows of runs by the period of `width` seconds, numbered from 0, in which they started.
 
-        A tally has `count`, `failed`, `cost`, `unpriced_calls`, and the time from start to end of each run
-        that is done.
+        A tally has `count`, `failed`, `cost`, `unpriced_calls`, `reserved_tokens`, and the time from start
+        to end of each run that is done.
         """
 
 

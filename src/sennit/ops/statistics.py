@@ -1,7 +1,8 @@
 """Answers how many runs there were, how many failed, how long they took and what they cost.
 
 A `Reporting` store adds up the tallies that were saved whenever a worker released a run. Only the runs with
-no current tallies are measured from their journals, such as those that are running or were upgraded.
+no current tallies are measured from their journals, such as those that are running, were upgraded, or made a
+request whose bill never came.
 """
 
 import asyncio
@@ -17,7 +18,8 @@ from sennit.audit.reading import PAGE, pages
 from sennit.core.clock import Duration, seconds
 from sennit.errors import StoreError, check_choice
 from sennit.journal.store import Batch, Filter, Grouping, Lease, Reporting, RunRow, Store, Tally
-from sennit.runtime.measures import Measures
+from sennit.journal.usage import Usage
+from sennit.runtime.measures import Measures, can_be_saved
 from sennit.runtime.runtime import Runtime
 
 Since = datetime | Duration | None
@@ -44,9 +46,12 @@ class Stats:
     p99: float | None
     tokens: int
     cost: float
+    """This and `mean_cost` are only lower bounds if there are `unpriced_calls` or `reserved_tokens`."""
     unpriced_calls: int
     mean_cost: float = 0
-    """This is the cost divided by the count. Like the cost, it leaves out the unpriced calls."""
+    """This is the cost divided by the count."""
+    reserved_tokens: int = 0
+    """These are held for requests whose bill has not come, such as those that were cancelled."""
 
 
 @dataclass
@@ -57,12 +62,14 @@ class Bucket:
     runs: int = 0
     failed: int = 0
     cost: float = 0
+    """This and `mean_cost` are only lower bounds if there are `unpriced_calls` or `reserved_tokens`."""
     seconds_p50: float | None = None
     """This is the median time from start to end of the runs that are done, waits included."""
     seconds_p95: float | None = None
     unpriced_calls: int = 0
     mean_cost: float | None = None
-    """This is the cost divided by the runs, if there are any. It too leaves out the unpriced calls."""
+    """This is the cost divided by the runs, if there are any."""
+    reserved_tokens: int = 0
 
 
 async def stats(
@@ -121,14 +128,15 @@ def _stats_of(tally: Tally) -> Stats:
     rate = tally.failed / len(tally.durations) if tally.durations else None
     p50, p95, p99 = _percentiles(tally, 50, 95, 99)
     cost = round(tally.cost, _COST_DIGITS)
-    spent = (tally.tokens, cost, tally.unpriced_calls, _mean_cost(tally) or 0)
+    spent = (tally.tokens, cost, tally.unpriced_calls, _mean_cost(tally) or 0, tally.reserved_tokens)
     return Stats(tally.name, tally.count, tally.failed, rate, p50, p95, p99, *spent)
 
 
 def _bucket_of(tally: Tally, start: float) -> Bucket:
     p50, p95 = _percentiles(tally, 50, 95)
     cost, moment = round(tally.cost, _COST_DIGITS), datetime.fromtimestamp(start, UTC)
-    return Bucket(moment, tally.count, tally.failed, cost, p50, p95, tally.unpriced_calls, _mean_cost(tally))
+    spent = (tally.unpriced_calls, _mean_cost(tally), tally.reserved_tokens)
+    return Bucket(moment, tally.count, tally.failed, cost, p50, p95, *spent)
 
 
 def _mean_cost(tally: Tally) -> float | None:
@@ -154,7 +162,7 @@ async def _catch_up(store: Store, by: Grouping, run_id: str) -> list[Tally]:
     if (row := await store.run(run_id)) is None:
         return []
     tallies = await _measure(store, row)
-    if row.status != "running":
+    if row.status != "running" and can_be_saved(tallies):
         with suppress(StoreError):  # a worker has taken the run since, or the store can only be read
             await store.commit(Lease(row.id, row.epoch), Batch(tallies=tallies))
     return tallies[by]
@@ -172,8 +180,9 @@ async def _tallies_by_start(store: Store, tenant: str | None, since: float, widt
         return await store.tallies_by_start(tenant, since, width)
     tallies: dict[int, Tally] = {}
     async for row in _original_runs(store, tenant, since):
-        unpriced = json.loads(row.usage).get("unpriced_calls", 0)
-        tally = Tally("", 1, row.status == "failed", cost=row.cost, unpriced_calls=unpriced)
+        usage = Usage(**json.loads(row.usage))
+        tally = Tally("", 1, row.status == "failed", cost=row.cost)
+        tally.unpriced_calls, tally.reserved_tokens = usage.unpriced_calls, usage.reserved_tokens
         if row.status == "done" and row.ended_at is not None:
             tally.durations.append(round((row.ended_at - row.started_at) * 1e6))
         tallies.setdefault(int((row.started_at - since) / width), Tally("")).add(tally)

@@ -32,9 +32,10 @@ class _Call:
     failed: bool | None = None
     """It is None until the call has ended."""
     tokens: int = 0
-    """This, `cost` and `unpriced_calls` include the calls inside it."""
+    """This, `cost`, `unpriced_calls` and `reserved_tokens` include the calls inside it."""
     cost: float = 0.0
     unpriced_calls: int = 0
+    reserved_tokens: int = 0
     is_leaf: bool = True
     waits: list[Span] | None = None
     """At these times it, or a call inside it, waited for a person, a timer or a breaker."""
@@ -52,6 +53,7 @@ class _Call:
         self.tokens += int(record_usage.get("input_tokens", 0) + record_usage.get("output_tokens", 0))
         self.cost += record_usage.get("cost", 0)
         self.unpriced_calls += int(record_usage.get("unpriced_calls", 0))
+        self.reserved_tokens += int(record_usage.get("reserved_tokens", 0))
 
     def duration(self) -> int:
         """Return its time without waits. A wait counts only while another branch goes on working."""
@@ -169,12 +171,12 @@ class Measures:
         elif kind == kinds.SETTING:
             self._variants.add(_variant_name(record))
         elif kind == kinds.RESERVED:
-            self._begin_request(record, details["model"])
+            self._begin_request(record, details["model"]).spend(usage or {})
         elif "model" in details and (request := self._open_requests.pop(record.path, None)):
             request.end, request.failed = now, kind != kinds.MODEL
             request.spend(usage or {})
 
-    def _begin_request(self, record: Record, model: str) -> None:
+    def _begin_request(self, record: Record, model: str) -> _Call:
         self._open_requests[record.path] = request = _Call(None, self._now, self._now, kinds.MODEL, model)
         self._requests.append(request)
         parent, _, key = record.path.rpartition("/")
@@ -182,6 +184,7 @@ class Measures:
             self._agents[record.path] = record.name
         elif not parent.rpartition("/")[2].startswith(self._roles.overhead_prefixes):
             self._agents[parent] = record.name
+        return request
 
     def _end_wait(self, path: str) -> None:
         span = self._waiting_since.pop(path), self._now
@@ -203,12 +206,18 @@ class Measures:
 def tallies_of(
     row: RunRow, calls: CallTree, last: Record, status: Status
 ) -> dict[Grouping, list[Tally]] | None:
-    """Sum up a run that is in memory. Return None if a snapshot stands for a part of its journal."""
+    """Sum up a run that is in memory, to be saved. Return None if its journal has to be read instead."""
     records = sorted(calls.root.records())
-    if len(records) != last.seq:
+    if len(records) != last.seq:  # a snapshot stands for a part of the journal
         return None
     (measures := Measures(declared_kinds())).add(records)
-    return measures.tallies(row.name, status)
+    tallies = measures.tallies(row.name, status)
+    return tallies if can_be_saved(tallies) else None
+
+
+def can_be_saved(tallies: dict[Grouping, list[Tally]]) -> bool:
+    """Tell whether every bill has come. A saved tally has no reservations, so it would pass for complete."""
+    return not tallies["runnable"][0].reserved_tokens
 
 
 def _summed(calls: Iterable[tuple[str, _Call]]) -> list[Tally]:
@@ -219,6 +228,7 @@ def _summed(calls: Iterable[tuple[str, _Call]]) -> list[Tally]:
         tally.tokens += call.tokens
         tally.cost += call.cost
         tally.unpriced_calls += call.unpriced_calls
+        tally.reserved_tokens += call.reserved_tokens
         if call.failed is not None:
             tally.failed += call.failed
             tally.durations.append(call.duration())

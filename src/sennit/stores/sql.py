@@ -172,24 +172,32 @@ def read_tallies(rows: Sequence[Sequence[Any]]) -> tuple[list[Tally], list[str]]
 
 
 def by_start_query(
-    tenant: str | None, since: float, width: float, placeholder: str, concatenate: str, floor: str
+    tenant: str | None,
+    since: float,
+    width: float,
+    placeholder: str,
+    concatenate: str,
+    floor: str,
+    reserved: str,
 ) -> tuple[str, list[Any]]:
-    """Build the query behind `Reporting.tallies_by_start`. `floor` is what makes a cast round down."""
+    """Build the query behind `Reporting.tallies_by_start`.
+
+    `floor` is what makes a cast round down, and `reserved` reads `reserved_tokens` from a run's `usage`.
+    """
     period, values = _period(tenant, since, placeholder)
     duration = "CAST(CAST(round((ended_at - started_at) * 1e6) AS bigint) AS text)"
     query = f"""SELECT CAST({floor}((started_at - {placeholder}) / {placeholder}) AS bigint), count(*),
         count(*) FILTER (WHERE status = 'failed'), sum(cost), sum(unpriced_calls),
-        {concatenate}({duration}, ',') FILTER (WHERE status = 'done') FROM runs {period} GROUP BY 1"""
+        coalesce(sum({reserved}), 0), {concatenate}({duration}, ',') FILTER (WHERE status = 'done')
+        FROM runs {period} GROUP BY 1"""
     return query, [since, width, *values]
 
 
 def read_by_start(rows: Iterable[Sequence[Any]]) -> dict[int, Tally]:
     """Make the result of `Reporting.tallies_by_start` from the rows of `by_start_query`."""
     return {
-        period: Tally(
-            "", total, failed, cost=cost, unpriced_calls=int(unpriced), durations=_numbers(durations)
-        )
-        for period, total, failed, cost, unpriced, durations in rows
+        period: Tally("", total, failed, 0, cost, int(unpriced), _numbers(durations), int(reserved))
+        for period, total, failed, cost, unpriced, reserved, durations in rows
     }
 
 

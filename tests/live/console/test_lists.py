@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests.live.browser import sign_in
 from tests.live.console.kit import expect_status, press, served, visit
+from tests.mock_provider import Paused
 from tests.server.site import start
 
 PROMPT = "You are the shop's assistant. Be brief and kind, and always answer in "
@@ -14,7 +15,10 @@ PROMPT = "You are the shop's assistant. Be brief and kind, and always answer in 
 
 @pytest.fixture(scope="module")
 def site(browser, tmp_path_factory):
-    with served(tmp_path_factory.mktemp("lists"), "lists_app.py:app") as site:
+    def reply(request):
+        return Paused("Half", " way.") if request["messages"][-1]["content"] == "Hang" else "Done."
+
+    with served(tmp_path_factory.mktemp("lists"), "lists_app.py:app", replies=reply) as site:
         yield site
 
 
@@ -119,6 +123,22 @@ def test_the_cost_per_run_never_takes_an_unpriced_model_for_free(admin, page):
     expect(row(page, "unpriced").locator("td").last).to_have_text("No price")
     press(page, "Variant")
     expect(row(page, "prompt=default").locator("td").last).to_have_text(f"${cost:.2g}")
+
+
+def test_a_cancelled_request_is_never_taken_for_free(admin, page):
+    start(admin, "writer", "Hang", id="cut", wait=0)
+    expect(row(page, "cut")).to_contain_text("Not known")
+    admin.post("/v1/runs/cut/cancel").raise_for_status()
+    expect(row(page, "cut")).to_contain_text(re.compile("Cancelled.*Not known"))
+    visit(page, "charts?by=model")
+    expect(page.get_by_role("img", name="Cost: Not known").locator(".partial")).to_have_count(1)
+    expect(row(page, "mock").locator("td").last).to_have_text("Not known")
+    cost = start(admin, "writer", "Hello", id="paid")["usage"]["cost"]
+    page.reload()
+    expect(page.get_by_role("img", name=f"Cost: At least ${cost:.2g}")).to_be_visible()
+    expect(row(page, "mock").locator("td").last).to_have_text(f"At least ${cost / 2:.2g}")
+    visit(page, "compare/cut/paid")
+    expect(page.get_by_label("Differences")).to_contain_text("Not known")
 
 
 def test_close_now_lets_a_held_run_go_on(admin, page):

@@ -12,7 +12,7 @@ from sennit.cli import options as opt
 from sennit.cli import output, values
 from sennit.cli.context import Context
 from sennit.cli.options import with_cost_limit
-from sennit.cli.output import ExitCode, counted, dollars, duration, one_line
+from sennit.cli.output import ExitCode, cost_text, counted, dollars, duration, one_line
 from sennit.cli.user_code import is_source, load, lookup
 from sennit.core.limits import Limits
 from sennit.core.runnable import Runnable
@@ -219,7 +219,7 @@ def _print_text(names: list[str], results: list[ops.Evaluation]) -> None:
         gain = results[0].against(results[1])
         score = "-" if gain.score is None else f"{gain.score:+.3f}"
         cost = f"{'-' if gain.cost < 0 else '+'}{dollars(abs(gain.cost))}"
-        if any(result.usage.unpriced_calls for result in results[:2]):
+        if any(result.usage.unpriced_calls or result.usage.reserved_tokens for result in results[:2]):
             cost = "not known"
         p50 = "-" if gain.p50 is None else f"{'-' if gain.p50 < 0 else '+'}{duration(abs(gain.p50))}"
         output.line(f"Against {names[1]}: score {score}, cost {cost}, p50 {p50}.")
@@ -247,5 +247,5 @@ def _row(name: str, result: ops.Evaluation) -> list[str]:
         "-" if result.score is None else f"{result.score:.3f}",
         ", ".join(f"{count:,} {status}" for status, count in counts.most_common()),
         *(duration(result.p50), duration(result.p95), f"{result.usage.tokens:,}"),
-        *(dollars(usage.cost, usage.unpriced_calls) for usage in (result.usage, result.judge_usage)),
+        *(cost_text(result.usage), cost_text(result.judge_usage)),
     ]

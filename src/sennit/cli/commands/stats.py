@@ -8,7 +8,7 @@ from sennit import ops
 from sennit.cli import options as opt
 from sennit.cli import values
 from sennit.cli.context import Context, with_context
-from sennit.cli.output import dollars, duration
+from sennit.cli.output import cost_text, dollars, duration
 
 app = typer.Typer(rich_markup_mode=None)
 
@@ -33,7 +33,7 @@ async def stats(
                 "FAILED": f"{row.failed:,} ({row.failure_rate:.1%})" if row.failed else "0",
                 **{name.upper(): duration(getattr(row, name)) for name in ("p50", "p95", "p99")},
                 "TOKENS": f"{row.tokens:,}",
-                "COST": dollars(row.cost, row.unpriced_calls),
+                "COST": cost_text(row),
                 "MEAN COST": _mean_cost(row),
             },
         )
@@ -43,6 +43,6 @@ async def stats(
 
 
 def _mean_cost(row: ops.Stats) -> str:
-    if row.unpriced_calls and row.cost:
-        return f"at least {dollars(row.mean_cost)}"
-    return dollars(row.mean_cost, row.unpriced_calls)
+    if not (row.unpriced_calls or row.reserved_tokens):
+        return dollars(row.mean_cost)
+    return f"at least {dollars(row.mean_cost)}" if row.cost else cost_text(row)

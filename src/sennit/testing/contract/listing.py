@@ -6,7 +6,7 @@ from sennit.journal.records import dumps, following
 from sennit.journal.store import Batch, Filter, Lease, Release, Reporting, Signal, Status, Store, Tally
 from sennit.testing.contract.kit import FORKED_AT, Client, Contract, case
 
-_USAGE = dumps({"input_tokens": 3, "output_tokens": 4, "cost": 0.25})
+_USAGE = dumps({"input_tokens": 3, "output_tokens": 4, "cost": 0.25, "reserved_tokens": 6})
 
 
 async def _ids(store: Store, **where: Any) -> list[str]:
@@ -166,6 +166,6 @@ class ListingContract(Contract):
             await _finish(client, "another tenant's", "done", at=3_000_000, tenant="u")
             await client.submit("fork", source=await store.run("a"))
             assert await store.tallies_by_start("t", 1, 2) == {
-                0: Tally("", 2, 1, cost=0.5, durations=[4_000_000]),
-                1: Tally("", 1, cost=0.25),
+                0: Tally("", 2, 1, cost=0.5, durations=[4_000_000], reserved_tokens=12),
+                1: Tally("", 1, cost=0.25, reserved_tokens=6),
             }

@@ -1,4 +1,3 @@
-import { hasEnded } from "./api.js";
 import { h } from "./dom.js";
 import { language, t } from "./i18n.js";
 import { fromJson, toJson } from "./json.js";
@@ -21,18 +20,18 @@ export function money(dollars) {
   return `$${(dollars ?? 0).toLocaleString("en", digits)}`;
 }
 
-/** The cost of a usage, or of a row of statistics. A model with no price is never shown as free. */
-export function costOf({ cost, unpriced_calls: unpriced }) {
-  if (!unpriced) return money(cost);
-  return cost ? t("cost.partly", { cost: money(cost), count: count(unpriced) }) : t("cost.unpriced");
+/** A cost leaves out calls that have no price, and requests whose bill has not come, as after a cancel. */
+export const isLowerBound = (spent) => spent.unpriced_calls > 0 || spent.reserved_tokens > 0;
+
+/** The cost of a usage, or of a row of statistics. What is not known is never shown as free. */
+export function costOf(spent) {
+  const { cost, unpriced_calls: unpriced, reserved_tokens: reserved } = spent;
+  if (!cost && isLowerBound(spent)) return t(unpriced ? "cost.unpriced" : "call.unbilled");
+  const known = unpriced ? t("cost.partly", { cost: money(cost), count: count(unpriced) }) : money(cost);
+  return reserved > 0 ? t("call.atLeast", { cost: known }) : known;
 }
 
-/** A request that was cut off, as by a cancel, may have been billed though the run counts nothing for it. */
-export function costOfRun(run) {
-  const { usage } = run;
-  if (!hasEnded(run) || !(usage.reserved_tokens > 0)) return costOf(usage);
-  return usage.cost || usage.unpriced_calls ? t("call.atLeast", { cost: costOf(usage) }) : t("call.unbilled");
-}
+export const costOfRun = (run) => costOf(run.usage);
 
 export function duration(seconds) {
   if (seconds == null) return NONE;

@@ -1,12 +1,13 @@
 import { get } from "../lib/api.js";
 import { fill, h, svg } from "../lib/dom.js";
-import { costOf, count, duration, moment, money, percent } from "../lib/format.js";
+import { costOf, count, duration, isLowerBound, moment, money, percent } from "../lib/format.js";
 import { language, t } from "../lib/i18n.js";
 import { empty, heading, hint, refreshed, remember, switcher, table } from "../lib/ui.js";
 
 const BUCKETS = { 1: 30, 24: 24, 168: 28, 720: 30 };
 const GROUPS = ["runnable", "node", "agent", "model", "variant"];
 const COUNT_RUNS = ["runnable", "variant"];
+const SUMS = ["runs", "failed", "cost", "unpriced_calls", "reserved_tokens"];
 const PLOT = { width: 560, height: 170, left: 56, top: 10, bottom: 146 };
 
 /** The top of an axis: round, and with a round half. */
@@ -15,16 +16,17 @@ function ceiling(most, least) {
   return [1, 2, 4, 6, 8, 10].map((factor) => factor * power).find((top) => top >= Math.max(most, least));
 }
 
-/** A mean that leaves out unpriced calls is only a lower bound. */
-function meanCostOf({ mean_cost: cost, unpriced_calls }) {
+function meanCostOf(spent) {
+  const cost = spent.mean_cost;
   if (cost === null) return "–";
-  return cost && unpriced_calls
-    ? t("charts.atLeast", { cost: money(cost) })
-    : costOf({ cost, unpriced_calls });
+  return cost && isLowerBound(spent) ? t("call.atLeast", { cost: money(cost) }) : costOf({ ...spent, cost });
 }
 
-/** `series` are [field, class, label], each drawn in front of the one before. `describe` words a bucket. */
-function barChart({ title, figure, series, format, least, describe }, buckets, hours) {
+/**
+ * `series` are [field, class, label], each drawn in front of the one before. `describe` words a bucket.
+ * A bucket that `isPartial` gets a question mark, since its bar is too low or is missing.
+ */
+function barChart({ title, figure, series, format, least, describe, isPartial }, buckets, hours) {
   const top = ceiling(Math.max(...buckets.map((bucket) => bucket[series[0][0]] ?? 0)), least);
   const step = (PLOT.width - PLOT.left) / buckets.length;
   const y = (value) => PLOT.bottom - (value / top) * (PLOT.bottom - PLOT.top);
@@ -50,6 +52,7 @@ function barChart({ title, figure, series, format, least, describe }, buckets, h
         const height = bucket[field] ? Math.max(2, PLOT.bottom - y(bucket[field])) : 0;
         return svg(`rect.${look}`, { x: x + 2, y: PLOT.bottom - height, width: step - 4, height, rx: 2 });
       }),
+      isPartial?.(bucket) && svg("text.partial", { x: x + step / 2, y: y(bucket[series[0][0]]) - 5 }, "?"),
       index % 6 === 0 &&
         svg("text", { x, y: PLOT.height - 5 }, new Date(bucket.start).toLocaleString(language, tick)),
     );
@@ -62,7 +65,12 @@ function barChart({ title, figure, series, format, least, describe }, buckets, h
       "div.row",
       null,
       h("div", null, h("h3", null, title), h("p.figure", null, figure)),
-      h("div.row.push", null, legend),
+      h(
+        "div.row.push",
+        null,
+        legend,
+        isPartial && buckets.some(isPartial) && h("span.legend.partial", null, t("charts.incomplete")),
+      ),
     ),
     svg(
       "svg.chart",
@@ -75,9 +83,10 @@ function barChart({ title, figure, series, format, least, describe }, buckets, h
 
 async function charts(hours, signal) {
   const { buckets } = await get("series", { hours, buckets: BUCKETS[hours] }, signal);
-  const [runs, failed, cost, unpriced_calls] = ["runs", "failed", "cost", "unpriced_calls"].map((field) =>
-    buckets.reduce((sum, each) => sum + each[field], 0),
+  const total = Object.fromEntries(
+    SUMS.map((field) => [field, buckets.reduce((sum, each) => sum + each[field], 0)]),
   );
+  const { runs, failed, cost, unpriced_calls } = total;
   if (!runs) return h("div.card", null, empty(t("charts.none"), t("charts.noneHint")));
   const latest = buckets.findLast((bucket) => bucket.seconds_p50 !== null)?.seconds_p50;
   const all = [
@@ -101,18 +110,20 @@ async function charts(hours, signal) {
     },
     {
       title: t("cost"),
-      figure: costOf({ cost, unpriced_calls }),
+      figure: costOf(total),
       series: [["cost", "strong"]],
       format: money,
       describe: costOf,
+      isPartial: isLowerBound,
       least: 0.0002,
     },
     {
       title: t("charts.costPerRun"),
-      figure: meanCostOf({ mean_cost: cost / runs, unpriced_calls }),
+      figure: meanCostOf({ ...total, mean_cost: cost / runs }),
       series: [["mean_cost", "strong"]],
       format: money,
       describe: meanCostOf,
+      isPartial: isLowerBound,
       least: 0.0002,
     },
     unpriced_calls > 0 && {

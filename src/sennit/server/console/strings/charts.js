@@ -16,7 +16,7 @@ export default {
   "charts.rate": ["Failure rate", "失败率"],
   "charts.costPerRun": ["Cost per run", "每次运行费用"],
   "charts.costPerCall": ["Cost per call", "每次调用费用"],
-  "charts.atLeast": ["At least {cost}", "至少 {cost}"],
+  "charts.incomplete": ["Part of the cost is not known", "部分费用未知"],
   "charts.unpricedCalls": ["Model calls with no price", "未计价的模型调用"],
   "charts.tableHint": ["These times leave out waits.", "以下耗时不含等待。"],
   "hours.1": ["Hour", "1 小时"],
