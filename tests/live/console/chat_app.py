@@ -9,6 +9,8 @@ from pydantic import BaseModel
 
 import sennit
 from sennit import END, LLM, START, Agent, Chat, Graph, Private, Runtime, effect, flow
+from sennit.demo import build_desk
+from sennit.demo.shop import Order, Shop
 from sennit.models import File, Message
 
 model = LLM("openai-chat:mock", base_url=os.environ["MOCK_URL"])
@@ -93,6 +95,16 @@ async def shout(upload: Upload) -> Report:
     return Report(reply=f"{len(made)} made", files=made)
 
 
+class Enquiry(BaseModel):
+    message: str
+    shop: str
+
+
+@flow
+async def ordering(enquiry: Enquiry) -> str:
+    return enquiry.shop
+
+
 class Talk(BaseModel):
     messages: list[Message]
 
@@ -131,5 +143,12 @@ async def monitor(message: str) -> None:
 
 team = Chat([Agent("front", model=model), Agent("billing", model=model)], speaker="handoff", name="team")
 
-flows = [reviewed, echo, confirming, asking_child, shout, filing, monitor]
-app = Runtime("unused.db", [helper, *flows, turns, noting, team])
+# An order is refunded once, so each kind of token has a customer of its own.
+shop = Shop(Path("shop.db"))
+shop.stock(
+    Order(id=order, customer_id=customer, placed="2025-01-03", total="40.00")
+    for customer, order in {"c-key": "700110", "c-jwt": "700111"}.items()
+)
+
+flows = [reviewed, echo, confirming, asking_child, shout, ordering, filing, monitor]
+app = Runtime("unused.db", [helper, *flows, turns, noting, team, build_desk(model)], deps=shop)

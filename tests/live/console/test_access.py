@@ -133,10 +133,31 @@ def test_a_sign_out_reaches_every_tab_and_clears_the_drafts(ann, page, token_for
     other = second_tab(page)
     expect(item(other)).to_have_value("green tea")
     press(page, "Sign out")
+    expect(page.get_by_role("dialog").get_by_role("link")).to_have_text("A draft in Start")
+    press(page.get_by_role("dialog"), "Sign out")
     expect(other.locator("main")).to_contain_text("You signed out in another tab.")
     assert "green tea" not in page.evaluate("JSON.stringify(localStorage)")
     enter(page, token_for("ann", "admin"))
     expect(item(other)).to_have_value("")
+
+
+def test_a_sign_out_can_be_confirmed_while_the_page_cannot_be_loaded(site, page, tenant):
+    sign_in(page, site.address, site.key("admin", tenant=tenant), FORM)
+    item(page).fill("green tea")
+    page.route("**/v1/**", lambda route: route.fulfill(status=502))
+    visit(page, "settings")
+    press(page, "Sign out")
+    for _ in range(2):  # each failure draws the page anew
+        page.wait_for_event("request", lambda request: "/v1/settings" in request.url)
+    press(page.get_by_role("dialog"), "Sign out")
+    expect(page.locator("main")).to_contain_text("You have signed out")
+
+
+def test_a_long_name_leaves_the_bar_one_line_and_its_button_follows_the_systems_theme(site, page, tenant):
+    sign_in(page, site.address, site.key("admin", tenant=tenant, user="ann" * 40))
+    assert page.locator(".bar").bounding_box()["height"] < 60
+    page.emulate_media(color_scheme="dark")
+    expect(page.locator("[data-key=theme]")).to_have_text("Light")
 
 
 def test_the_link_takes_over_every_tab_and_holds_across_a_kill_until_a_sign_out(site, page, tenant):
@@ -155,6 +176,7 @@ def test_the_link_takes_over_every_tab_and_holds_across_a_kill_until_a_sign_out(
     page.reload()
     expect(item(page)).to_have_value("green tea")
     local = site.holding(re.search(r"local_[\w-]+", page.evaluate("JSON.stringify(localStorage)"))[0])
+    item(page).fill("")
     with page.expect_response(lambda response: response.request.method == "DELETE"):
         press(page, "Sign out")
     assert local.get("/v1/me").status_code == 401

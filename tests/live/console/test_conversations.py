@@ -1,6 +1,7 @@
 """The page of conversations in Chromium."""
 
 import base64
+import json
 import re
 
 import pytest
@@ -9,7 +10,7 @@ from playwright.sync_api import expect
 from tests.live.browser import sign_in, tab
 from tests.live.console.kit import press, served, visit
 from tests.mock_provider import Paused, calls
-from tests.server.site import Site, start
+from tests.server.site import start
 
 PIXEL = base64.b64decode(
     "iVBORw0KGgoAAAANSUhEUgAAAAEAAAABCAYAAAAfFcSJAAAADUlEQVR42mP8z8BQDwAEhQGAhKmMIQAAAABJRU5ErkJggg=="
@@ -17,15 +18,14 @@ PIXEL = base64.b64decode(
 SCRIPT = []
 
 
+def next_reply(request):
+    reply = SCRIPT.pop(0)
+    return reply(request) if callable(reply) else reply
+
+
 @pytest.fixture(scope="module")
 def site(browser, tmp_path_factory):
-    with served(tmp_path_factory.mktemp("chat"), "chat_app.py:app", replies=lambda _: SCRIPT.pop(0)) as site:
-        yield site
-
-
-@pytest.fixture(scope="module")
-def desk(browser, tmp_path_factory):
-    with Site(tmp_path_factory.mktemp("desk"), "demo", "--serve") as site:
+    with served(tmp_path_factory.mktemp("chat"), "chat_app.py:app", replies=next_reply) as site:
         yield site
 
 
@@ -64,6 +64,13 @@ def begin(page, runnable, text):
     say(page, text)
 
 
+def say_unheard(page, text):
+    """Begin a conversation while no message gets through."""
+    page.route("**/v1/runs?*", lambda route: route.fulfill(status=408))
+    begin(page, "echo", text)
+    expect(page.locator(".unsent")).to_contain_text("Not confirmed yet")
+
+
 def expect_said(page, *texts):
     expect(page.locator(".log .bubble")).to_have_text([re.compile(text) for text in texts])
     expect(page.locator(".unsent")).to_have_count(0)
@@ -84,6 +91,7 @@ def test_a_reply_streams_as_markdown_and_stays(ann, page, model):
     expect(page.locator(".log li")).to_have_text(["green", "black"])
     expect(page.locator(".log td code")).to_have_text("b")
     expect(page.locator(".thread[aria-current]")).to_contain_text("Tea?")
+    assert page.locator(".log").bounding_box()["height"] > page.viewport_size["height"] * 2 / 3
 
 
 def test_a_reload_during_a_reply_shows_it_once(bo, page, model):
@@ -188,10 +196,21 @@ def test_an_edit_from_elsewhere_takes_the_page_to_the_new_branch(bo, page):
     expect(page.locator(".thread")).to_contain_text("new")
 
 
-def test_the_desks_question_answer_and_result_stand_in_order(desk, page):
-    sign_in(page, desk.address, desk.key("user", tenant="default"), "conversations")
-    page.get_by_label("Customer Id").fill("900008")
-    say(page, "I want a refund for order 700110.")
+def desks_model(request):
+    """Sort a message by whether it speaks of a refund, and pass the desk's facts on as they are."""
+    said = request["messages"][-1]["content"]
+    if "facts" in said:
+        return json.loads(said)["facts"]
+    triage = {"intent": "refund" if "refund" in said else "delivery", "sure": True}
+    tools = request.get("tools")
+    return calls((tools[0]["function"]["name"], triage)) if tools else json.dumps(triage)
+
+
+def test_the_desks_question_answer_and_result_stand_in_order(ann, page, model, request):
+    model += [desks_model] * 9
+    page.get_by_label("Talk to").select_option("desk")
+    page.get_by_label("Customer Id").fill(f"c-{request.node.callspec.params['token_for']}")
+    say(page, "I want a refund.")
     expect(page.get_by_role("button", name="Yes")).to_be_visible()
     expect(page.get_by_text("Please confirm")).to_have_count(1)
     say(page, "Where is my parcel?")
@@ -199,7 +218,7 @@ def test_the_desks_question_answer_and_result_stand_in_order(desk, page):
     press(page, "Yes")
     expect(page.locator(".log .bubble").last).to_contain_text("has been refunded")
     page.reload()
-    expect_said(page, "^I want a refund", "700110", "^Where is", ".", "700110.*Yes$", "has been refunded")
+    expect_said(page, "^I want a refund", "70011", "^Where is", ".", "70011.*Yes$", "has been refunded")
     expect(page.get_by_role("button", name="Yes")).to_have_count(0)
     # A closed question is in the reader's language too, and so is its quote.
     for wording in ("^[ -~¥]+$", "^[^a-z]*退款[^a-z]*$"):
@@ -342,15 +361,13 @@ def test_a_message_whose_reply_is_lost_arrives_once_and_typing_goes_on(ann, page
 
 
 def test_a_message_that_never_arrived_is_sent_after_a_reload(bo, page):
-    page.route("**/v1/runs?*", lambda route: route.fulfill(status=408))
-    begin(page, "echo", "late")
-    expect(page.locator(".unsent")).to_contain_text("Not confirmed yet")
+    say_unheard(page, "late")
     page.unroute_all(behavior="wait")
     page.reload()
     expect_said(page, "^late$", "^echo: late$")
 
 
-def test_messages_that_are_sent_to_a_killed_server_arrive_once_and_in_order(site, bo, page):
+def test_messages_that_are_sent_to_a_killed_server_arrive_once_and_in_order(site, ann, page):
     begin(page, "echo", "one")
     expect_said(page, "^one$", "^echo: one$")
     with site.stopped():
@@ -361,7 +378,7 @@ def test_messages_that_are_sent_to_a_killed_server_arrive_once_and_in_order(site
     expect(page.locator(".mine:not(.unsent) .bubble")).to_have_text(["one", "two", "three"])
     expect(page.locator(".banner")).to_be_empty()
     expect(box(page)).to_have_value("a draft")
-    assert len(runs_of(bo)) == 3
+    assert len(runs_of(ann)) == 3
 
 
 def test_a_refused_message_can_be_changed(bo, page):
@@ -378,9 +395,97 @@ def test_a_refused_message_can_be_changed(bo, page):
     expect_said(page, "^kind$", "^echo: kind$")
 
 
-def test_each_conversation_keeps_its_draft_through_a_change_of_language(bo, page):
+def test_a_refused_token_loses_no_message_and_the_next_person_neither_sees_nor_sends_it(
+    site, ann, page, token_for
+):
+    say_unheard(page, "late")
+    box(page).fill("a draft")
+    address = page.url
+    page.route("**/v1/**", lambda route: route.fulfill(status=401, json={"error": {"type": "TokenExpired"}}))
+    expect(page.get_by_role("alert")).to_contain_text("You were signed out")
+    page.unroute_all(behavior="wait")
+    sign_in(page, site.address, token := token_for("bo", "user"), "conversations")
+    visit(page, "conversations")
+    begin(page, "echo", "hello")
+    expect(page.locator(".thread")).to_contain_text(["hello"])
+    expect_said(page, "^hello$", "^echo: hello$")
+    assert [run["preview"] for run in runs_of(site.holding(token))] == ["hello"]
+    press(page, "Sign out")
+    sign_in(page, site.address, token_for("ann", "user"))
+    page.goto(address)
+    expect_said(page, "^late$", "^echo: late$")
+    expect(box(page)).to_have_value("a draft")
+    assert len(runs_of(ann)) == 1
+
+
+def test_a_sign_out_shows_the_messages_that_it_would_lose_and_then_leaves_none(ann, page):
+    say_unheard(page, "late")
+    box(page).fill("a draft")
+    press(page, "Sign out")
+    expect(page.get_by_role("dialog").locator("li p")).to_have_count(2)
+    expect(page.get_by_role("dialog")).to_contain_text("A message that may not have arrivedlate")
+    page.keyboard.press("Enter")  # the focus is on Close
+    expect(box(page)).to_have_value("a draft")
+    press(page, "Sign out")
+    press(page.get_by_role("dialog"), "Sign out")
+    expect(page.locator("main")).to_contain_text("You have signed out")
+    expect(page.get_by_role("dialog")).to_have_count(0)
+    assert not re.search("late|a draft", page.evaluate("JSON.stringify(Object.values(localStorage))"))
+    assert runs_of(ann) == []
+
+
+def test_a_message_goes_on_being_sent_while_a_sign_out_waits(bo, page):
+    say_unheard(page, "late")
+    press(page, "Sign out")
+    page.unroute_all(behavior="wait")
+    expect(page.get_by_role("dialog")).to_contain_text("Everything has been sent")
+    assert len(runs_of(bo)) == 1
+
+
+def test_a_sign_out_asks_nothing_once_a_message_and_its_fields_are_sent(bo, page):
+    start(bo, "ordering", {"message": "one", "shop": "north"}, thread="t")
+    visit(page, "conversations/t")
+    expect_said(page, "^one$", "^north$")
+    page.get_by_text("Details").click()
+    page.get_by_label("Shop").fill("south")
+    say(page, "two")
+    expect_said(page, "^one$", "^north$", "^two$", "^south$")
+    press(page, "Sign out")
+    expect(page.locator("main")).to_contain_text("You have signed out")
+
+
+def test_a_message_is_sent_while_its_tab_is_hidden(bo, page):
+    say_unheard(page, "late")
+    page.evaluate("Object.defineProperty(document, 'hidden', { value: true })")
+    with page.expect_request("**/v1/runs?*"):
+        pass  # this try may have begun while the tab was in view
+    page.unroute_all(behavior="wait")
+    page.wait_for_event("response", lambda response: "/v1/runs?" in response.url and response.ok)
+    assert len(runs_of(bo)) == 1
+
+
+def test_a_new_conversation_goes_to_the_runnable_that_its_own_tab_shows(bo, page):
+    page.get_by_label("Talk to").select_option("echo")
+    other = page.context.new_page()
+    other.goto(page.url)
+    other.get_by_label("Talk to").select_option("turns")
+    page.reload()
+    say(page, "hello")
+    expect_said(page, "^hello$", "^echo: hello$")
+
+
+def test_a_draft_can_be_copied_after_its_conversation_was_deleted_elsewhere(bo, page):
+    start(bo, "echo", "one", thread="t")
+    visit(page, "conversations/t")
+    expect_said(page, "^one", "echo: one")
+    box(page).fill("a long draft")
+    bo.delete("/v1/threads/t").raise_for_status()
+    expect(page.locator("footer")).to_contain_text(re.compile("no such conversation.*a long draft"))
+
+
+def test_each_conversation_keeps_its_draft_through_a_change_of_language(ann, page):
     for thread in "ab":
-        start(bo, "echo", f"about {thread}", thread=thread)
+        start(ann, "echo", f"about {thread}", thread=thread)
         visit(page, f"conversations/{thread}")
         expect(page.locator("h1")).to_have_text(f"about {thread}")
         box(page).fill(f"draft {thread}")
@@ -448,7 +553,7 @@ def test_an_operator_reads_a_customers_conversation_and_cannot_replace_their_tur
     start(site.client("user", tenant=f"{tenant}-2", user="ann"), "echo", "SECRET", thread="t")
     sign_in(page, site.address, site.key("operator", tenant=tenant), "conversations/t")
     expect_said(page, "^mine$", "^echo: mine$")
-    expect(page.locator("footer")).to_contain_text("This conversation is ann")
+    expect(page.locator("footer")).to_contain_text("This conversation belongs to ann")
     expect(page.get_by_role("button", name=re.compile("Edit|Regenerate"))).to_have_count(0)
     assert "SECRET" not in page.content()
 
@@ -464,14 +569,27 @@ def test_the_local_link_tells_two_tenants_threads_of_one_name_apart(site, page):
     expect_said(page, "^from the north", "echo: from the north", "^hello", "echo: hello")
 
 
-def test_a_phone_shows_the_list_or_one_conversation(browser, site, tenant):
-    key = site.key("user", tenant=tenant)
-    start(site.holding(key), "echo", "long" * 200, thread="t")
+def test_a_phone_shows_the_list_or_one_conversation_and_nothing_overflows(browser, site, tenant):
+    customer = site.client("user", tenant=tenant, user="ann" * 30)
+    start(customer, "echo", "long" * 200, thread="t")
+    start(customer, "confirming", "refund", thread="t")
     with tab(browser, viewport={"width": 390, "height": 700}) as page:
-        sign_in(page, site.address, key, "conversations")
+        sign_in(page, site.address, site.key("admin", tenant=tenant), "conversations")
         page.locator(".thread").click()
         expect(box(page)).to_be_in_viewport()
         expect(page.locator(".threads")).to_be_hidden()
+        expect(page.locator(".count")).to_have_text("1")
         assert page.evaluate("[document.body.scrollWidth, document.body.scrollHeight]") == [390, 700]
+        for part in ("nav", ".log", "footer"):
+            assert page.locator(part).evaluate("part => part.scrollWidth === part.clientWidth"), part
         page.get_by_role("link", name="All").click()
         expect(page.locator(".thread")).to_be_visible()
+
+
+def test_on_a_touch_screen_enter_makes_a_new_line(browser, site, tenant):
+    with tab(browser, has_touch=True) as page:
+        sign_in(page, site.address, site.key("user", tenant=tenant), "conversations")
+        begin(page, "echo", "one")
+        page.keyboard.type("two")
+        press(page, "Send")
+        expect_said(page, r"^one\stwo$", "^echo: one")

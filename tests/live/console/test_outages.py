@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from tests.live.browser import sign_in
+from tests.live.browser import sign_in, tab
 from tests.live.console.kit import expect_status, press, served, visit
 from tests.server.site import start
 from tests.server.test_reload import APP, Project
@@ -62,6 +62,14 @@ def test_a_request_that_succeeds_does_not_clear_anothers_failure(ann, page):
     expect(banner(page)).to_be_empty()
 
 
+def test_a_refused_token_is_no_outage(ann, page):
+    refusal = {"error": {"type": "TokenExpired", "message": "It has expired."}}
+    page.route("**/v1/questions?*", lambda route: route.fulfill(status=401, json=refusal))
+    page.clock.fast_forward(5000)
+    expect(page.get_by_role("alert")).to_contain_text("your token expired")
+    assert banner(page).inner_text() == ""
+
+
 def test_a_request_that_hangs_is_reported_and_then_tried_again(ann, page):
     page.route("**/v1/settings?*", lambda _: None, times=1)
     with page.expect_request("**/v1/settings?*"):
@@ -102,12 +110,12 @@ def test_more_tabs_than_the_browser_has_connections_all_follow_a_run(site, page,
     run = start(client, "confirm", "Go on?")
     sign_in(page, site.address, key, f"runs/{run['id']}")
     tabs = [page, *(page.context.new_page() for _ in range(6))]
-    for tab in tabs:
-        tab.goto(page.url)
-        expect_status(tab, "Waiting")
+    for each in tabs:
+        each.goto(page.url)
+        expect_status(each, "Waiting")
     press(tabs[-1], "Yes")
-    for tab in tabs:
-        expect_status(tab, "Done")
+    for each in tabs:
+        expect_status(each, "Done")
 
 
 def test_a_saved_file_and_its_error_reach_the_open_page(page, tmp_path):
@@ -126,3 +134,21 @@ def test_a_saved_file_and_its_error_reach_the_open_page(page, tmp_path):
         press(page, "Start")
         expect(page.locator("main")).to_contain_text("Howdy Ann!")
         page.close()
+
+
+def test_a_key_and_a_jwt_hold_through_a_reload_and_are_shown_its_error(browser, tmp_path):
+    code = "from sennit import Runtime, flow\n@flow\nasync def {}(name: str) -> str: ...\n"
+    code += 'app = Runtime("unused.db", [{}])'
+    (app := tmp_path / "app.py").write_text(code.format("old", "old"))
+    with served(tmp_path, f"{app}:app", "--reload") as site, tab(browser) as one, tab(browser) as other:
+        pages = {one: site.key("admin"), other: site.jwt("admin")}
+        for page, token in pages.items():
+            sign_in(page, site.address, token, "start")
+            expect(page.locator("option")).to_have_text(["old"])
+        app.write_text("\napp = <b>")
+        for page in pages:
+            expect(page.get_by_role("alert")).to_contain_text("app.py, line 2app = <b>SyntaxError")
+        app.write_text(code.format("new", "new"))
+        for page in pages:
+            expect(page.locator("option")).to_have_text(["new"])
+            expect(page.get_by_role("alert")).to_have_count(0)

@@ -16,7 +16,8 @@ import { inboxPage } from "./pages/inbox.js";
 import { runPage } from "./pages/run.js";
 import { runsPage } from "./pages/runs.js";
 import { settingsPage } from "./pages/settings.js";
-import { redeem, signInPage, signOut } from "./pages/signin.js";
+import { redeem, signInPage } from "./pages/signin.js";
+import { signOut } from "./pages/signout.js";
 import { startPage } from "./pages/start.js";
 
 /** A page takes { parts, query, signal }, and gives its content. The signal is aborted when it is left. */
@@ -40,20 +41,27 @@ let visit = new AbortController();
 let last = {};
 /** The token of the printed link, until it has been swapped for a session. */
 let link = null;
+/** The name of the tab that the bar marks, if there is one. */
+let currentTab;
 
 const allowed = () => Object.keys(PAGES).filter((name) => !PAGES[name].role || session.may(PAGES[name].role));
-const isDark = () =>
-  (root.dataset.theme ?? (matchMedia("(prefers-color-scheme: dark)").matches && "dark")) === "dark";
+const systemIsDark = matchMedia("(prefers-color-scheme: dark)");
+const isDark = () => (root.dataset.theme ? root.dataset.theme === "dark" : systemIsDark.matches);
 
 function switchTheme() {
   storage.set("sennit theme", (root.dataset.theme = isDark() ? "light" : "dark"));
 }
 
-function drawBar(current) {
+function whoView({ id, tenant, roles }) {
+  const name = [id, tenant].filter(Boolean).join(" · ");
+  return h("span.who", { title: `${name}\n${roles.join(", ")}` }, name);
+}
+
+function drawBar() {
   const tab = (name) =>
     h(
       "a",
-      { href: `#/${name}`, "aria-current": name === current && "page" },
+      { href: `#/${name}`, "aria-current": name === currentTab && "page" },
       t(`page.${name}`),
       name === "inbox" && waiting,
     );
@@ -76,16 +84,16 @@ function drawBar(current) {
     h(
       "div.tools",
       null,
-      me && h("span.who", { title: me.roles.join(", ") }, [me.id, me.tenant].filter(Boolean).join(" · ")),
+      me && whoView(me),
       tool("language", t("otherLanguage"), () => {
         switchLanguage();
-        drawBar(current);
+        drawBar();
         drawNotices();
         show({ inPlace: true });
       }),
       tool("theme", t(isDark() ? "theme.light" : "theme.dark"), () => {
         switchTheme();
-        drawBar(current);
+        drawBar();
       }),
       me && tool("leave", t("signOut"), signOut),
     ),
@@ -129,7 +137,8 @@ async function content(signal) {
   const [address, query] = location.hash.replace(/^#\/?/, "").split("?");
   const [first, ...parts] = address.split("/").filter(Boolean).map(decodeURIComponent);
   const name = first ?? allowed()[0];
-  drawBar(PAGES[name]?.under ?? name);
+  currentTab = PAGES[name]?.under ?? name;
+  drawBar();
   if (!allowed().includes(name)) return empty(t("error.noPage"), t("error.noPageHint"));
   document.title = `${parts[0] ?? t(`page.${name}`)} · Sennit`;
   return PAGES[name].open({ parts, query: Object.fromEntries(new URLSearchParams(query)), signal });
@@ -154,7 +163,7 @@ function load(signal) {
   );
 }
 
-/** Draw the page that the address names. `inPlace` keeps the old one in view until then, and the place in it. */
+/** Draw the page that the address names. `inPlace` keeps the old one until then, and the place in it. */
 async function show({ inPlace = false } = {}) {
   visit.abort();
   const { signal } = (visit = new AbortController());
@@ -195,10 +204,12 @@ addEventListener("hashchange", ({ oldURL }) => {
   show();
 });
 addEventListener("session", onSessionChange);
+systemIsDark.addEventListener("change", drawBar);
 addEventListener("incomplete", () => poll(() => trouble() || refresh(), 2, visit.signal));
 addEventListener("answered", () => countQuestions().catch(() => {}));
 poll(countQuestions, 5, new AbortController().signal);
-poll(sendUnsent, 1, new AbortController().signal);
+// A `poll` rests in a hidden tab, but a message must go out while its writer looks elsewhere.
+setInterval(sendUnsent, 1000);
 watchServer(refresh);
 takeLink();
 drawBar();

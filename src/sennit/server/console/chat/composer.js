@@ -1,17 +1,17 @@
 // The box in which a message is written, with its files and the input's other fields.
 
-import { fill, h, onChange } from "../lib/dom.js";
+import { fill, h } from "../lib/dom.js";
 import { watchDrafts } from "../lib/drafts.js";
-import { size, upload } from "../lib/files.js";
 import { editorFor, keepTyped } from "../lib/form.js";
 import { t } from "../lib/i18n.js";
-import { attempt, button, problem } from "../lib/ui.js";
+import { attempt } from "../lib/ui.js";
+import { attachButton, attachments } from "./attachments.js";
 import { filesIn, inputOf } from "./input.js";
 
-/** The input's other fields. They are folded once they have been filled in, and open if one is wrong. */
+/** Make a form of the input's other fields. It is folded once they are filled in, and opens if one is wrong. */
 function otherFields(shape, root, input, drafts) {
   if (!shape.others) return { read: () => ({}) };
-  // The drafts of a new conversation get another name with its first message.
+  // The draft is looked up each time, because a new conversation's gets another name with its first message.
   const draft = {
     get value() {
       return drafts().fields.value;
@@ -29,8 +29,8 @@ function otherFields(shape, root, input, drafts) {
 }
 
 /**
- * The message that is being written, as { text, files }. Its draft is the only copy, so that all tabs have the
- * same one, and an upload that ends after the page was drawn anew still joins it.
+ * Read and change the message that is being written, as { text, files }. Its draft is the only copy, so that
+ * all tabs have the same one, and an upload that ends after the page was drawn anew still joins it.
  */
 function draftMessage(drafts) {
   const read = () => drafts().message.value ?? { text: "", files: [] };
@@ -41,45 +41,8 @@ function draftMessage(drafts) {
   return { read, change };
 }
 
-function fileChip(file, onclick) {
-  const label = t("chat.removeFile", { name: file.name });
-  return h(
-    "span.chip",
-    null,
-    h("span.cut", null, file.name || file.media_type),
-    h("small", null, size(file.size)),
-    h("button.quiet", { type: "button", "aria-label": label, onclick }, "×"),
-  );
-}
-
-/** The files of a message, which are uploaded as soon as they are chosen. */
-function attachments(message, mostFiles, tenant, outlet) {
-  const [element, uploading] = [h("div.row.attached"), []];
-  // The draft may have been written for another runnable, which takes more files.
-  const read = () => (mostFiles ? message.read().files.slice(-mostFiles) : []);
-  const show = onChange(([files, names]) => {
-    const chips = files.map((file, at) =>
-      fileChip(file, () => message.change({ files: files.toSpliced(at, 1) })),
-    );
-    const busy = names.map((name) => h("span.chip.hint", null, t("chat.uploading", { name })));
-    fill(element, chips, busy);
-  });
-  const draw = () => show([read(), uploading.map(({ name }) => name)]);
-  const add = async (chosen) => {
-    fill(outlet);
-    uploading.push(...chosen);
-    draw();
-    for (const file of chosen) {
-      const stored = await upload(file, { tenant }).catch((error) => {
-        outlet.append(problem({ message: `${file.name}: ${error.message}` }));
-      });
-      uploading.splice(uploading.indexOf(file), 1);
-      if (stored) message.change({ files: [...read(), stored] });
-      draw();
-    }
-  };
-  return { element, read, draw, add, isUploading: () => uploading.length > 0 };
-}
+/** A phone's keyboard has no Shift + Enter, so there Enter makes a new line and only the button sends. */
+const isTouchScreen = () => matchMedia("(pointer: coarse)").matches;
 
 /** Enter sends, unless it chooses a word in an input method. Safari tells that only by the key code. */
 function sendOnEnter(event) {
@@ -95,33 +58,22 @@ function ignoreSecondClick(event) {
   event.stopPropagation();
 }
 
-/** Let files be chosen, pasted and dropped. Gives the button. */
-function takeFiles(form, onChosen, multiple) {
-  const add = (event, list) => {
-    if (!list.length) return;
-    event.preventDefault();
-    onChosen([...list]);
-  };
-  const onchange = (event) => {
-    add(event, chooser.files);
-    chooser.value = "";
-  };
-  const chooser = h("input", { type: "file", multiple, hidden: true, onchange });
-  form.addEventListener("paste", (event) => {
-    // A spreadsheet's cells come as text and as a picture, and the text is what is meant.
-    if (!event.clipboardData.getData("text/plain")) add(event, event.clipboardData.files);
+function messageBox(message) {
+  const element = h("textarea", {
+    rows: 1,
+    "aria-label": t("chat.message"),
+    "data-key": "message",
+    placeholder: t(isTouchScreen() ? "chat.write" : "chat.writeWithKeys"),
+    oninput: () => message.change({ text: element.value }),
+    onkeydown: !isTouchScreen() && sendOnEnter,
   });
-  form.addEventListener(
-    "dragover",
-    (event) => event.dataTransfer.types.includes("Files") && event.preventDefault(),
-  );
-  form.addEventListener("drop", (event) => add(event, event.dataTransfer.files));
-  return [chooser, button(t("chat.attach"), () => chooser.click(), "quiet")];
+  return element;
 }
 
 /**
- * `drafts()` gives the drafts of the `message` and of the other `fields`, and `input` is an earlier input to
- * take those fields from. `onSend` gets { runnable, input, text, files }. `actions` stand beside the button.
+ * Make the box for a message to `runnable`. `drafts()` gives the drafts of the `message` and of the other
+ * `fields`, which begin as they were in the earlier `input`. `onSend` gets { runnable, input, text, files }.
+ * The button that sends has the `label`, and `actions` stand beside it.
  */
 export function composer({ runnable, tenant, input, drafts, label, actions, onSend, signal }) {
   const shape = inputOf(runnable);
@@ -129,27 +81,20 @@ export function composer({ runnable, tenant, input, drafts, label, actions, onSe
   const fields = otherFields(shape, runnable.input_schema, input, drafts);
   const outlet = h("div.stack");
   const files = attachments(message, shape.mostFiles, tenant, outlet);
-  const attributes = {
-    rows: 1,
-    "aria-label": t("chat.message"),
-    placeholder: t("chat.keys"),
-    "data-key": "message",
-  };
-  const oninput = () => message.change({ text: text.value });
-  const text = h("textarea", { ...attributes, onkeydown: sendOnEnter, oninput });
+  const text = messageBox(message);
   const send = () => {
     if (files.isUploading()) throw new Error(t("chat.stillUploading"));
     const written = { text: text.value, files: files.read() };
     if (!written.text.trim() && !written.files.length) return text.focus();
-    const input = shape.build({ ...written, others: fields.read() });
-    message.change({ text: "", files: [] });
+    const built = shape.build({ ...written, others: fields.read() });
+    for (const each of Object.values(drafts())) each.value = undefined;
     fields.element?.removeAttribute("open");
-    onSend({ runnable: runnable.name, input, ...written });
+    onSend({ runnable: runnable.name, input: built, ...written });
     return text.focus();
   };
   const element = h("form.composer", { onsubmit: attempt(outlet, send) });
   element.addEventListener("click", ignoreSecondClick, { capture: true });
-  const attach = shape.mostFiles > 0 && takeFiles(element, files.add, shape.mostFiles > 1);
+  const attach = shape.mostFiles > 0 && attachButton(element, files.add, shape.mostFiles > 1);
   const submit = h("button.primary", { type: "submit" }, label);
   const buttons = h("div.row", null, attach, h("span.push"), actions, submit);
   fill(element, fields.element, outlet, h("div.box", null, files.element, text, buttons));
@@ -167,6 +112,6 @@ export function composer({ runnable, tenant, input, drafts, label, actions, onSe
     const words = [more.text, text.value].filter(Boolean).join("\n\n");
     message.change({ text: words, files: [...more.files, ...files.read()] });
   };
-  const putInput = (earlier) => put({ text: shape.wordsOf(earlier), files: filesIn(earlier) });
+  const putInput = (earlier) => put({ text: shape.textOf(earlier), files: filesIn(earlier) });
   return { element, put, putInput, focus: () => text.focus() };
 }

@@ -1,10 +1,16 @@
 // The state of one conversation: what the server has of it, and the messages that are on their way there.
 
-import { path, post } from "../lib/api.js";
+import { path, post, session } from "../lib/api.js";
 import { draft } from "../lib/drafts.js";
 import { randomId } from "../lib/ids.js";
+import { storage } from "../lib/storage.js";
 import { Feed } from "./feed.js";
 import { outbox, sendMessage, unsent } from "./outbox.js";
+
+const LAST_RECIPIENT = "sennit recipient";
+
+/** Tell whether a run or a thread is the signed-in person's. The local link's have no owner. */
+export const isMine = (owner) => owner === (session.me.tenant === null ? null : session.me.id);
 
 export class Conversation {
   /** Whether the address names a thread that has been deleted, is someone else's, or never was. */
@@ -13,11 +19,13 @@ export class Conversation {
   #accepted = [];
   /** Whether its user has written to the thread, which the server knows only once a message has arrived. */
   #isWrittenTo;
-  #chosen = draft("chosen runnable");
+  /** The name of the runnable that a new conversation is with. Another tab's choice must not change it. */
+  #chosen;
 
   /** With no `thread`, it is a new conversation, which starts with its first message. */
-  constructor({ thread, tenant, runnables, onChange, signal }) {
+  constructor({ thread, tenant, runnables, preferred, onChange, signal }) {
     Object.assign(this, { tenant, runnables, onChange });
+    this.#chosen = preferred ?? storage.get(LAST_RECIPIENT);
     this.hasStarted = Boolean(thread);
     this.thread = thread ?? randomId("chat-");
     this.feed = new Feed(this.thread, tenant, onChange, signal);
@@ -25,7 +33,7 @@ export class Conversation {
     outbox.addEventListener("change", ({ detail }) => this.#onOutboxChange(detail), { signal });
   }
 
-  /** A draft of this conversation. All new conversations share theirs, since none has an address yet. */
+  /** Give a draft of this conversation. All new conversations share theirs, since none has an address yet. */
   draft(kind, ...name) {
     return draft(kind, this.tenant, this.hasStarted ? this.thread : null, ...name);
   }
@@ -36,27 +44,49 @@ export class Conversation {
     return messages.filter(({ id }) => !this.feed.runs.has(id));
   }
 
+  /** The { run, runnable, input } of the message that is being edited, if one is. */
+  get editing() {
+    return this.draft("editing").value;
+  }
+
+  set editing(value) {
+    this.draft("editing").value = value;
+    this.onChange();
+  }
+
+  /** Tell whether a run can be edited or regenerated. Only one such change may be under way. */
+  mayReplace(run) {
+    const isReplacing = this.pending.some((message) => message.replacing);
+    return isMine(run.owner) && Boolean(this.runnable(run.runnable)) && !isReplacing;
+  }
+
   runnable(name) {
     return this.runnables.find((each) => each.name === name);
   }
 
   /** The runnable that the next message goes to, which on a thread is the one that had the last. */
   get recipient() {
-    const chosen = this.runnable(this.#chosen.value) ?? this.runnables[0];
+    const chosen = this.runnable(this.#chosen) ?? this.runnables[0];
     if (!this.hasStarted) return chosen;
     const { items, runs, view } = this.feed;
     const last = this.feed.lastInput ?? items.at(-1);
     const name = runs.get(last?.run_id)?.runnable ?? this.pending.at(-1)?.runnable;
-    return name || view ? this.runnable(name) : chosen;
+    // A first message that was refused and taken back leaves no trace of whom it was for.
+    if (!name && !view) return chosen;
+    return this.runnable(name);
   }
 
   choose(name) {
-    this.#chosen.value = name;
+    this.#chosen = name;
+    storage.set(LAST_RECIPIENT, name);
+    this.onChange();
   }
 
   async update() {
     if (!this.hasStarted) return;
-    const [accepted, hadPending] = [this.#accepted, this.pending.length > 0];
+    // These are noted first, because the server's answer says nothing of a message that arrives meanwhile.
+    const accepted = this.#accepted;
+    const hadPending = this.pending.length > 0;
     try {
       await this.feed.refresh();
       this.#accepted = this.#accepted.filter((message) => !accepted.includes(message));
@@ -70,7 +100,9 @@ export class Conversation {
   }
 
   send(message) {
-    this.hasStarted = this.#isWrittenTo = true;
+    if (!this.hasStarted) storage.set(LAST_RECIPIENT, message.runnable);
+    this.hasStarted = true;
+    this.#isWrittenTo = true;
     sendMessage({ ...message, tenant: this.tenant, thread: this.thread });
   }
 

@@ -4,13 +4,13 @@ import { path, send } from "../lib/api.js";
 import { fill, h, onChange } from "../lib/dom.js";
 import { upload } from "../lib/files.js";
 import { t } from "../lib/i18n.js";
-import { button, empty, hint } from "../lib/ui.js";
+import { button, empty, hint, section } from "../lib/ui.js";
 import { composer } from "./composer.js";
+import { isMine } from "./conversation.js";
 import { filesIn, hasHiddenParts, inputOf } from "./input.js";
 import { withdraw } from "./outbox.js";
-import { isMine } from "./transcript.js";
 
-/** A reference works only for whoever has uploaded the file lately, so an earlier message's are sent anew. */
+/** Upload an earlier message's files again, since a reference works only for whoever uploaded it lately. */
 async function uploadAgain({ data, run_id: run }, tenant) {
   for (const { $file: hash, name, media_type: type } of filesIn(data)) {
     const response = await send("GET", path`runs/${run}/files/${hash}`, { query: { tenant } });
@@ -27,15 +27,11 @@ export class Footer {
     Object.assign(this, { conversation, onSend, stop, signal });
   }
 
-  /** The { run, runnable, input } of the message that is being edited, if one is. */
-  get editing() {
-    return this.conversation.draft("editing").value;
-  }
-
   draw() {
-    const { conversation, editing } = this;
+    const { conversation } = this;
+    const { editing, isMissing } = conversation;
     const runnable = conversation.runnable(editing?.runnable) ?? conversation.recipient;
-    this.#show([conversation.isMissing, runnable?.name, editing]);
+    this.#show([isMissing, runnable?.name, editing]);
   }
 
   focus() {
@@ -57,7 +53,7 @@ export class Footer {
     const { conversation } = this;
     await uploadAgain(item, conversation.tenant);
     const { runnable } = conversation.feed.runs.get(item.run_id);
-    const text = inputOf(conversation.runnable(runnable)).wordsOf(item.data);
+    const text = inputOf(conversation.runnable(runnable)).textOf(item.data);
     return this.onSend({
       runnable,
       input: item.data,
@@ -79,34 +75,39 @@ export class Footer {
   #show = onChange(([isMissing, name, editing]) => {
     const runnable = this.conversation.runnable(name);
     this.#box = null;
-    if (isMissing) return fill(this.element, empty(t("chat.gone"), t("chat.goneHint")));
-    if (!runnable) return fill(this.element, hint(t("chat.readOnly")));
-    this.#box = editing ? this.#editor(runnable, editing) : this.#writer(runnable);
-    const owner = this.conversation.feed.view?.thread.owner;
-    const note = editing ? t("chat.editHint") : owner && !isMine(owner) && t("chat.notYours", { owner });
-    return fill(this.element, note && hint(note), this.#box.element);
+    if (isMissing) return fill(this.element, empty(t("chat.gone"), t("chat.goneHint")), this.#strandedDraft());
+    if (!runnable) return fill(this.element, hint(t("chat.readOnly")), this.#strandedDraft());
+    this.#box = editing ? this.#editBox(runnable, editing) : this.#newMessageBox(runnable);
+    return fill(this.element, editing ? hint(t("chat.editHint")) : this.#ownerNote(), this.#box.element);
   });
+
+  /** A draft that can no longer be sent stays in view, so that it can be copied. */
+  #strandedDraft() {
+    const text = this.conversation.draft("message").value?.text;
+    return text && section(t("outcome.unsent"), h("p.about.text", null, text));
+  }
+
+  #ownerNote() {
+    const owner = this.conversation.feed.view?.thread.owner;
+    return owner && !isMine(owner) && hint(t("chat.notYours", { owner }));
+  }
 
   #composer(options) {
     return composer({ ...options, tenant: this.conversation.tenant, signal: this.signal });
   }
 
-  #writer(runnable) {
+  #newMessageBox(runnable) {
     const { conversation } = this;
     const drafts = () => ({
       message: conversation.draft("message"),
       fields: conversation.draft("message fields", runnable.name),
     });
-    const onSend = (message) => {
-      // The next new conversation may be about someone else.
-      if (!conversation.hasStarted) drafts().fields.value = undefined;
-      this.onSend(message);
-    };
-    const input = conversation.feed.lastInput?.data ?? conversation.pending.at(-1)?.input;
-    return this.#composer({ runnable, input, drafts, onSend, label: t("chat.send"), actions: this.stop });
+    const input = conversation.pending.at(-1)?.input ?? conversation.feed.lastInput?.data;
+    const { onSend, stop } = this;
+    return this.#composer({ runnable, input, drafts, onSend, label: t("chat.send"), actions: stop });
   }
 
-  #editor(runnable, { run, input }) {
+  #editBox(runnable, { run, input }) {
     const drafts = () => this.#editDrafts(run);
     const end = () => {
       for (const each of Object.values(drafts())) each.value = undefined;
@@ -128,8 +129,7 @@ export class Footer {
   }
 
   #setEditing(editing) {
-    this.conversation.draft("editing").value = editing;
-    this.conversation.onChange();
+    this.conversation.editing = editing;
     this.focus();
   }
 }

@@ -13,12 +13,12 @@ const partsOf = (value) => (isRecord(value) || Array.isArray(value) ? Object.val
 export const filesIn = (value) => (isFile(value) ? [value] : partsOf(value).flatMap(filesIn));
 export const hasHiddenParts = (value) => value === HIDDEN || partsOf(value).some(hasHiddenParts);
 
-/** A runnable that takes text, or a list of text and files. */
-function wholeInput(mostFiles) {
+/** Describe an input that is text, or a list of text and files. */
+function textInput(mostFiles) {
   return {
     mostFiles,
     build: ({ text, files }) => (files.length ? [...(text ? [text] : []), ...files] : text),
-    wordsOf: (input) =>
+    textOf: (input) =>
       [input]
         .flat()
         .filter((part) => typeof part === "string" && part !== HIDDEN)
@@ -26,25 +26,36 @@ function wholeInput(mostFiles) {
   };
 }
 
-/** A runnable that takes an object. Its fields other than the message and the files are `others`. */
-function fieldsInput(schema, root) {
+const isFileSchema = (schema) => Boolean(schema.properties?.$file);
+const isTextSchema = (schema) => schema.type === "string";
+/** Give the types that the items may have, of those `choices` that are lists. */
+const itemTypes = (choices, root) => choices.flatMap(({ items }) => (items ? choicesOf(items, root) : []));
+
+/** Find the fields of an object's schema that take the message and its files, and how they take them. */
+function findFields(schema, root) {
   const names = Object.keys(schema.properties);
-  const choices = (name) => choicesOf(resolve(schema.properties[name], root), root);
-  const itemsOf = (name) => choices(name).flatMap((each) => (each.items ? choicesOf(each.items, root) : []));
-  const isText = (name) => names.includes(name) && choices(name).some((each) => each.type === "string");
-  const isFileSchema = (each) => each.properties?.$file;
-  const turns = CONVERSATION_FIELDS.find((name) => names.includes(name) && itemsOf(name).length);
-  const field = MESSAGE_FIELDS.find(isText) ?? turns ?? schema.required?.find(isText);
-  if (!field) return null;
-  const manyFiles = names.find((name) => itemsOf(name).some(isFileSchema));
-  const fileField = manyFiles ?? names.find((name) => choices(name).some(isFileSchema));
-  const asValue = (text) => {
-    if (field !== turns) return text;
-    return [itemsOf(turns).some((each) => each.type === "string") ? text : { role: "user", content: text }];
+  const types = (name) => (names.includes(name) ? choicesOf(resolve(schema.properties[name], root), root) : []);
+  const items = (name) => itemTypes(types(name), root);
+  const isText = (name) => types(name).some(isTextSchema);
+  const listField = CONVERSATION_FIELDS.find((name) => items(name).length > 0);
+  const field = MESSAGE_FIELDS.find(isText) ?? listField ?? schema.required?.find(isText);
+  const toValue = (text) => {
+    if (field !== listField) return text;
+    return items(field).some(isTextSchema) ? [text] : [{ role: "user", content: text }];
   };
+  const fileList = names.find((name) => items(name).some(isFileSchema));
+  if (fileList) return { field, toValue, fileField: fileList, mostFiles: Infinity };
+  const fileField = names.find((name) => types(name).some(isFileSchema));
+  return { field, toValue, fileField, mostFiles: fileField ? 1 : 0 };
+}
+
+/** Describe an input that is an object. */
+function fieldsInput(schema, root) {
+  const { field, toValue, fileField, mostFiles } = findFields(schema, root);
+  if (!field) return null;
   const others = Object.entries(schema.properties).filter(([name]) => name !== field && name !== fileField);
   return {
-    mostFiles: manyFiles ? Infinity : fileField ? 1 : 0,
+    mostFiles,
     others: others.length > 0 && { ...schema, properties: Object.fromEntries(others) },
     othersOf: (input) =>
       isRecord(input)
@@ -52,10 +63,10 @@ function fieldsInput(schema, root) {
         : {},
     build: ({ text, files, others }) => ({
       ...others,
-      [field]: asValue(text),
-      ...(files.length && { [fileField]: manyFiles ? files : files[0] }),
+      [field]: toValue(text),
+      ...(files.length && { [fileField]: mostFiles > 1 ? files : files[0] }),
     }),
-    wordsOf(input) {
+    textOf(input) {
       const said = [input?.[field]].flat().at(-1);
       const words = isRecord(said) ? said.content : said;
       return typeof words === "string" && words !== HIDDEN ? words : "";
@@ -63,14 +74,18 @@ function fieldsInput(schema, root) {
   };
 }
 
-/** How to talk to a runnable, or null if its input has no place for a message. */
+/**
+ * Say how to talk to a runnable, or give null if its input has no place for a message. The result has:
+ * - `build({ text, files, others })`, which makes an input, and `textOf(input)`, which finds its text again;
+ * - `mostFiles`, the number of files that a message may have;
+ * - for an object, `others`, the schema of its other fields, and `othersOf(input)`, which gives their values.
+ */
 export function inputOf({ kind, input_schema: root }) {
   const schema = resolve(root, root);
   const choices = choicesOf(schema, root);
-  if (choices.some((each) => each.type === "string" || !each.type)) {
-    const parts = choices.flatMap((each) => (each.items ? choicesOf(each.items, root) : []));
-    const takesFiles = PROMPTED_KINDS.includes(kind) || parts.some((each) => each.properties?.$file);
-    return wholeInput(takesFiles ? Infinity : 0);
+  if (choices.some((each) => isTextSchema(each) || !each.type)) {
+    const takesFiles = PROMPTED_KINDS.includes(kind) || itemTypes(choices, root).some(isFileSchema);
+    return textInput(takesFiles ? Infinity : 0);
   }
   return schema.properties ? fieldsInput(schema, root) : null;
 }

@@ -2,27 +2,39 @@
 // is one run. So a message can be sent again after a lost reply, a reload or a restart, and arrives once.
 
 import { post } from "../lib/api.js";
-import { draft } from "../lib/drafts.js";
+import { allDrafts, draft } from "../lib/drafts.js";
 import { randomId } from "../lib/ids.js";
 
-/** It has the event "change", whose `detail` is the message if the server has just taken it. */
+/** The outbox has the event "change", whose `detail` is the message if the server has just accepted it. */
 export const outbox = new EventTarget();
 let isSending = false;
 
-/** Each is { id, tenant, thread, runnable, input, replacing, text, files }, and may have a `problem`. */
-export const unsent = () => draft("outbox").value ?? [];
+/** Each message is a draft of its own, so that two tabs never overwrite each other's messages. */
+const draftOf = (id) => draft("outbox", id);
+const announce = (accepted = null) => outbox.dispatchEvent(new CustomEvent("change", { detail: accepted }));
 
-function store(messages, accepted = null) {
-  draft("outbox").value = messages.length ? messages : undefined;
-  outbox.dispatchEvent(new CustomEvent("change", { detail: accepted }));
+/**
+ * List the messages in the order in which they were written. Each is
+ * { id, order, tenant, thread, runnable, input, replacing, text, files }.
+ * One that has failed also has a `problem`, and `isRefused` if another try would not help.
+ */
+export const unsent = () =>
+  allDrafts("outbox")
+    .map(({ value }) => value)
+    .sort((a, b) => a.order - b.order);
+
+/** Change a message, unless another tab has sent it or a sign-out has discarded it. */
+function update(id, changes) {
+  const kept = draftOf(id);
+  if (kept.value) kept.value = { ...kept.value, ...changes };
+  announce();
 }
 
-const without = (id) => unsent().filter((message) => message.id !== id);
-const update = (id, changes) =>
-  store(unsent().map((each) => (each.id === id ? { ...each, ...changes } : each)));
-
 export function sendMessage(message) {
-  store([...unsent(), { id: randomId("r_"), ...message }]);
+  const id = randomId("r_");
+  const order = (unsent().at(-1)?.order ?? 0) + 1;
+  draftOf(id).value = { id, order, ...message };
+  announce();
   sendUnsent();
 }
 
@@ -32,22 +44,34 @@ export function sendAgain(id) {
 }
 
 /** Drop a message that the server has refused. Any other may have arrived. */
-export const withdraw = (id) => store(without(id));
+export function withdraw(id) {
+  draftOf(id).value = undefined;
+  announce();
+}
+
+/** Send one message, and tell whether the server has answered, by accepting or refusing it. */
+async function deliver(message) {
+  const { id, runnable, input, replacing, thread, tenant } = message;
+  try {
+    await post("runs", { id, runnable, input, replacing, thread }, { tenant });
+  } catch (error) {
+    // After a 401 the message waits until its writer has signed in again. A 408 is a proxy's timeout.
+    const isRefused = !error.isOutage && ![401, 408].includes(error.status);
+    update(id, { problem: error.message, isRefused });
+    return isRefused;
+  }
+  draftOf(id).value = undefined;
+  announce(message);
+  return true;
+}
 
 /** Send what is waiting, in order. It stops at an outage, and the next call goes on from there. */
 export async function sendUnsent() {
   if (isSending) return;
   isSending = true;
-  for (let message; (message = unsent().find(({ isRefused }) => !isRefused));) {
-    const { id, runnable, input, replacing, thread, tenant } = message;
-    try {
-      await post("runs", { id, runnable, input, replacing, thread }, { tenant });
-      store(without(id), message);
-    } catch (error) {
-      const isRefused = !error.isOutage && ![401, 408].includes(error.status);
-      update(id, { problem: error.message, isRefused });
-      if (!isRefused) break;
-    }
+  const next = () => unsent().find(({ isRefused }) => !isRefused);
+  for (let message = next(); message; message = next()) {
+    if (!(await deliver(message))) break;
   }
   isSending = false;
 }

@@ -7,11 +7,11 @@ import { attempt, button } from "../lib/ui.js";
 import { Conversation } from "./conversation.js";
 import { Footer } from "./footer.js";
 import { header } from "./header.js";
-import { isMine, Transcript } from "./transcript.js";
+import { Transcript } from "./transcript.js";
 
 const POLL_SECONDS = 1.5;
 
-/** The button that cancels the runs at work. It is there only while there are some. */
+/** This button cancels the runs at work, and is there only while there are some. */
 function stopButton(conversation, outlet) {
   const element = h("span");
   const stop = attempt(outlet, () => conversation.stop(conversation.feed.working));
@@ -21,21 +21,17 @@ function stopButton(conversation, outlet) {
 
 /** `page` has `onStarted(thread)`, `onChanged()` and `onDeleted()`. `preferred` names whom to talk to. */
 export async function conversationPane({ thread, tenant, runnables, preferred, page, signal }) {
-  const conversation = new Conversation({ thread, tenant, runnables, onChange: draw, signal });
-  if (preferred) conversation.choose(preferred);
+  const conversation = new Conversation({ thread, tenant, runnables, preferred, onChange: draw, signal });
   const outlet = h("div");
   const head = header(conversation, page);
   const stop = stopButton(conversation, outlet);
   const foot = new Footer(conversation, { onSend, stop: stop.element, signal });
-  const isReplacing = () => conversation.pending.some((message) => message.replacing);
   const actions = {
-    canReplace: (run) => isMine(run.owner) && Boolean(conversation.runnable(run.runnable)) && !isReplacing(),
     edit: (item) => foot.edit(item),
     regenerate: (item) => foot.regenerate(item),
-    stop: (item) => conversation.stop([item.run_id]),
     takeBack: (message) => foot.takeBack(message),
   };
-  const transcript = new Transcript(actions, signal);
+  const transcript = new Transcript(conversation, actions, signal);
 
   function onSend(message) {
     if (!conversation.hasStarted) page.onStarted(conversation.thread);
@@ -45,9 +41,7 @@ export async function conversationPane({ thread, tenant, runnables, preferred, p
 
   function draw() {
     if (signal.aborted) return;
-    transcript.element.hidden = conversation.isMissing;
-    transcript.draw(conversation.feed, conversation.pending, foot.editing?.run);
-    for (const part of [head, stop, foot]) part.draw();
+    for (const part of [transcript, head, stop, foot]) part.draw();
   }
 
   await conversation.update();

@@ -7,17 +7,18 @@ import { t } from "../lib/i18n.js";
 import { attempt, badge, button, hint, threadLink } from "../lib/ui.js";
 import { unsent } from "./outbox.js";
 
-const PAGE = 30;
+const PAGE_SIZE = 30;
 const POLL_SECONDS = 3;
 
 export const nameOf = (thread) => thread.title ?? (thread.preview || thread.id);
 const keyOf = ({ tenant, id }) => `${tenant}\n${id}`;
-const joined = (newer, older) => [
-  ...newer,
-  ...older.filter((each) => !newer.map(keyOf).includes(keyOf(each))),
-];
 
-function row(thread, isCurrent) {
+function withoutRepeats(newer, older) {
+  const keys = new Set(newer.map(keyOf));
+  return [...newer, ...older.filter((thread) => !keys.has(keyOf(thread)))];
+}
+
+function threadRow(thread, isCurrent) {
   const isOthers = session.may("operator") && thread.owner !== session.me.id;
   const whose = [isOthers && thread.owner, session.me.tenant === null && thread.tenant].filter(Boolean);
   return h(
@@ -39,7 +40,6 @@ function row(thread, isCurrent) {
   );
 }
 
-/** A conversation whose first message has not arrived is known only here. */
 const unsentRow = ({ thread, tenant, text }) =>
   h(
     "a.thread",
@@ -48,38 +48,51 @@ const unsentRow = ({ thread, tenant, text }) =>
     h("span.meta", null, t("chat.unsent")),
   );
 
+/** A conversation whose first message has not arrived is known only to this browser. */
+function unsentRows(threads) {
+  const unlisted = unsent().filter((message) => !threads.some(({ id }) => id === message.thread));
+  const byThread = Map.groupBy(unlisted, (message) => message.thread);
+  return [...byThread].map(([id, [first]]) => [`unsent ${id}`, null, () => unsentRow(first)]);
+}
+
 /** `current()` gives the { id, tenant } of the conversation that is open. */
 export async function threadList(current, signal) {
-  const [element, outlet] = [h("div.threads"), h("div")];
+  const element = h("div.threads");
+  const outlet = h("div");
   const show = keyedList(element);
-  let [threads, next] = [[], null];
+  let threads = [];
+  let nextPage = null;
+
   const draw = () => {
     const { id, tenant } = current();
-    const rows = threads.map((thread) => {
-      const isCurrent = thread.id === id && (tenant ?? thread.tenant) === thread.tenant;
-      return [keyOf(thread), [thread, isCurrent], () => row(thread, isCurrent)];
-    });
-    const isListed = (message) => threads.some((each) => each.id === message.thread);
-    const begun = new Map(
-      unsent()
-        .filter((each) => !isListed(each))
-        .map((each) => [each.thread, each]),
-    );
-    rows.unshift(...[...begun].map(([key, message]) => [`unsent ${key}`, null, () => unsentRow(message)]));
-    const more = ["more", null, () => h("div.earlier", null, button(t("showMore"), showMore), outlet)];
-    show(rows.length ? [...rows, ...(next ? [more] : [])] : [["none", null, () => hint(t("chat.none"))]]);
+    const rows = unsentRows(threads);
+    for (const thread of threads) {
+      const isCurrent = thread.id === id && (tenant === null || tenant === thread.tenant);
+      rows.push([keyOf(thread), [thread, isCurrent], () => threadRow(thread, isCurrent)]);
+    }
+    if (!rows.length) rows.push(["none", null, () => hint(t("chat.none"))]);
+    if (nextPage) {
+      rows.push(["more", null, () => h("div.earlier", null, button(t("showMore"), showMore), outlet)]);
+    }
+    show(rows);
   };
   const showMore = attempt(outlet, async () => {
-    const page = await get("threads", { limit: PAGE, after: next }, signal);
-    [threads, next] = [joined(threads, page.items), page.next];
+    const page = await get("threads", { limit: PAGE_SIZE, after: nextPage }, signal);
+    threads = withoutRepeats(threads, page.items);
+    nextPage = page.next;
     draw();
   });
   // Only the first page is read again, since any thread with news moves there.
   const refresh = async () => {
-    const page = await get("threads", { limit: PAGE }, signal);
-    const isOlder = (thread) => Date.parse(thread.updated_at) <= Date.parse(page.items.at(-1).updated_at);
-    if (page.next && threads.length > PAGE) threads = joined(page.items, threads.filter(isOlder));
-    else [threads, next] = [page.items, page.next];
+    const page = await get("threads", { limit: PAGE_SIZE }, signal);
+    if (page.next && threads.length > PAGE_SIZE) {
+      const endOfPage = Date.parse(page.items.at(-1).updated_at);
+      const older = threads.filter((thread) => Date.parse(thread.updated_at) <= endOfPage);
+      threads = withoutRepeats(page.items, older);
+    } else {
+      threads = page.items;
+      nextPage = page.next;
+    }
     draw();
   };
   await refresh();

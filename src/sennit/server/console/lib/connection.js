@@ -10,7 +10,8 @@ const troubles = new Map();
  * Each source clears only its own, so one request that succeeds does not hide another that keeps failing.
  */
 export function report(source, error) {
-  if (error) troubles.set(source, error);
+  // A 401 is no outage. It has ended the sign-in, and the sign-in page says why.
+  if (error && error.status !== 401) troubles.set(source, error);
   else if (!troubles.delete(source)) return;
   dispatchEvent(new Event("connection"));
 }

@@ -22,11 +22,23 @@ export function draft(...name) {
     },
     set value(value) {
       if (!isOwn()) return;
+      const address = stored(key).address ?? location.hash;
       if (value === undefined) storage.remove(key);
-      else storage.set(key, toJson({ at: Date.now(), value }));
+      else storage.set(key, toJson({ at: Date.now(), name, address, value }));
       dispatchEvent(new Event("draft"));
     },
   };
+}
+
+/**
+ * List the drafts of the person who is signed in, or only those whose name begins with `kind`.
+ * Each is { name, address, value }, where `address` is the page on which it was begun.
+ */
+export function allDrafts(kind) {
+  if (session.person === null) return [];
+  const start = kind ? `[${toJson(kind)}` : "[";
+  const drafts = storage.keys(PREFIX + session.person + start).map(stored);
+  return drafts.filter(({ name }) => name); // another tab may just have removed one
 }
 
 /** Call `work` whenever a draft may have changed, in this tab or another, until `signal` is aborted. */

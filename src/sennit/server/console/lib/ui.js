@@ -137,15 +137,20 @@ export function table(columns, rows) {
   return h("div.scrolls", null, h("table", null, h("thead", null, head), h("tbody", null, body)));
 }
 
-export function dialog(title, content, label, submit) {
+/** Open a modal form. If it `isDestructive`, its button is red, and the focus begins on Close. */
+export function dialog(title, content, label, submit, { isDestructive = false, within } = {}) {
   const close = () => element.close();
-  const body = form(content, label, () => submit().then(close), button(t("close"), close));
+  const closeButton = button(t("close"), close);
+  const body = form(content, label, () => submit().then(close), closeButton);
   const element = h(
     "dialog",
     { "aria-label": title, onclose: () => element.remove() },
     h("h2", null, title),
     body,
   );
-  document.querySelector("main").append(element);
+  closeButton.autofocus = isDestructive;
+  element.classList.toggle("destructive", isDestructive);
+  (within ?? document.querySelector("main")).append(element);
   element.showModal();
+  return element;
 }

@@ -13,10 +13,17 @@ const LIST = "#/conversations";
 /** Where the list stood, so that choosing a conversation far down does not lose the place. */
 let listTop = 0;
 
+/** Only the local link, which sees every tenant, names one. It begins its own conversations in the default. */
+function tenantToName(thread, query) {
+  if (session.me.tenant !== null) return null;
+  return query.tenant ?? (thread ? null : "default");
+}
+
 export async function conversationsPage({ parts, query, signal }) {
+  // A thread's id means nothing to its reader, and its first words must not stay in the browser's history.
+  document.title = `${t("page.conversations")} · Sennit`;
   let thread = parts.length ? parts.join("/") : null;
-  // The local link sees every tenant, and begins its own conversations in the default one.
-  const tenant = session.me.tenant === null ? (query.tenant ?? (thread ? null : "default")) : null;
+  const tenant = tenantToName(thread, query);
   const [runnables, list] = await Promise.all([
     get("runnables", null, signal),
     threadList(() => ({ id: thread, tenant }), signal),

@@ -1,8 +1,7 @@
-// Signing in and out, by a key, a token or the printed link.
+// Signing in, by a key, a token or the printed link.
 
 import { request, session } from "../lib/api.js";
 import { h } from "../lib/dom.js";
-import { clearDrafts } from "../lib/drafts.js";
 import { t } from "../lib/i18n.js";
 import { form, hint, labelled } from "../lib/ui.js";
 
@@ -17,6 +16,8 @@ const REASONS = {
   ServerNotTold: "signedOut.notTold",
 };
 const REFUSALS = { UnknownKey: "signIn.unknown", TokenExpired: "signIn.expired" };
+/** A line breaks only between these parts. With `--user`, a person's drafts outlast a change of key. */
+const CREATE_KEY = ["sennit keys create", "--store FILE", "--user NAME", "--role operator"];
 
 /** A key is a secret, so it is no draft. It is kept only through a change of language. */
 let typed = "";
@@ -29,17 +30,6 @@ export async function redeem(link) {
     if (error.status !== 401) throw error;
     if (!session.token) session.reason = error.type;
   }
-}
-
-export async function signOut() {
-  const { token, me } = session;
-  clearDrafts();
-  session.close("SignedOut");
-  // Only the link's session, which has no tenant, is the server's to end. A key or a JWT goes on working.
-  if (me?.tenant !== null) return;
-  await request("DELETE", "session", { token }).catch((error) => {
-    if (error.isOutage && !session.token) session.close("ServerNotTold");
-  });
 }
 
 export function signInPage() {
@@ -73,7 +63,11 @@ export function signInPage() {
       ),
     form(labelled(t("signIn.key"), key), t("signIn"), submit),
     hint(t("signIn.hint")),
-    h("code.about", null, "sennit keys create --store FILE --role operator"),
+    h(
+      "code.about",
+      null,
+      CREATE_KEY.map((part) => [h("span", null, part), " "]),
+    ),
   );
 }
 

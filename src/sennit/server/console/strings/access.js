@@ -3,6 +3,16 @@
 export default {
   signIn: ["Sign in", "登录"],
   signOut: ["Sign out", "退出"],
+  "signOut.title": ["Sign out and discard what is not sent?", "退出并丢弃未发送的内容？"],
+  "signOut.discards": [
+    "Signing out removes these from this browser, so that the next person cannot read or send them.",
+    "退出后，以下内容将从此浏览器中清除，以免被下一位使用者看到或发送。",
+  ],
+  "signOut.allSent": ["Everything has been sent now. Nothing will be lost.", "所有内容现已发送，不会丢失。"],
+  "signOut.unconfirmed": ["A message that may not have arrived", "可能尚未送达的消息"],
+  "signOut.refused": ["A message that the server refused", "被服务器拒绝的消息"],
+  "signOut.draft": ["A draft", "草稿"],
+  "signOut.draftOn": ["A draft in {page}", "“{page}”中的草稿"],
   "signIn.title": ["Sign in to the console", "登录控制台"],
   "signIn.key": ["API key or token", "API 密钥或令牌"],
   "signIn.hint": [

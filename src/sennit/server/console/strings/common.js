@@ -46,7 +46,7 @@ export default {
   "error.offline": ["The server cannot be reached.", "无法连接服务器。"],
   "error.stale": [
     "{why} What you see may be out of date. Trying again…",
-    "{why} 当前内容可能已过时，正在重试…",
+    "{why}当前内容可能已过时，正在重试…",
   ],
   "error.largeNumber": [
     "This browser would round a very large number on this page. Use a newer one.",

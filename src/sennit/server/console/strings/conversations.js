@@ -6,6 +6,8 @@ export default {
   "chat.none": ["No conversations yet.", "还没有会话。"],
   "chat.new": ["New conversation", "新会话"],
   "chat.with": ["Talk to", "对话对象"],
+  "chat.welcome": ["Talk to {name}", "与 {name} 对话"],
+  "chat.welcomeHint": ["Write a message below to begin.", "在下方输入消息即可开始。"],
   "chat.open": ["Talk to it", "与它对话"],
   "chat.gone": ["There is no such conversation", "没有这个会话"],
   "chat.goneHint": ["It has been deleted, or is someone else’s.", "它已被删除，或属于其他人。"],
@@ -14,7 +16,7 @@ export default {
     "此服务器上没有可接收消息的对象，无法在此发送。",
   ],
   "chat.notYours": [
-    "This conversation is {owner}’s. They do not see what you send here, or the replies to it.",
+    "This conversation belongs to {owner}. They do not see what you send here, or the replies to it.",
     "这是 {owner} 的会话。你在此发送的消息及其回复，对方都看不到。",
   ],
   "chat.rename": ["Rename", "重命名"],
@@ -33,7 +35,8 @@ export default {
 
   // Writing
   "chat.message": ["Message", "消息"],
-  "chat.keys": ["Write a message. Shift + Enter makes a new line.", "输入消息，Shift + Enter 换行。"],
+  "chat.write": ["Write a message", "输入消息"],
+  "chat.writeWithKeys": ["Write a message. Shift + Enter makes a new line.", "输入消息，Shift + Enter 换行。"],
   "chat.fields": ["Details", "其他信息"],
   "chat.send": ["Send", "发送"],
   "chat.stop": ["Stop", "停止"],
@@ -61,7 +64,6 @@ export default {
   "chat.regenerate": ["Regenerate", "重新生成"],
 
   // How a run stands
-  "chat.run": ["Run", "运行详情"],
   "chat.openRun": ["Open the run", "查看运行"],
   "chat.queued": ["Waiting for its turn…", "正在排队…"],
   "chat.working": ["Working…", "正在处理…"],
