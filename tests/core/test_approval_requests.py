@@ -1,5 +1,6 @@
 """An effect words its own approval, and the engine holds an approver to the edits that it allows."""
 
+from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
 from typing import Annotated
@@ -7,7 +8,7 @@ from typing import Annotated
 import pytest
 from pydantic import BaseModel, Field, model_validator
 
-from sennit import Approval, ApprovalRequest, Caller, Private, Runtime, ask, effect, flow, spawn
+from sennit import Approval, ApprovalRequest, Caller, Private, Runtime, ask, effect, flow, saga, spawn
 from sennit.errors import InvalidValue, UsageError
 from tests.kit import answer, run
 
@@ -72,7 +73,7 @@ async def test_an_approval_has_its_own_words_labels_and_origin(store):
 async def test_wording_and_bounds_are_as_private_as_the_arguments(store):
     [asked] = (await run(store, refunding(), "It broke.", caller=ANN)).questions
     assert (asked.prompt, asked.reason) == ("Approve refund?", None)
-    assert asked.translations == {"zh": {"Order number": "订单号"}}
+    assert asked.translations == {"zh": {"Order number": "订单号", "Approve refund?": "是否批准 refund？"}}
     assert "600" not in str(asked.schema)
     async with Runtime(store, worker=False) as rt:
         told = str([event.value async for event in rt.events(asked.run_id, caller=ANN)])
@@ -168,6 +169,63 @@ async def weigh(parcel: Parcel) -> bool:
 @flow
 async def ship(message: str) -> bool:
     return await (await spawn(weigh, Parcel(2))).result()
+
+
+def unsure(path: str, claim: Claim) -> str:
+    raise ConnectionError("reset after sending")
+
+
+CLAIM = Claim(order="A1", amount=Decimal(600), note="a regular")
+
+
+async def doubt_after_approving(store, job, approval=True):
+    """Approve a job's first question, and return the next as staff see it."""
+    async with Runtime(store, [job]) as rt:
+        waiting = await rt.run(job, caller=ANN)
+        await rt.answer(waiting.questions[0].id, approval, by=STAFF)
+        await rt.wait(waiting.id)
+        [doubt] = await rt.questions(caller=STAFF)
+    assert doubt.kind == "in_doubt"
+    return doubt
+
+
+@pytest.mark.parametrize("once", [None, lambda path, claim: claim.order])
+async def test_a_doubt_hides_and_words_the_arguments_as_its_approval_did(store, once):
+    refund = effect(approve=request, attempts=2, once=once)(unsure)
+
+    @flow
+    async def job():
+        await refund("shop.db", CLAIM)
+
+    doubt = await doubt_after_approving(store, job)
+    assert doubt.about == {"claim": {"order": "A1", "amount": "600", "note": "a regular"}}
+    assert doubt.translations["zh"][doubt.labels["claim.order"]["title"]] == "订单号"
+    assert "是否已发生" in doubt.translations["zh"][doubt.prompt]
+
+
+async def test_a_doubt_stays_hidden_from_an_equal_call_that_needed_no_approval(store):
+    refund = effect(approve=lambda path, claim: claim.amount > 500 and request(path, claim))(unsure)
+
+    @flow
+    async def job():
+        with suppress(ConnectionError):
+            await refund("shop.db", CLAIM)
+        await refund("shop.db", CLAIM.model_copy(update={"amount": Decimal(100)}))
+
+    assert list((await doubt_after_approving(store, job, edit(amount=100))).about) == ["claim"]
+
+
+async def test_a_sagas_doubt_hides_what_the_approval_hid(store):
+    def take_back(path: str) -> None: ...
+
+    refund = effect(approve=request, undo=take_back)(unsure)
+
+    @flow
+    async def job():
+        async with saga():
+            await refund("shop.db", CLAIM)
+
+    assert list((await doubt_after_approving(store, job)).about) == ["claim"]
 
 
 async def test_a_childs_question_has_its_roots_message_but_not_for_another_end_user(store):

@@ -67,8 +67,9 @@ class Person(Runnable[Any, Any]):
     async def perform(self, input: Any) -> Any:
         about = input[-_MESSAGES_SHOWN_TO_A_PERSON:] if isinstance(input, tuple) else input
         prompt = f"What does {self.name} say?"
+        translations = {"zh": {prompt: f"轮到 {self.name} 发言。"}}
         return await RunContext.current().ask(
-            "ask", prompt, self.output_type, about=about, **self._ask_options
+            "ask", prompt, self.output_type, about=about, translations=translations, **self._ask_options
         )
 
 

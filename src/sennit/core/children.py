@@ -150,7 +150,10 @@ def _add_to_next_commit(scope: Scope, child: RunRow) -> None:
 async def _ask_to_start(job: Runnable[Any, Any], input: Any) -> None:
     prompt = f"This run is a copy, and its source has no such child. Start {job.name} for real?"
     about = shown(input, f"the input of {job.name!r}")
-    if not await QuestionSpec("approval", prompt, codec(bool), about, is_reusable=False).ask_at("for-real"):
+    chinese = f"此运行是副本，原运行中没有这个子运行。是否真实发起 {job.name}？"
+    notes = {"translations": {"zh": {prompt: chinese}}}
+    question = QuestionSpec("approval", prompt, codec(bool), about, is_reusable=False, notes=notes)
+    if not await question.ask_at("for-real"):
         raise Rejected(f"{job.name!r} was not to be started from a copy of a run")
 
 

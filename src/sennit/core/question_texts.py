@@ -74,6 +74,13 @@ def checked_translations(given: Translations | None, place: str) -> dict[str, di
     return {language: dict(table) for language, table in tables.items()}
 
 
+def with_chinese(translations: Translations, prompt: str, chinese: str) -> dict[str, dict[str, str]]:
+    """Add the Chinese of a prompt that Sennit has worded itself, unless the user's code translates it."""
+    tables = {language: dict(table) for language, table in translations.items()}
+    tables.setdefault("zh", {}).setdefault(prompt, chinese)
+    return tables
+
+
 def translations_for(visible: Any, translations: Translations) -> dict[str, dict[str, str]]:
     """Keep the translations of the texts that a reader sees. That of a private text would give it away."""
     texts = set(_texts_in(visible)) if translations else set()

@@ -156,17 +156,24 @@ class RunContext:
         kind: Literal["ask", "approval"] = "ask",
         timeout: Duration | None = None,
         default: Any = NO_DEFAULT,
+        translations: Mapping[str, Mapping[str, str]] | None = None,
     ) -> Any:
         """Wait for a person's answer, as `sennit.ask` does. The wording may change while the run waits.
 
         `type` may be a codec from `codec`. The private parts of an approval's `about` are opened to its role.
         """
+        from sennit.core.question_texts import checked_translations, labels_of
         from sennit.core.questions import QuestionSpec
 
         answer = type if isinstance(type, TypeCodec) else codec(type)
         limit = None if timeout is None else seconds(timeout, f"The timeout of {prompt!r}")
         subject = shown(about, f"`about` of {prompt!r}")
-        return await QuestionSpec(kind, prompt, answer, subject, to, limit, default).ask_at(position)
+        notes = {
+            "labels": labels_of(about, subject[0]),
+            "translations": checked_translations(translations, "`ask`"),
+        }
+        spec = QuestionSpec(kind, prompt, answer, subject, to, limit, default, notes=notes)
+        return await spec.ask_at(position)
 
     async def messages(
         self, kind: RecordKind, name: str, position: str, *, is_past: bool = False

@@ -118,8 +118,10 @@ class StateEditor:
         graph, state = self._graph, self._history.state.view()
         prompt = f"{graph.name} is paused {when} {name}. Answer yes to go on, or with the fields to change."
         answer = _answer_codec(graph.schema.partial_type, self._guarded())
+        chinese = f"{graph.name} 已在 {name} {'之前' if when == 'before' else '之后'}暂停。是否继续？"
+        to = graph.pauses.get((when, name))
         return await RunContext.current().ask(
-            "ask", prompt, answer, about=state, to=graph.pauses.get((when, name))
+            "ask", prompt, answer, about=state, to=to, translations={"zh": {prompt: chinese}}
         )
 
     async def _edit(

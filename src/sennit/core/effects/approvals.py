@@ -10,7 +10,7 @@ from sennit.core.answers import Approval
 from sennit.core.effects.definition import EffectDefinition
 from sennit.core.effects.requests import ApprovalRequest, Editable
 from sennit.core.file_versions import version_to_approve
-from sennit.core.question_texts import checked_translations
+from sennit.core.question_texts import checked_translations, with_chinese
 from sennit.core.questions import Escalation, QuestionSpec, is_as_shown
 from sennit.core.scope import Scope
 from sennit.errors import Expired, InvalidValue, Rejected, UsageError, suggest
@@ -121,7 +121,9 @@ class Approvals:
         effect, name, (data, marks) = self._effect, self._scope.name, about
         # The journal knows the question by this prompt, so that a request's wording can change freely.
         prompt, rule = f"Approve {name}?", "conditional" if callable(effect.approve) else "always"
-        notes = {"effect": name, "rule": rule, "labels": effect._labels(data)}
+        given = checked_translations(request.translations if request else None, repr(name))
+        translations = with_chinese(given, prompt, f"是否批准 {name}？")
+        notes = {"effect": name, "rule": rule, "labels": effect._labels(data), "translations": translations}
         if request is None:
             return QuestionSpec("approval", prompt, effect._approval, about, to, notes=notes)
         for hidden in request.hidden:
@@ -136,7 +138,7 @@ class Approvals:
             effect._edited_approval,
             (visible, [(path, labels) for path, labels in marks if path[0] in visible]),
             to,
-            notes=notes | {"translations": checked_translations(request.translations, repr(name))},
+            notes=notes,
             request=request,
             editable=Editable(parts, types.__getitem__, request._bounds, f"The approval of {name!r}"),
             all_marks=marks,

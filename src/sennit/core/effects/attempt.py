@@ -15,7 +15,7 @@ from sennit.core.causes import is_recorded
 from sennit.core.effects.approvals import Approvals
 from sennit.core.effects.claims import Claim
 from sennit.core.effects.definition import EffectDefinition
-from sennit.core.effects.doubts import Doubts
+from sennit.core.effects.doubts import Doubts, as_approved
 from sennit.core.effects.escapes import refuse_if_escaped
 from sennit.core.effects.repeats import RepeatGuard
 from sennit.core.effects.replaced import ReplacedEffects
@@ -26,6 +26,7 @@ from sennit.core.file_versions import RunFiles
 from sennit.core.fork_policy import Reused
 from sennit.core.interruptions import wait_to_be_interrupted
 from sennit.core.parallel import start_thread, thread_place
+from sennit.core.question_texts import Translations, with_chinese
 from sennit.core.questions import QuestionSpec
 from sennit.core.scope import Scope, earlier_attempts
 from sennit.core.step_inputs import attach_input
@@ -65,6 +66,8 @@ class EffectAttempt:
         self._requested = ""
         """This is the digest of the arguments by their values, before any edit by an approver."""
         self._calls = 0
+        self._translations: Translations = {}
+        """These come from the call's ApprovalRequest, and serve any later question about the call."""
 
     async def make(self) -> Any:
         try:
@@ -97,7 +100,7 @@ class EffectAttempt:
         else:
             scope.digest = given
         self._guard = guard = await RepeatGuard.of(
-            DoubtQuestions(effect, scope, self._shown), self._requested, once
+            DoubtQuestions(effect, scope, self._shown, self._translations), self._requested, once
         )
         known = await self._result_from_source(once)
         while known is None:  # again after each timeout, which leaves a doubt
@@ -247,6 +250,8 @@ class EffectAttempt:
             # A question that was put stands, even if the rule has been relaxed since.
             if (not to or to == approver) and not approvals.next_was_asked:
                 return
+            if request:
+                self._translations = request.translations
             asked = {name: value for name, value in self._bound().items() if not self._is_withheld(name)}
             edits = await approvals.get(asked, self._shown(), None if to is True else to or None, request)
             if not edits:
@@ -264,7 +269,11 @@ class EffectAttempt:
             return None
         prompt = f"This run is a copy, and its source has no result for {effect.name}. Call it for real?"
         answer = codec(bool | Happened[effect.output_codec.annotation])  # type: ignore[name-defined]
-        question = QuestionSpec("approval", prompt, answer, self._shown(), is_reusable=False)
+        chinese = f"此运行是副本，原运行中没有 {effect.name} 的结果。是否真实执行？"
+        about = as_approved(scope.entry, *self._shown())
+        translations = with_chinese(self._translations, prompt, chinese)
+        notes = {"labels": effect._labels(about[0]), "translations": translations}
+        question = QuestionSpec("approval", prompt, answer, about, is_reusable=False, notes=notes)
         verdict: bool | Happened[Any] = await question.ask_at("for-real")
         if verdict is False:
             raise Rejected(f"{effect.name!r} was not to be called from a copy of a run")

@@ -162,7 +162,7 @@ class Doubts:
         place = entry.path if any(inner.commitment() for inner in entry.beneath(finished=True)) else None
         about = intent.name, digest, details.get("requested", digest)
         result = packed(unseen.value, unseen.details()) if unseen else None
-        shown = json.loads(intent.value), all_marks(details)
+        shown = as_approved(entry, json.loads(intent.value), all_marks(details))
         role = role_for(entry, self._execution.original if self._execution else None)
         doubt = Doubt(details["key"], *about, attempt, since, shown, role, place, "open", result)
         self._store(replace(doubt, subject=details.get("subject", "")))
@@ -240,6 +240,17 @@ def role_for(effect: CallEntry, run: RunRow | None) -> str:
             if role not in (None, END_USER) and not (by and run and by == run.owner):
                 return str(role)
     return OPERATOR
+
+
+def as_approved(effect: CallEntry, arguments: Any, marks: list[Mark]) -> tuple[Any, list[Mark]]:
+    """Leave out the arguments that the effect's approvals hid, since their role is asked about it too."""
+    for position, child in (effect.children or {}).items():
+        if is_approval(position) and (asked := child.last_note(kinds.ASKED)):
+            question = json.loads(asked.value)
+            if "request" in question:
+                arguments = {name: value for name, value in arguments.items() if name in question["about"]}
+                marks = [(path, labels) for path, labels in marks if not path or path[0] in arguments]
+    return arguments, marks
 
 
 class _Earlier(NamedTuple):

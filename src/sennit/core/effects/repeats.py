@@ -15,7 +15,7 @@ from sennit.core.effects.claims import Claim, ClaimState
 from sennit.core.effects.doubts import KEY_LIFETIME, Doubt, Doubts
 from sennit.core.effects.fork_claims import shared_claim
 from sennit.core.effects.restores import restore_mark
-from sennit.core.effects.verdicts import DoubtQuestions, key_asked_about
+from sennit.core.effects.verdicts import RESTORED, DoubtQuestions, key_asked_about
 from sennit.core.rates.turns import end_turn, take_turn
 from sennit.errors import Final
 from sennit.journal import kinds
@@ -246,11 +246,10 @@ class RepeatGuard:
     async def _last_checks(self) -> Happened[Any] | None:
         """Nothing that this store knows of stands in the way, but the store, a rate or the worker may."""
         scope, execution = self._scope, self._scope.execution
-        if await restore_mark(execution) is not None:
-            why = "may have been called after the backup that this store was restored from."
-            if known := await self._questions.ask("restored", self.key, why):
-                self._has_taken_over = True
-                return known
+        was_restored = await restore_mark(execution) is not None
+        if was_restored and (known := await self._questions.ask("restored", self.key, RESTORED)):
+            self._has_taken_over = True
+            return known
         if not scope.entry.last_note(kinds.INTENT):
             await execution.replay.hold_until_matched(scope)
         # The turn comes before the claim and the intent, so a crash during the wait leaves no doubt.

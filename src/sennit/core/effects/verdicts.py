@@ -3,13 +3,14 @@
 import asyncio
 from collections.abc import Callable
 from concurrent.futures import Future
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import count
 from typing import Any
 
 from sennit.core.answers import Happened
 from sennit.core.effects.definition import EffectDefinition
-from sennit.core.effects.doubts import Doubt, Doubts, role_for
+from sennit.core.effects.doubts import Doubt, Doubts, as_approved, role_for
+from sennit.core.question_texts import Translations, with_chinese
 from sennit.core.questions import QuestionSpec, abandon
 from sennit.core.scope import Scope
 from sennit.journal import kinds
@@ -17,6 +18,8 @@ from sennit.journal.call_tree import CallEntry
 from sennit.journal.private import Mark
 
 UNKNOWN = "was called, and its outcome is not known."
+RESTORED = "may have been called after the backup that this store was restored from."
+_IN_CHINESE = {UNKNOWN: "已被调用，但结果不明。", RESTORED: "可能在恢复所用的备份之后被调用过。"}
 _PREFIX = "doubt:"
 
 _threads: dict["Future[Any]", str] = {}
@@ -36,6 +39,8 @@ class DoubtQuestions:
     scope: Scope
     about: Callable[[], tuple[Any, list[Mark]]]
     """This gives the arguments, as they are shown."""
+    translations: Translations = field(default_factory=dict)
+    """These are the translations of the call's ApprovalRequest, if it had one."""
 
     async def ask(
         self, position: str, key: str, why: str = UNKNOWN, doubt: Doubt | None = None
@@ -55,10 +60,22 @@ class DoubtQuestions:
             if doubt
             else (self.about(), role_for(scope.entry, scope.execution.original))
         )
-        prompt = f"{self.effect.name} {why} Did it happen?{self.effect.advice}"
+        about, name = as_approved(scope.entry, *about), self.effect.name
+        prompt = f"{name} {why} Did it happen?{self.effect.advice}"
+        notes = {
+            "labels": self.effect._labels(about[0]),
+            "translations": with_chinese(self.translations, prompt, f"{name} {_IN_CHINESE[why]}是否已发生？"),
+        }
         subject = {"key": key, "attempt": doubt.attempt if doubt else ""}
         spec = QuestionSpec(
-            "in_doubt", prompt, self.effect._verdict, about, role, digests=subject, is_reusable=False
+            "in_doubt",
+            prompt,
+            self.effect._verdict,
+            about,
+            role,
+            digests=subject,
+            is_reusable=False,
+            notes=notes,
         )
         verdict = await spec.ask_at(position)
         if not isinstance(verdict, Happened):
