@@ -8,9 +8,11 @@ from functools import partial
 from typing import TYPE_CHECKING, Annotated, Literal, TypedDict
 
 import pytest
+from pydantic import BaseModel, ConfigDict, Field
 
 from sennit import END, START, Command, Graph, Send, flow, step
 from sennit.errors import GraphError
+from sennit.extend import codec
 from tests.kit import answer, run
 
 if TYPE_CHECKING:
@@ -112,3 +114,19 @@ async def test_a_node_may_have_annotations_that_only_type_checkers_can_read():
     assert await Graph(State).add_node(node).add_edge(START, "node").add_edge("node", END)({}) == {
         "log": ["ran"]
     }
+
+
+def test_the_schema_of_the_inputs_keeps_their_order_labels_and_translations():
+    class Ticket(BaseModel):
+        model_config = ConfigDict(json_schema_extra={"translations": {"de": {"Subject": "Betreff"}}})
+
+        topic: str = Field(title="Subject", description="In a few words.", max_length=80)
+        body: str
+        reply: str = ""
+
+    schema = codec(Graph(Ticket, inputs=["body", "topic"]).input_type).schema
+    assert list(schema["properties"].items()) == [
+        ("topic", {"title": "Subject", "description": "In a few words.", "maxLength": 80, "type": "string"}),
+        ("body", {"title": "Body", "type": "string"}),
+    ]
+    assert schema["translations"] == {"de": {"Subject": "Betreff"}}

@@ -2,6 +2,13 @@
 
 import re
 
+FORM = {
+    "Answers a customer's message about an order.": "答复客户关于订单的留言。",
+    "Customer ID": "客户编号",
+    "Message": "客户留言",
+    "Order ID": "订单号",
+}
+"""These are the texts of the form that starts a ticket."""
 _WORDS = {
     "What shall we tell this customer?": "应如何答复这位客户？",
     "Claim": "申请",

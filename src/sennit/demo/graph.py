@@ -4,7 +4,7 @@ import operator
 from datetime import timedelta
 from typing import Annotated, Any
 
-from pydantic import BaseModel
+from pydantic import BaseModel, ConfigDict, Field
 
 import sennit
 from sennit import END, START, Agent, Command, Graph, Keep, Private, ask, effect, pending, step
@@ -18,9 +18,11 @@ from sennit.models import Model, Rules
 class Ticket(BaseModel):
     """The state of one run: a customer's message, and what the desk has made of it so far."""
 
-    customer_id: str
+    model_config = ConfigDict(json_schema_extra={"translations": {"zh": dict(chinese.FORM)}})
+
+    customer_id: Annotated[str, Field(title="Customer ID")]
     message: str
-    order_id: str = ""
+    order_id: Annotated[str, Field(title="Order ID")] = ""
     intent: triage.Intent = "other"
     sure: bool = False
     order: Order | None = None

@@ -148,12 +148,26 @@ class StateSchema:
         """Return a TypedDict of the graph's `inputs`."""
         return self.type_of_input(self.inputs or ())
 
-    def type_of_input(self, names: Iterable[str]) -> Any:
+    def type_of_input(self, names: Collection[str]) -> Any:
         """Return a TypedDict of these fields, which requires those that no default or thread can supply."""
         required = self.missing(self.kept)
-        types = {name: self.fields[name].annotation for name in names}
+        types = {name: self._with_label(name) for name in self.fields if name in names}
         fields = {name: hint if name in required else NotRequired[hint] for name, hint in types.items()}
-        return TypeCodec.dict_type(self.cls.__name__, fields)
+        input_type = TypeCodec.dict_type(self.cls.__name__, fields)
+        # A form for the input shows the labels of the state's fields, so it needs their translations.
+        extra = getattr(self.cls, "model_config", {}).get("json_schema_extra")
+        if isinstance(extra, dict) and "translations" in extra:
+            input_type.__pydantic_config__["json_schema_extra"] = {"translations": extra["translations"]}
+        return input_type
+
+    def _with_label(self, name: str) -> Any:
+        """Return a field's type with its title and description, which pydantic keeps apart from the type."""
+        annotation, info = self.fields[name].annotation, getattr(self.cls, "model_fields", {}).get(name)
+        if info is None or not (info.title or info.description):
+            return annotation
+        import pydantic  # A state that is no model does without it.
+
+        return Annotated[annotation, pydantic.Field(title=info.title, description=info.description)]
 
     @cached_property
     def view_of(self) -> Callable[[dict[str, Any]], Any]:
