@@ -37,6 +37,12 @@ def li(site, tenant):
     return site.key("operator", "staff", tenant=tenant, user="li")
 
 
+@pytest.fixture
+def either_li(token_for):
+    """The same person's key, and then their JWT."""
+    return token_for("li", "operator", "staff")
+
+
 def settled(client, run):
     return client.get(f"/v1/runs/{run['id']}?wait=9").json()
 
@@ -78,10 +84,10 @@ def test_a_card_leads_an_operator_to_the_customers_conversation(site, customer, 
     expect(page.locator("main")).not_to_contain_text("only order")  # the advisers' note
 
 
-def test_staff_who_read_chinese_get_a_chinese_card(browser, site, customer, li):
+def test_staff_who_read_chinese_get_a_chinese_card(browser, site, customer, either_li):
     refund_for_staff(customer)
     with tab(browser, locale="zh-CN") as page:
-        sign_in(page, site.address, li, "inbox")
+        sign_in(page, site.address, either_li, "inbox")
         card = page.locator("article")
         for text in ("是否退款 640.00", "金额超过 500", "订单号", "这是该客户唯一的订单。"):
             expect(card).to_contain_text(text)
@@ -89,13 +95,17 @@ def test_staff_who_read_chinese_get_a_chinese_card(browser, site, customer, li):
         page.get_by_label("金额").fill("641")
         press(page, "修改后批准")
         expect(page.get_by_role("alert")).to_have_text("“金额”不能超过 640。")
+        visit(page, "start?runnable=desk")
+        press(page, "发起")
+        expect(page.get_by_role("alert")).to_have_text("“客户编号”不能为空，请填写。")
+        expect(page.locator("main .card")).not_to_contain_text(re.compile("[a-z]"))
 
 
-def test_an_approval_with_no_wording_names_its_rule_and_uses_the_schema(site, customer, page, li):
+def test_an_approval_with_no_wording_names_its_rule_and_uses_the_schema(site, customer, page, either_li):
     start(customer, "send", "Two, please")
     start(customer, "helper", "Wipe my disk")
     start(customer, "greet", "Hello")
-    sign_in(page, site.address, li, "inbox")
+    sign_in(page, site.address, either_li, "inbox")
     parcel, tool, timed = (page.locator("article").nth(place) for place in range(3))
     expect(parcel).to_contain_text("The approval rule of post_parcel requires it")
     expect(parcel.locator(".about")).to_contain_text("Number of copies2Each is charged for.")
@@ -118,15 +128,16 @@ def test_a_wrong_amount_is_an_error_in_the_form_and_the_question_stays_open(site
         expect(page.get_by_role("alert")).to_contain_text(error)
     press(page, "Edit as JSON")
     for text, error in (
-        ("", "“Claim” cannot be left empty"),
+        ("", "“Edits” cannot be left empty"),
+        ("{}", "“Claim” cannot be left empty"),
         ('{"claim": {}}', "“Amount” cannot be left empty"),
         ('{"claim": {"amount": null}}', "“Amount” cannot be left empty"),
         ('{"claim": {"amount": "5"}, "shop": "other.db"}', "shop"),
     ):
-        approve_with(page, "Edit and approve", text)
+        approve_with(page, "Edits", text)
         expect(page.get_by_role("alert")).to_contain_text(error)
     assert settled(customer, run)["updated_at"] == run["updated_at"]
-    approve_with(page, "Edit and approve", '{"claim": {"amount": "99.50"}}')
+    approve_with(page, "Edits", '{"claim": {"amount": "99.50"}}')
     expect(page.locator(".outcome")).to_have_text("Approved by li")
     assert settled(customer, run)["output"]["reply"].endswith("has been refunded: 99.50.")
 
@@ -236,7 +247,8 @@ def test_an_answer_whose_reply_is_lost_is_shown_as_it_ended(site, customer, page
     assert settled(customer, run)["output"] == "Good day"
 
 
-def test_markup_that_a_model_wrote_never_reaches_the_desks_customer(page, tmp_path):
+@pytest.mark.parametrize("credential", ["key", "jwt"])
+def test_markup_that_a_model_wrote_never_reaches_the_desks_customer(page, tmp_path, credential):
     drafts = ["<think>They are cross.</think>So sorry.", "**So** <b>sorry</b>, see [this](there)."]
 
     def writer(request):
@@ -247,7 +259,7 @@ def test_markup_that_a_model_wrote_never_reaches_the_desks_customer(page, tmp_pa
         return calls((tools[0]["function"]["name"], sorted_as)) if tools else json.dumps(sorted_as)
 
     with served(tmp_path, "inbox_app.py:desk_with_model", replies=writer) as site:
-        customer = site.holding(key := site.key("user", user="ann"))
+        customer = site.holding(key := getattr(site, credential)("user", user="ann"))
         for message in ("Hello", "Hello again"):
             start(customer, "desk", {"customer_id": "c1", "message": message}, thread="c1")
         sign_in(page, site.address, key, "conversations/c1")

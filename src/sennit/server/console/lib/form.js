@@ -4,18 +4,14 @@ import { fill, h } from "./dom.js";
 import { isRecord, parseJson, pretty } from "./format.js";
 import { t } from "./i18n.js";
 import { numberFrom, toJson } from "./json.js";
+import { check, mistake } from "./mistakes.js";
+import { choicesOf, choiceTitle, fieldTitle, isDecimal, resolve, valuesOf } from "./schemas.js";
+import { translated } from "./translations.js";
 import { attempt, button, select } from "./ui.js";
 
+export { choicesOf, resolve };
+
 const DEEPEST = 4;
-
-export function resolve(schema, root) {
-  if (!isRecord(schema)) return {};
-  const { $ref, ...rest } = schema;
-  return $ref ? { ...root.$defs?.[$ref.split("/").pop()], ...rest } : schema;
-}
-
-export const choicesOf = (schema, root) =>
-  (schema.anyOf ?? schema.oneOf ?? [schema]).map((each) => resolve(each, root));
 
 /** Take "or null" off a schema. A number that may be text, as a Decimal may, is edited as text. */
 function simplified(given, root) {
@@ -23,8 +19,7 @@ function simplified(given, root) {
   const all = choicesOf(schema, root);
   let choices = all.filter((choice) => choice.type !== "null");
   const isNullable = choices.length < all.length;
-  if (choices.map((choice) => choice.type).join() === "number,string")
-    choices = [{ type: "string", isShort: true }];
+  if (isDecimal(choices)) choices = [{ type: "string", isShort: true }];
   return { ...(choices.length === 1 && choices[0]), ...schema, isNullable };
 }
 
@@ -37,12 +32,20 @@ export function jsonEditor(value, attributes) {
     value: pretty(value),
     ...attributes,
   });
-  return { element, read: () => (element.value.trim() ? parseJson(element.value) : undefined) };
+  const read = () => {
+    try {
+      return element.value.trim() ? parseJson(element.value) : undefined;
+    } catch (error) {
+      throw Object.assign(error, { at: element.name });
+    }
+  };
+  return { element, read, isJson: true };
 }
 
-function choiceEditor(values, value, attributes) {
-  const label = (each) => (typeof each === "boolean" ? t(each ? "yes" : "no") : String(each));
-  const options = [["", ""], ...values.map((each) => [toJson(each), label(each)])];
+function choiceEditor(values, schema, root, value, attributes) {
+  const blank =
+    schema.default == null ? t("form.choose") : t("form.default", { value: choiceTitle(schema.default, root) });
+  const options = [["", blank], ...values.map((each) => [toJson(each), choiceTitle(each, root)])];
   const element = select(options, toJson(value), attributes);
   return { element, read: () => values[element.selectedIndex - 1] };
 }
@@ -74,10 +77,10 @@ function textEditor(schema, value, attributes) {
 function objectEditor(schema, root, value, { required: isRequired, name: parent }, depth) {
   const fields = Object.entries(schema.properties).map(([name, property]) => {
     const required = schema.required?.includes(name) ?? false;
-    const { title, description } = property;
+    const description = property.description && translated(root, property.description);
     const attributes = { required: required && isRequired, name: `${parent ?? ""}/${name}` };
     const editor = editorFor(property, root, value?.[name], attributes, depth + 1);
-    const caption = [title ?? name, !required && h("small", null, t("form.optional"))];
+    const caption = [fieldTitle(name, property, root), !required && h("small", null, t("form.optional"))];
     const element = editor.isGroup
       ? h("fieldset", null, h("legend", null, caption), editor.element)
       : h(
@@ -104,15 +107,21 @@ function objectEditor(schema, root, value, { required: isRequired, name: parent 
   };
 }
 
+/** What a blank field stands for, or else how to write its value. */
+function placeholderOf(schema) {
+  if (schema.default != null) return String(schema.default);
+  return ["date-time", "time"].includes(schema.format) ? t(`example.${schema.format}`) : null;
+}
+
 function plainEditor(schema, root, value, attributes, depth) {
-  const values =
-    schema.enum ?? ("const" in schema ? [schema.const] : schema.type === "boolean" && [true, false]);
-  if (values) return choiceEditor(values, value, attributes);
-  const hinted = { placeholder: schema.default == null ? null : String(schema.default), ...attributes };
+  const values = valuesOf(schema) ?? (schema.type === "boolean" && [true, false]);
+  if (values) return choiceEditor(values, schema, root, value, attributes);
+  const hinted = { placeholder: placeholderOf(schema), ...attributes };
   if (schema.type === "string") return textEditor(schema, value, hinted);
   if (schema.type === "number" || schema.type === "integer") return numberEditor(schema, value, hinted);
   if (schema.properties && depth < DEEPEST) return objectEditor(schema, root, value, attributes, depth);
-  return jsonEditor(value, attributes);
+  const example = schema.items?.type === "string" ? t("example.texts") : "JSON";
+  return jsonEditor(value, { placeholder: example, ...attributes });
 }
 
 export function editorFor(given, root, value, attributes = {}, depth = 0) {
@@ -143,12 +152,44 @@ export function keepTyped(element, draft) {
   return element;
 }
 
+/** The browser reads text that is no number or date as a blank, which must not be sent as one. */
+function refuseUnreadable(element, label) {
+  const input = [...element.querySelectorAll("input")].find((each) => each.validity.badInput);
+  if (!input) return;
+  const caption = input.labels[0]?.firstChild.firstChild.data;
+  throw mistake("unreadable", { label: caption ?? label, name: input.name });
+}
+
+/** Mark the control that has to be corrected, or the first of a group, until it is changed. */
+function pointAt(element, name) {
+  const controls = [...element.querySelectorAll("input, textarea, select")];
+  const isInside = (control) => control.name === name || control.name.startsWith(`${name}/`);
+  const control = controls.length === 1 ? controls[0] : controls.find(isInside);
+  if (!control) return;
+  control.ariaInvalid = true;
+  control.addEventListener("input", () => (control.ariaInvalid = null), { once: true });
+  control.focus();
+}
+
+/** The server's refusal of a value in the reader's language, as far as the schema can tell its reason. */
+function explained(refusal, findMistake) {
+  try {
+    findMistake();
+  } catch (error) {
+    return error;
+  }
+  return new Error(t("mistake.other", { why: refusal.message }));
+}
+
 /**
  * An editor for a whole value, which can be switched to raw JSON and back.
  * With a `draft`, it keeps what is typed. Set the draft's value to undefined once that has been sent.
+ *
+ * `submit(send)` calls `send`, and words any mistake in the reader's language. The server decides what is
+ * valid, since a type's validators may take more than its schema says. Its form needs `noValidate`.
  */
 export function schemaForm(schema, { root = schema, value, label, draft = {} }) {
-  const element = h("div.stack");
+  const [element, whole] = [h("div.stack"), { label, name: "" }];
   let editor;
   const draw = (isRaw, current) => {
     const attributes = { required: true, "aria-label": label };
@@ -161,10 +202,23 @@ export function schemaForm(schema, { root = schema, value, label, draft = {} }) 
     });
     const toggle = button(t(isRaw ? "form.asForm" : "form.asJson"), switchView, "quiet");
     toggle.dataset.key = "toggle";
-    fill(element, editor.element, outlet, h("div.end", null, toggle));
+    fill(element, editor.element, outlet, (isRaw || !editor.isJson) && h("div.end", null, toggle));
     keepTyped(element, draft);
+  };
+  const submit = async (send) => {
+    for (const marked of element.querySelectorAll("[aria-invalid]")) marked.ariaInvalid = null;
+    let sent;
+    try {
+      refuseUnreadable(element, label);
+      if ((sent = editor.read()) === undefined) throw mistake("missing", whole);
+      await send();
+    } catch (failure) {
+      const error = failure.status === 422 ? explained(failure, () => check(schema, root, sent, whole)) : failure;
+      if (error.at !== undefined) pointAt(element, error.at);
+      throw error;
+    }
   };
   const { isRaw = false, start = value } = draft.value ?? {};
   draw(isRaw, start ?? undefined);
-  return { element, read: () => editor.read() ?? null };
+  return { element, read: () => editor.read() ?? null, submit };
 }

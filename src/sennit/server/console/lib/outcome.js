@@ -47,12 +47,15 @@ function editView(question, [path, before, after]) {
 /** The edits, the reason or the words of an answer. A plain yes or no has none. */
 export function answerView(question, { answer }) {
   if (answer == null || typeof answer === "boolean") return null;
-  const said = (label, value) => value && h("div.said", null, h("span.hint", null, label), valueView(value));
-  if (question.kind === "ask") return h("div.said", null, valueView(answer));
+  // A result of 0 or false is still a result.
+  const said = (label, value) =>
+    value != null && value !== "" && h("div.said", null, h("span.hint", null, label), valueView(value));
+  if (question.kind === "ask") return h("div.said", null, fieldsView(question, answer));
   const edits = isRecord(answer.arguments) ? editsOf(question.about, answer.arguments) : [];
   return [
     edits.map((edit) => editView(question, edit)),
     Object.keys(answer.arguments ?? {}).length > 0 && !edits.length && said(t("outcome.edits"), HIDDEN),
+    said(t("question.fixed"), answer.value),
     said(t("question.reason"), answer.reason),
     said(t("question.result"), answer.result),
   ];

@@ -3,8 +3,10 @@
 import { session } from "./api.js";
 import { fill, h } from "./dom.js";
 import { changesEditor } from "./edits.js";
-import { choicesOf, keepTyped, schemaForm } from "./form.js";
+import { keepTyped, schemaForm } from "./form.js";
 import { t } from "./i18n.js";
+import { choicesOf } from "./schemas.js";
+import { answerSchema, translated } from "./translations.js";
 import { attempt, button, form, hint, labelled } from "./ui.js";
 
 const choiceWith = ({ schema }, property) =>
@@ -14,11 +16,24 @@ const choiceWith = ({ schema }, property) =>
 export const kindOf = (question) =>
   question.kind === "approval" && choiceWith(question, "happened") ? "for_real" : question.kind;
 
+/** An editor of a part of the answer, under a caption. `wrap` makes the answer from what was filled in. */
+function valueEditor(question, schema, options, wrap = (value) => value) {
+  const editor = schemaForm(schema, { root: answerSchema(question), ...options });
+  const element = h("div.part", null, h("span.caption", null, options.label), editor.element);
+  return { ...editor, element, read: () => wrap(editor.read()) };
+}
+
 function resultEditor(question, draft) {
-  const result = choiceWith(question, "result")?.properties.result ?? { type: "null" };
-  if (result.type === "null") return { element: null, read: () => ({ happened: true }) };
-  const { element, read } = schemaForm(result, { root: question.schema, label: t("question.result"), draft });
-  return { element: [hint(t("question.result")), element], read: () => ({ happened: true, result: read() }) };
+  const schema = choiceWith(question, "result")?.properties.result ?? { type: "null" };
+  if (schema.type === "null") return { element: null, read: () => ({ happened: true }) };
+  const options = { label: t("question.result"), draft };
+  return valueEditor(question, schema, options, (result) => ({ happened: true, result }));
+}
+
+/** A guard's question is about an agent's input or output, which a person may replace. */
+function fixedEditor(question, schema, draft) {
+  const options = { label: t("question.fixed"), value: question.about?.output ?? question.about?.input, draft };
+  return valueEditor(question, schema, options, (value) => ({ value }));
 }
 
 function argumentsEditor(question, schema, draft) {
@@ -44,6 +59,25 @@ const partOf = (draft, name) => ({
   },
 });
 
+/** Only an answer with `approved` has room for a reason, and only some take edits. */
+function waysToApprove(question) {
+  const edits = choiceWith(question, "arguments")?.properties.arguments;
+  const editable = edits && choicesOf(edits, question.schema).find((choice) => choice.type === "object");
+  const fixed = choiceWith(question, "value")?.properties.value;
+  const refusal = choiceWith(question, "approved") ? { editor: reasonEditor } : { value: false };
+  return [
+    { name: "question.approve", value: true, look: "primary" },
+    editable && { name: "question.edit", editor: (draft) => argumentsEditor(question, editable, draft) },
+    fixed && { name: "question.edit", editor: (draft) => fixedEditor(question, fixed, draft) },
+    { name: "question.reject", look: "danger", ...refusal },
+  ].filter(Boolean);
+}
+
+function answerForm({ element, read, submit = (send) => send() }, label, answer, ...others) {
+  const body = form(element, label, () => submit(() => answer(read())), ...others);
+  return Object.assign(body, { noValidate: true });
+}
+
 /** Each way has a `value` that is sent at once, or an `editor` to fill in first. None means a plain form. */
 function waysOf(question) {
   const { schema } = question;
@@ -60,16 +94,8 @@ function waysOf(question) {
         { name: "question.refuse", value: false },
         { name: "question.fire", value: true, look: "danger" },
       ];
-    case "approval": {
-      const edits = choiceWith(question, "arguments")?.properties.arguments;
-      const editable = edits && choicesOf(edits, schema).find((choice) => choice.type === "object");
-      const edit = (draft) => argumentsEditor(question, editable, draft);
-      return [
-        { name: "question.approve", value: true, look: "primary" },
-        editable && { name: "question.edit", editor: edit },
-        { name: "question.reject", editor: reasonEditor, look: "danger" },
-      ].filter(Boolean);
-    }
+    case "approval":
+      return waysToApprove(question);
   }
   if (schema.type === "boolean")
     return [
@@ -90,11 +116,11 @@ export function controls(question, answer, draft) {
   const { tenant, roles } = session.me;
   const holdsRole = question.to === "operator" ? session.may("operator") : roles.includes(question.to);
   if (question.to && tenant !== null && !holdsRole)
-    return hint(t("question.notYours", { role: question.to }));
+    return hint(t("question.notYours", { role: translated(question, question.to) }));
   const ways = waysOf(question);
   if (!ways.length) {
-    const editor = schemaForm(question.schema, { label: t("question.answer"), draft });
-    return form(editor.element, t("question.send"), () => answer(editor.read()));
+    const editor = valueEditor(question, question.schema, { label: t("question.answer"), draft });
+    return answerForm(editor, t("question.send"), answer);
   }
   const [element, outlet, opened] = [h("div.stack"), h("div"), partOf(draft, "opened")];
   const open = (way) => {
@@ -103,10 +129,8 @@ export function controls(question, answer, draft) {
       opened.value = undefined;
       offer().querySelector("button").focus();
     });
-    const body = form(editor.element, t(way.name), () => answer(editor.read()), back);
-    body.noValidate = editor.checksItself ?? false;
     opened.value = way.name;
-    return fill(element, body);
+    return fill(element, answerForm(editor, t(way.name), answer, back));
   };
   const choose = (way) =>
     attempt(outlet, () =>

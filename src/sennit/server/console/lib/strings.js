@@ -7,6 +7,7 @@ import conversations from "../strings/conversations.js";
 import copies from "../strings/copies.js";
 import family from "../strings/family.js";
 import files from "../strings/files.js";
+import forms from "../strings/forms.js";
 import questions from "../strings/questions.js";
 import run from "../strings/run.js";
 import runs from "../strings/runs.js";
@@ -21,6 +22,7 @@ export const STRINGS = {
   ...copies,
   ...family,
   ...files,
+  ...forms,
   ...questions,
   ...run,
   ...runs,

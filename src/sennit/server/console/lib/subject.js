@@ -3,23 +3,14 @@
 import { session } from "./api.js";
 import { h } from "./dom.js";
 import { isRecord, time } from "./format.js";
-import { language, t } from "./i18n.js";
+import { t } from "./i18n.js";
+import { translated } from "./translations.js";
 import { facts, hint, runLink, threadLink } from "./ui.js";
 import { valueView } from "./value.js";
 
 const MOST_ROWS = 40;
 
-/** A text of the question in the reader's language, if its code has given a translation. */
-function translated(question, text) {
-  const hasIt = ([tag, table]) => tag.split("-")[0] === language && Object.hasOwn(table, text);
-  return Object.entries(question.translations ?? {}).find(hasIt)?.[1][text] ?? text;
-}
-
-export function titleOf(question) {
-  const effect = question.kind === "approval" && /^Approve (\w+)\?$/.exec(question.prompt)?.[1];
-  const title = translated(question, question.prompt);
-  return effect && title === question.prompt ? t("question.approveEffect", { effect }) : title;
-}
+export const titleOf = (question) => translated(question, question.prompt);
 
 /** The label of the field at a path such as ["claim", "amount"]. `fallback` is the field's schema. */
 export function labelOf(question, path, fallback = {}) {
@@ -85,7 +76,12 @@ function originView(question, isOpen) {
 
 export const linkToRun = (question) =>
   session.may("operator") &&
-  h("a.push.code", { href: runLink(question.run_id, { tenant: question.tenant }) }, question.run_id);
+  h(
+    "a.push.to-run",
+    { href: runLink(question.run_id, { tenant: question.tenant }) },
+    t("question.openRun"),
+    h("span.code.minor", null, question.run_id),
+  );
 
 /** The `head` and `body` of a card, above its buttons. Without `isAlone`, what it is about can be folded. */
 export function subjectView(question, kind, { isAlone, hasOrigin, isOpen }) {
@@ -107,7 +103,7 @@ export function subjectView(question, kind, { isAlone, hasOrigin, isOpen }) {
     whyView(question),
     hasOrigin && originView(question, isOpen),
     kind === "in_doubt" && hint(t("question.doubtHint")),
-    question.problem && h("p.problem", null, question.problem),
+    question.problem && h("p.problem", null, t("question.problem", { why: question.problem })),
     about &&
       (isAlone
         ? about

@@ -1,15 +1,18 @@
 import { inputOf } from "../chat/input.js";
 import { get, queryOf } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { resolve } from "../lib/form.js";
 import { t } from "../lib/i18n.js";
+import { resolve } from "../lib/schemas.js";
+import { translated } from "../lib/translations.js";
 import { empty, heading, hint, labelled, remember, select } from "../lib/ui.js";
 import { startForm } from "./start_form.js";
 
-/** An agent, a chat or a crew takes anything, and is nearly always given text. */
+/** An agent, a chat or a crew takes anything, and is nearly always given text. Others may be given nothing. */
 function inputSchema({ kind, input_schema: schema }) {
   const isOpen = !resolve(schema, schema).type && !schema.anyOf;
-  return isOpen && ["agent", "chat", "crew"].includes(kind) ? { type: "string" } : schema;
+  if (!isOpen || schema.oneOf) return schema;
+  if (["agent", "chat", "crew"].includes(kind)) return { type: "string" };
+  return { $defs: schema.$defs, anyOf: [schema, { type: "null" }] };
 }
 
 export async function startPage({ query, signal }) {
@@ -29,7 +32,8 @@ export async function startPage({ query, signal }) {
     const schema = inputSchema(runnable);
     const chat = `#/conversations?${queryOf({ runnable: runnable.name })}`;
     fill(talk, inputOf(runnable) && h("a.button", { href: chat }, t("chat.open")));
-    fill(body, runnable.description && hint(runnable.description), startForm(runnable, schema, until));
+    const description = translated(runnable.input_schema, runnable.description);
+    fill(body, description && hint(description), startForm(runnable, schema, until));
   };
   draw({});
   const onchange = (event) => draw({ runnable: event.target.value });
@@ -38,5 +42,5 @@ export async function startPage({ query, signal }) {
     query.runnable,
     { onchange },
   );
-  return h("div.narrow", null, title, h("div.row.bottom", null, labelled(t("runnable"), picker), talk), body);
+  return h("div.narrow", null, title, h("div.row.bottom.picker", null, labelled(t("runnable"), picker), talk), body);
 }

@@ -115,7 +115,7 @@ export function startForm(runnable, schema, signal) {
     go(runLink(run.id));
   };
   const startAnother = () => {
-    if (isSending || !element.reportValidity()) return;
+    if (isSending) return;
     read(); // a mistake is shown beside the notice, which stays
     tries.forget();
     showArrival(null);
@@ -132,8 +132,9 @@ export function startForm(runnable, schema, signal) {
   const element = form(
     [h("h3", null, t("input")), editor.element, threadField, notice],
     t("start.submit"),
-    submit,
+    () => editor.submit(submit),
   );
+  element.noValidate = true;
   element.addEventListener("input", () => showArrival(arrived));
   check().catch(() => {}); // the poll tries again, and reports a failure
   poll(check, 2, signal);

@@ -1,0 +1,29 @@
+// Reading a JSON schema as pydantic writes it. `root` is the whole schema, which holds the models in `$defs`.
+
+import { isRecord } from "./format.js";
+import { t } from "./i18n.js";
+import { translated } from "./translations.js";
+
+export function resolve(schema, root) {
+  if (!isRecord(schema)) return {};
+  const { $ref, ...rest } = schema;
+  return $ref ? { ...root.$defs?.[$ref.split("/").pop()], ...rest } : schema;
+}
+
+export const choicesOf = (schema, root) =>
+  (schema.anyOf ?? schema.oneOf ?? [schema]).map((each) => resolve(each, root));
+
+/** The only values that a schema allows, if it lists them. */
+export const valuesOf = (schema) => schema.enum ?? ("const" in schema ? [schema.const] : undefined);
+
+/** Whether these choices are "a number or text", which is how a Decimal is described. */
+export const isDecimal = (choices) => choices.map((choice) => choice.type).join() === "number,string";
+
+/** Pydantic gives no title to a field that holds a model, so one is made from the name as it would. */
+export function fieldTitle(name, property, root) {
+  const fromName = name.replaceAll("_", " ").replace(/\b[a-z]/g, (letter) => letter.toUpperCase());
+  return translated(root, property.title ?? fromName);
+}
+
+export const choiceTitle = (value, root) =>
+  typeof value === "boolean" ? t(value ? "yes" : "no") : translated(root, String(value));

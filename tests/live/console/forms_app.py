@@ -1,0 +1,57 @@
+"""What the tests of the console's forms serve."""
+
+import os
+from datetime import date
+from decimal import Decimal
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+
+from sennit import LLM, Agent, ApprovalRequest, Runtime, ask, effect, flow
+from sennit.agents import Guard
+
+CHINESE = {"zh": {"Nights": "晚数", "Budget": "预算", "Cabin": "舱位", "economy": "经济舱", "Tags": "标签"}}
+
+
+class Trip(BaseModel):
+    model_config = ConfigDict(json_schema_extra={"translations": CHINESE})
+
+    nights: int = Field(ge=1, le=30)
+    budget: Decimal = Field(gt=0)
+    cabin: Literal["economy", "business"] = "economy"
+    leaves: date | None = None
+    tags: list[str] = []
+
+
+@flow
+async def book(trip: Trip) -> int:
+    return trip.nights
+
+
+@flow
+async def plan() -> int:
+    return (await ask("Which trip?", Trip)).nights
+
+
+def even(number: int) -> int:
+    if number % 2:
+        raise ValueError("It is odd")
+    return number
+
+
+@flow
+async def pick_even() -> int:
+    return await ask("Which even number?", Annotated[int, AfterValidator(even)])
+
+
+wording = ApprovalRequest(to="staff", hidden=["path"], translations={"zh": {"Amount": "金额"}})
+
+
+@effect(approve=wording, attempts=2)
+async def wire(path: str, amount: int) -> int:
+    raise ConnectionError("reset after sending")
+
+
+model = LLM("openai-chat:mock", base_url=os.environ["MOCK_URL"])
+guarded = Agent("guarded", model=model, guards=[Guard(lambda text: "It is rude.", name="tone", then="ask")])
+app = Runtime("unused.db", [book, plan, pick_even, wire, guarded])
