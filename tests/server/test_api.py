@@ -54,7 +54,7 @@ def test_only_named_runnables_and_declared_inputs_are_exposed(site):
     listed = {each["name"]: each for each in user.get("/v1/runnables").json()}
     assert list(listed) == ["parrot", "ticket", "confirm", "slow", "broken"]
     assert (list(listed["ticket"]["input_schema"]["properties"]), listed["slow"]["output_schema"]) == (
-        ["amount", "text"],
+        ["text", "amount"],
         {"type": "string"},
     )
     for body, status in [
