@@ -69,6 +69,7 @@ MATRIX = {
     "GET /v1/runs/{run_id}/visit": (INSIDE, None, "path=/__start__"),
     "GET /v1/runs/{run_id}/visit/raw": (INSIDE, None, "path=/__start__"),
     "GET /v1/runs/{run_id}/raw": (INSIDE, None, "seq=5"),
+    "GET /v1/runs/{run_id}/under_way": (INSIDE,),
     "GET /v1/runs/{run_id}/writes": (INSIDE, None, "field=reason"),
     "GET /v1/runs/{run_id}/prompt": (INSIDE, None, "seq=4"),
     "GET /v1/runs/{run_id}/diff": (INSIDE, None, "other={run_id}"),

@@ -6,6 +6,7 @@ from contextlib import aclosing, contextmanager
 from functools import partial, wraps
 from typing import TYPE_CHECKING, Any, Concatenate, Literal, ParamSpec, Self, TypeVar, cast, overload
 
+from sennit.core.activity import Attempt
 from sennit.core.caller import Caller, check_name
 from sennit.core.clock import Clock, Duration, Moment, seconds
 from sennit.core.deltas import Delta, ReasoningDelta, ToolCallStarted
@@ -711,3 +712,11 @@ async def wait_for_series(rt: Runtime, row: RunRow) -> RunRow:
 async def is_at_work(rt: Runtime, row: RunRow) -> bool:
     """Tell whether `wait_for_row` would still wait for a run."""
     return await rt._follower().is_at_work(row)
+
+
+def open_attempts(rt: Runtime, row: RunRow) -> list[Attempt] | None:
+    """Return the calls that are open inside a run, or None if this runtime's worker is not executing it."""
+    execution = worker.active.get(row.id) if (worker := rt._services.worker) else None
+    if execution is None:
+        return None
+    return root.descendants() if (root := execution.activity.root) else []

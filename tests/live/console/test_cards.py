@@ -207,7 +207,7 @@ def test_the_local_link_opens_each_tenants_run_of_the_same_id(site, page):
     page.goto(site.link)
     for place, number in enumerate(("72", "71")):
         page.get_by_role("link", name="twin").nth(place).click()
-        page.get_by_role("tree").press("ArrowDown")
+        page.get_by_role("treeitem").last.click()
         page.reload()
         expect(page.locator(".detail")).to_contain_text(number)
         visit(page, "runs")

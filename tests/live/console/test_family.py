@@ -82,8 +82,9 @@ def test_children_come_in_pages_and_by_status(page, operator):
     expect(inputs).to_have_text(["wait x"])
 
 
-def test_a_spawn_and_a_result_lead_to_their_own_child_and_that_leads_back(page, operator):
-    parent = open_run(page, operator, "batch", ["first", "second"])
+def test_a_spawn_and_a_result_lead_to_their_own_child_and_that_leads_back(site, page, token_for):
+    sign_in(page, site.address, token := token_for("li", "operator"))
+    parent = open_run(page, site.holding(token), "batch", ["first", "second"])
     for row, task in (("spawn", "second"), ("child's result", None)):
         page.get_by_role("treeitem").filter(has_text=row).last.click()
         link = page.get_by_role("link", name="Open the child run")

@@ -136,15 +136,16 @@ def test_a_user_chats_and_is_offered_nothing_of_an_operators(site, page):
 def test_the_timeline_takes_no_key_before_it_has_rows(admin, page):
     run = start(admin, "article", {"topic": "tea"})
     page.evaluate("() => { window.requestAnimationFrame = () => 0; }")
-    page.evaluate("id => { location.hash = `#/runs/${id}`; }", run["id"])
-    expect(page.locator(".timeline")).to_be_attached()
-    expect(page.locator(".timeline")).to_be_hidden()
+    visit(page, f"runs/{run['id']}")
+    for key in ("ArrowDown", "ArrowRight"):  # the page fixture fails the test if a key raises an error
+        page.get_by_role("tree").press(key)
+    expect(page.get_by_role("treeitem")).to_have_count(0)
 
 
 def test_the_keyboard_walks_a_nested_graph_and_a_pause_is_edited(admin, page):
     run = start(admin, "article", {"topic": "tea"})
     visit(page, f"runs/{run['id']}")
-    page.get_by_role("tree").focus()
+    page.get_by_role("treeitem", selected=True).click()
     for key in ("ArrowDown", "ArrowDown", "ArrowRight", "ArrowDown"):
         page.keyboard.press(key)
     expect(page.locator(".node[aria-pressed=true]")).to_have_attribute("data-key", "write")
@@ -234,7 +235,8 @@ def test_runs_are_live_paged_filtered_and_searched(admin, page):
 
 def test_only_the_rows_in_view_of_a_long_run_are_drawn(admin, page):
     visit(page, f"runs/{start(admin, 'long', 1500)['id']}")
-    page.get_by_role("tree").press("End")
+    page.get_by_role("treeitem", selected=True).click()
+    page.keyboard.press("End")
     expect(page.locator(".detail")).to_contain_text("2998")
     assert page.get_by_role("treeitem").count() < 60
 

@@ -8,7 +8,7 @@ from playwright.sync_api import expect
 from tests.live.browser import sign_in, tab
 from tests.live.console.kit import expect_status, press, served, visit
 from tests.mock_provider import Paused
-from tests.server.site import start
+from tests.server.site import Site, start
 
 COMMIT = "0123456789abcdef0123456789abcdef01234567"
 
@@ -65,8 +65,8 @@ def test_a_failed_step_and_its_flow_show_their_input(each_client, page):
     expect(part(page, "Input")).to_contain_text("wheel")
 
 
-def test_a_send_shows_its_item_and_a_failed_one_marks_its_node(client, page):
-    visit(page, f"runs/{start(client, 'fan', {})['id']}")
+def test_a_send_shows_its_item_and_a_failed_one_marks_its_node(each_client, page):
+    visit(page, f"runs/{start(each_client, 'fan', {})['id']}")
     expect(part(page, "the item that it was sent").locator("code")).to_have_text("0")
     expect(page.locator(".node.failed")).to_contain_text("invert")
     row(page, "invert").first.click()
@@ -78,16 +78,77 @@ def test_calls_that_are_running_or_cancelled_show_what_they_were_given(each_clie
     visit(page, f"runs/{run['id']}")
     row(page, "openai-chat:mock").click()
     expect(page.locator(".detail .live")).to_contain_text("Half a")
+    expect(page.locator(".detail .source")).to_have_text(["From instructions", "From free \u203a input"])
     expect(part(page, "Prompt")).to_contain_text("Take your time")
     each_client.post(f"/v1/runs/{run['id']}/cancel")
     expect(part(page, "Output")).to_contain_text("cut off")
     expect(part(page, "Prompt")).to_contain_text("Take your time")
     expect(fact(page, "Cost")).to_have_text("Not known")
-    expect(page.locator(".heading .facts")).to_contain_text("CostNot known")
+    expect(page.locator(".heading .facts")).to_contain_text("TokensNot knownCostNot known")
     row(page, "brew").click()
     expect(part(page, "Input")).to_contain_text("600")
     visit(page, "runs")
     expect(page.get_by_role("row").filter(has_text=run["id"])).to_contain_text("Not known")
+
+
+def test_a_user_is_not_shown_half_a_reply_as_the_output_of_a_cancelled_run(site, page, tenant):
+    user = signed_in(site, page, site.jwt("user", tenant=tenant))
+    run = start(user, "free", "Take your time", wait=0)
+    visit(page, f"runs/{run['id']}")
+    expect(page.locator("main")).to_contain_text("OutputHalf a")
+    user.post(f"/v1/runs/{run['id']}/cancel")
+    expect_status(page, "Cancelled")
+    expect(page.get_by_role("heading", name="Output")).to_have_count(0)
+
+
+def test_a_step_that_hangs_is_named_with_its_input_but_not_its_secrets(each_client, page):
+    run = start(each_client, "hangs", wait=0)
+    visit(page, f"runs/{run['id']}")
+    line = page.locator(".under-way")
+    # The question beside it is only waiting, and the step before it has ended.
+    expect(line.locator("summary")).to_have_text(re.compile(r"^sign has been running for [\d.]+ s\.$"))
+    line.locator("summary").click()
+    expect(line.locator("dd")).to_have_text([COMMIT, "[secret]", "[private]"])
+    each_client.post(f"/v1/runs/{run['id']}/cancel")
+    expect(line).to_be_hidden()
+
+
+def test_a_server_that_is_not_executing_a_run_does_not_call_it_idle(site, page, tenant, tmp_path):
+    run = start(site.holding(key := site.key("operator", tenant=tenant)), "tea", 600, wait=0)
+    other = Site(tmp_path, "console")
+    other.store = site.store
+    with other:
+        sign_in(page, other.address, key, f"runs/{run['id']}")
+        expect(page.locator(".under-way")).to_contain_text("This server is not executing the run")
+        page.close()
+
+
+def test_an_error_that_was_caught_is_not_blamed_for_a_later_one_of_its_type(client, page):
+    visit(page, f"runs/{start(client, 'recovers')['id']}")
+    expect(page.locator(".why.failed")).to_have_text("Failed with LookupError: There is no mirror.")
+
+
+def test_a_call_that_was_only_open_when_the_run_failed_has_not_failed(client, page):
+    visit(page, f"runs/{start(client, 'asks_and_fails')['id']}")
+    expect(row(page, "check_out").locator(".took")).to_have_text("Failed")
+    expect(row(page, "ask").locator(".took")).to_have_text("Unfinished")
+
+
+def test_an_effect_that_a_cancel_cut_off_may_have_happened(client, page):
+    run = start(client, "ship", "vase", wait=0)
+    visit(page, f"runs/{run['id']}")
+    page.get_by_role("treeitem").filter(has_text="effect").click()
+    client.post(f"/v1/runs/{run['id']}/cancel")
+    expect(page.locator(".why.cancelled")).to_contain_text("These effects may have happened: ship.")
+    expect(page.locator(".detail .badge")).to_have_text("In doubt")
+
+
+def test_a_wait_for_a_child_is_not_shown_as_instant_or_free(client, page):
+    visit(page, f"runs/{start(client, 'delegates', 'Hello')['id']}")
+    expect(fact(page, "Cost")).to_have_text("$0.015")
+    (wait := page.get_by_role("treeitem").filter(has_text="child's result")).click()
+    expect(wait.locator(".took")).to_have_text("\N{EN DASH}")
+    expect(page.locator(".detail .facts dt")).to_have_text(["Kind"])
 
 
 def test_the_raw_view_is_the_stored_text_without_what_is_private(site, browser, token_for):
@@ -109,25 +170,25 @@ def test_the_raw_view_is_the_stored_text_without_what_is_private(site, browser, 
 def test_raw_values_and_visits_are_only_for_the_tenants_operators(site, client, tenant):
     run = start(user := site.holding(site.key("user", tenant=tenant)), "pair", {})
     stranger = site.holding(site.key("operator", tenant=f"{tenant}-other"))
-    for route in ("raw?seq=2", "visit?path=/slow%231", "visit/raw?path=/slow%231"):
+    for route in ("raw?seq=2", "visit?path=/slow%231", "visit/raw?path=/slow%231", "under_way"):
         replies = [each.get(f"/v1/runs/{run['id']}/{route}") for each in (client, user, stranger)]
         assert [reply.status_code for reply in replies] == [200, 403, 404]
 
 
-def test_the_first_step_has_its_time_and_the_run_includes_it(client, page):
-    run = start(client, "tea", 0.3)
+def test_the_first_step_has_its_time_and_the_run_includes_it(each_client, page):
+    run = start(each_client, "tea", 0.3)
     at_least = re.compile(r"^([3-9]\d\d ms|[\d.]+ s)$")
     visit(page, f"runs/{run['id']}")
     expect(row(page, "brew").locator(".took")).to_have_text(at_least)
     expect(fact(page, "Time")).to_have_text(at_least)
-    fork = client.post(f"/v1/runs/{run['id']}/fork", params={"wait": 20}, json={"at": 1}).json()
+    fork = each_client.post(f"/v1/runs/{run['id']}/fork", params={"wait": 20}, json={"at": 1}).json()
     visit(page, f"runs/{fork['id']}")
     expect(page.locator(".heading")).to_contain_text(fork["id"])
     expect(row(page, "brew").locator(".took")).to_have_text(at_least)
 
 
-def test_a_model_with_no_price_is_not_free(client, page):
-    unpriced, partly = start(client, "free", "Hello"), start(client, "both", "Hello")
+def test_a_model_with_no_price_is_not_free(each_client, page):
+    unpriced, partly = start(each_client, "free", "Hello"), start(each_client, "both", "Hello")
     visit(page, f"runs/{unpriced['id']}")
     expect(page.locator(".heading .facts")).to_contain_text("No price")
     row(page, "openai-chat:mock").click()

@@ -3,10 +3,12 @@
 import asyncio
 import operator
 import os
+from contextlib import suppress
 from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, model_validator
 
+import sennit
 from sennit import END, LLM, START, Agent, Graph, Price, Private, Runtime, ask, effect, flow, saga, step
 from sennit.graph import Command, Send
 
@@ -50,6 +52,40 @@ async def tea(seconds: float) -> float:
 @flow
 async def stuck(text: str) -> Any:
     return await asyncio.gather(brew(600), free(text))
+
+
+@step
+async def sign(commit: str, token: str, salary: Annotated[int, Private("hr")]) -> None:
+    await asyncio.sleep(600)
+
+
+@flow
+async def hangs() -> Any:
+    await brew(0)
+    return await asyncio.gather(sign(COMMIT, "hunter2", 1042), ask("Go on?", bool))
+
+
+@flow
+async def recovers() -> str:
+    with suppress(LookupError):
+        await check_out(COMMIT)
+    raise LookupError("There is no mirror.")
+
+
+@flow
+async def asks_and_fails() -> Any:
+    return await asyncio.gather(ask("Go on?", bool), check_out(COMMIT))
+
+
+@flow
+async def delegates(text: str) -> str:
+    child = await sennit.spawn(paid, text)
+    return await child.result()
+
+
+@effect
+async def ship(parcel: str) -> None:
+    await asyncio.sleep(600)
 
 
 class Odd(BaseModel):
@@ -142,5 +178,5 @@ async def buy(cart: Cart):
 cart = Graph(Cart, "cart").add_node(fill).add_node(buy).add_node("leave", lambda _: None)
 cart.add_edge(START, "fill").add_edge("buy", END).add_edge("leave", END)
 
-flows = [both, release, tea, stuck, order, called_off]
-app = Runtime("unused.db", [*flows, free, odd_values, wire, pair, fan, cart])
+flows = [both, release, tea, stuck, order, called_off, hangs, recovers, asks_and_fails, delegates]
+app = Runtime("unused.db", [*flows, free, paid, odd_values, wire, ship, pair, fan, cart])

@@ -11,6 +11,7 @@ from sennit.journal.records import dumps
 from sennit.server.actions import settled_view
 from sennit.server.context import Authenticated, Seq, Wait
 from sennit.server.raw import RawEvent, raw_event
+from sennit.server.under_way import UnderWay, under_way
 
 router = APIRouter(prefix="/runs/{run_id}", tags=["looking back"])
 
@@ -42,6 +43,12 @@ async def get_raw_visit(ctx: Authenticated, run_id: str, path: str) -> dict[str,
 async def get_raw_event(ctx: Authenticated, run_id: str, seq: Seq) -> RawEvent:
     """Give an event's value as the JSON text that is stored."""
     return await raw_event(ctx, await ctx.find_as_operator(run_id), seq)
+
+
+@router.get("/under_way")
+async def get_under_way(ctx: Authenticated, run_id: str) -> UnderWay:
+    """List the calls that are at work now, if this server is executing the run."""
+    return under_way(ctx, await ctx.find_as_operator(run_id))
 
 
 @router.get("/writes")

@@ -1,7 +1,7 @@
 import { get, hasEnded, path, post, queryOf, session } from "../lib/api.js";
 import { runQuestions } from "../lib/cards.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { costOfRun, count, time, tokens } from "../lib/format.js";
+import { costOfRun, count, time } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import {
   attempt,
@@ -21,11 +21,12 @@ import { valueView } from "../lib/value.js";
 import { childrenPanel } from "../run/children.js";
 import { conversation } from "../run/conversation.js";
 import { replayDialog, resumeDialog } from "../run/copies.js";
-import { detailPanel } from "../run/detail.js";
+import { detailPanel, tokensOf } from "../run/detail.js";
 import { eventsPanel } from "../run/events.js";
 import { graphPanel } from "../run/graph.js";
 import { planPanel } from "../run/plan.js";
 import { timeline } from "../run/timeline.js";
+import { underWayLine } from "../run/under_way.js";
 import { culprit, watchRun, whyLine } from "../run/watch.js";
 import { workspacePanel } from "../run/workspace.js";
 
@@ -65,8 +66,6 @@ function inside(calls, query, signal) {
   const [graph, plan] = [graphPanel(calls, choose), planPanel(calls)];
   const detail = closeUp(calls, place.side, choose, (side) => change({ side }), signal);
   const views = { timeline: timeline(calls, choose), conversation: conversation(calls, choose) };
-  // The first draw comes a frame later, and until then a view has no rows for a key to move between.
-  for (const { element } of Object.values(views)) element.hidden = true;
   const total = h("span.hint.push");
   const draw = () => {
     for (const [name, { element }] of Object.entries(views)) element.hidden = name !== place.view;
@@ -104,7 +103,8 @@ function outside(calls) {
     ),
   );
   const draw = () => {
-    const live = [...calls.speech].at(-1)?.text;
+    // What a model wrote before the run waited or failed is not the run's output.
+    const live = calls.run.status === "running" && [...calls.speech].at(-1)?.text;
     drawOutput(calls.run.status === "done" && !calls.run.successor ? [calls.run.output] : live ? [live] : []);
   };
   return { element, draw };
@@ -142,7 +142,7 @@ function summary(calls, { predecessor }) {
     predecessor && [t("run.predecessor"), h("a", { href: runLink(predecessor) }, predecessor)],
     run.successor && [t("run.successor"), h("a", { href: runLink(run.successor) }, run.successor)],
     [t("limit.model_calls"), count(run.usage.model_calls)],
-    [t("tokens"), count(tokens(run.usage))],
+    [t("tokens"), tokensOf(run.usage)],
     [t("cost"), costOfRun(calls.run)],
   ]);
 }
@@ -152,7 +152,9 @@ export async function runPage({ parts: [id], query, signal }) {
   const { calls, refresh } = await watchRun(id, () => draw(), signal);
   const isOperator = session.may("operator");
   const body = isOperator ? inside(calls, query, signal) : outside(calls);
-  const parts = isOperator ? [eventsPanel(calls, refresh), childrenPanel(calls, signal), body] : [body];
+  const parts = isOperator
+    ? [underWayLine(calls, signal), eventsPanel(calls, refresh), childrenPanel(calls, signal), body]
+    : [body];
   const [head, outlet, questions] = [h("div.stack"), h("div"), runQuestions(refresh, signal)];
   const drawHead = onChange((run) =>
     fill(

@@ -55,7 +55,9 @@ class Call {
     return ["answer", "sleep", "event", "child"].includes(this.kind);
   }
 
+  /** It is null for a wait for a child, whose beginning is not recorded if the run left memory for it. */
   get seconds() {
+    if (this.kind === "child") return null;
     return this.isWait ? this.elapsed : this.end - this.start;
   }
 
@@ -209,12 +211,16 @@ export class Calls {
     }
   }
 
+  /** A run's status, or for a call with no outcome also "unfinished" or "doubt". */
   statusOf(call) {
-    const { status } = this.run;
+    const { status, in_doubt: doubts } = this.run;
     if (!call.parent) return status;
     if (call.outcome) return call.outcome.kind === "error" ? "failed" : "done";
     const last = this.kind(call.events.at(-1)?.kind);
+    if (doubts.some(({ path }) => path === call.path)) return "doubt";
     if (status === "done" || last.drops_call) return "cancelled";
+    // It was only open when the run failed, and a resume goes on with it.
+    if (status === "failed") return "unfinished";
     return last.begins_wait && status === "running" ? "waiting" : status;
   }
 }

@@ -1,7 +1,7 @@
 // All that is known of one call: input, output, changes of state, prompt, time and cost.
 
 import { fill, h } from "../lib/dom.js";
-import { costOf, costOfRun, count, duration, isRecord, money, same, time, tokens } from "../lib/format.js";
+import { costOf, count, duration, isRecord, money, same, time, tokens } from "../lib/format.js";
 import { t, term } from "../lib/i18n.js";
 import { toJson } from "../lib/json.js";
 import { badge, button, facts, hint, later, section, switcher } from "../lib/ui.js";
@@ -74,21 +74,32 @@ function eventsView(run, events, signal) {
   return rows.length > 0 && section(t("call.events"), rows);
 }
 
+/** The tokens of a request that has not been billed are not known, and so are not shown as none. */
+export function tokensOf(usage) {
+  if (!(usage.reserved_tokens > 0)) return count(tokens(usage));
+  return tokens(usage) ? t("call.atLeast", { cost: count(tokens(usage)) }) : t("call.unbilled");
+}
+
+/** A fork has not paid for the calls that it inherited, and a parent pays for its children. */
+const usageOf = (calls, call) => (call.parent ? call.usage : calls.run.usage);
+
 function factsOf(calls, call, status) {
   const details = call.outcome?.details ?? {};
-  // A fork has not paid for the calls that it inherited, and a parent pays for its children.
-  const usage = call.parent ? call.usage : calls.run.usage;
-  const hasEnded = ["done", "failed", "cancelled"].includes(status);
-  const held = call.usage.reserved_tokens > 0 && call.parent;
-  const isUnbilled = held && !tokens(usage);
-  const most = held && hasEnded && call.usage.reserved_cost > 0 && money(call.usage.reserved_cost);
+  const usage = usageOf(calls, call);
+  const hasEnded = !["queued", "running", "waiting"].includes(status);
+  const hasTime = hasEnded && call.seconds !== null;
+  // The time until someone made a fork is no wait of the fork's.
+  const spansFork = call.firstSeq < calls.forkedAt && calls.forkedAt <= call.lastSeq;
+  // A call's usage leaves out child runs, so only a call that has used a model is said to have a cost.
+  const hasCost = call.kind === "model" || tokens(usage) > 0 || usage.cost > 0 || usage.reserved_tokens > 0;
+  const most = call.parent && hasEnded && usage.reserved_tokens > 0 && usage.reserved_cost > 0;
   return facts([
     call.kind && [t("call.kind"), term(`kind.${call.kind}`)],
-    hasEnded && [t(call.isWait ? "call.waited" : "time"), duration(call.seconds)],
-    hasEnded && call.elapsed - call.seconds > 0.5 && [t("call.elapsed"), duration(call.elapsed)],
-    !isUnbilled && [t("tokens"), `${details.estimated ? "≈ " : ""}${count(tokens(usage))}`],
-    [t("cost"), isUnbilled ? t("call.unbilled") : call.parent ? costOf(usage) : costOfRun(calls.run)],
-    most && [t("call.mostUnbilled"), most],
+    hasTime && [t(call.isWait ? "call.waited" : "time"), duration(call.seconds)],
+    hasTime && !spansFork && call.elapsed - call.seconds > 0.5 && [t("call.elapsed"), duration(call.elapsed)],
+    hasCost && [t("tokens"), `${details.estimated ? "≈ " : ""}${tokensOf(usage)}`],
+    hasCost && [t("cost"), costOf(usage)],
+    most && [t("call.mostUnbilled"), money(usage.reserved_cost)],
     details.by && [t("by"), details.by],
     details.variant && [t("by.variant"), details.variant],
   ]);
@@ -100,6 +111,7 @@ function notesOn(calls, call) {
   const by = ["pretended", "settled"].includes(origin) && verdict?.by;
   return [
     origin && h(`p.why.caveat.${origin}`, null, t(`call.${origin}`), by && t("call.givenBy", { by })),
+    calls.statusOf(call) === "doubt" && h("p.why.caveat.doubt", null, t("call.doubt")),
     call.isUndone && h("p.why.caveat", null, t("call.undone")),
     outcome?.details.state === "expired" && h("p.why.caveat", null, t("call.expired")),
     outcome?.seq < calls.forkedAt && hint(t("call.inherited")),
@@ -136,9 +148,9 @@ export function detailPanel(calls, pageSignal) {
   const draw = (call) => {
     chosen = call;
     const status = calls.statusOf(call);
-    const progress = call.parent
-      ? [call.outcome?.seq, call.isUndone, call.usage.output_tokens]
-      : calls.run.updated_at;
+    // The usage changes with each prompt that is sent inside it, and with what a run's children spend.
+    const progress = [call.outcome?.seq, call.isUndone, toJson(usageOf(calls, call))];
+    if (!call.parent) progress.push(calls.run.updated_at);
     const version = [call.path, look, status, call.events.length, progress].join();
     if (version === drawn) {
       if (call.text) element.querySelector(".live")?.replaceChildren(call.text);

@@ -1,7 +1,6 @@
 // The drawing of the graph that holds the chosen call, with the path that the run took.
 
 import { fill, h, svg } from "../lib/dom.js";
-import { clip } from "../lib/format.js";
 import { t, term } from "../lib/i18n.js";
 import { button } from "../lib/ui.js";
 import { edgeKey, END, START } from "./calls.js";
@@ -9,10 +8,13 @@ import { layOut, NODE_HEIGHT } from "./layout.js";
 
 const HALF = NODE_HEIGHT / 2;
 const SMALLEST_SCALE = 0.7;
+/** A drawing that is wider than this gets more of the page. */
+const BROAD = 460;
 const ruler = document.createElement("canvas").getContext("2d");
 
-const labelOf = (name) =>
-  name === START ? t("graph.start") : name === END ? t("graph.end") : clip(name, 24);
+const nameOf = (name) => (name === START ? t("graph.start") : name === END ? t("graph.end") : name);
+/** Long names often begin alike, so their end is kept too. */
+const labelOf = (name) => nameOf(name).replace(/^(.{13}).{2,}(.{10})$/su, "$1…$2");
 
 function widthOf(name) {
   ruler.font = `500 13px ${getComputedStyle(document.body).fontFamily}`;
@@ -56,7 +58,7 @@ const arrow = (id) =>
 
 function edgeView(edge, graph) {
   const isTaken = graph.taken.has(edgeKey(edge.source, edge.target));
-  const title = `${labelOf(edge.source)} → ${labelOf(edge.target)} ${edge.kind === "error" ? t("graph.onError") : edge.label}`;
+  const title = `${nameOf(edge.source)} → ${nameOf(edge.target)} ${edge.kind === "error" ? t("graph.onError") : edge.label}`;
   const attributes = {
     d: edgePath(edge),
     class: isTaken && "taken",
@@ -84,7 +86,7 @@ function nodeView({ name, x, y, width }, scope, calls, chosen, choose) {
   const index = visits.findIndex((call) => chosen.lineage.includes(call));
   const [status, kind] = [statusOf(name, scope, calls), scope.graph.shape.nodes[name]];
   const title = [
-    labelOf(name),
+    nameOf(name),
     kind && term(`kind.${kind}`),
     status ? t(`status.${status}`) : t("graph.notRun"),
   ]
@@ -112,8 +114,18 @@ function nodeView({ name, x, y, width }, scope, calls, chosen, choose) {
   );
 }
 
+/** Scroll a drawing that is larger than its panel to the chosen node, or else to its start. */
+function reveal(canvas) {
+  const node = canvas.querySelector(".node[aria-pressed=true]") ?? canvas.querySelector(".node");
+  const [its, view] = [node.getBoundingClientRect(), canvas.getBoundingClientRect()];
+  if (its.left < view.left || its.right > view.right)
+    canvas.scrollLeft += (its.left + its.right - view.left - view.right) / 2;
+  if (its.top < view.top || its.bottom > view.bottom)
+    canvas.scrollTop += (its.top + its.bottom - view.top - view.bottom) / 2;
+}
+
 export function graphPanel(calls, choose) {
-  const [trail, canvas] = [h("div.row"), h("div.canvas")];
+  const [trail, canvas] = [h("div.row.trail"), h("div.canvas")];
   const element = h(
     "section.card.panel.graph",
     { "aria-label": t("graph") },
@@ -121,12 +133,14 @@ export function graphPanel(calls, choose) {
     canvas,
   );
   const firstGraph = () => [...calls.byPath.values()].find((call) => call.graph);
+  let revealed = null;
   const draw = (chosen) => {
     const scope = chosen.lineage.find((call) => call.graph) ?? firstGraph();
     element.hidden = !scope;
     if (!scope) return;
     const { graph } = scope;
     const { nodes, edges, width, height } = (graph.layout ??= layOut(graph.shape, widthOf));
+    element.classList.toggle("broad", width > BROAD);
     const outer = scope.lineage
       .slice(1)
       .filter((call) => call.graph)
@@ -134,7 +148,7 @@ export function graphPanel(calls, choose) {
     fill(
       trail,
       outer.map((call) => [button(call.graph.name, () => choose(call), "quiet"), "›"]),
-      h("span.hint", null, graph.name),
+      h("span.hint", { title: graph.name }, graph.name),
     );
     const lines = edges
       .map((edge) => edgeView(edge, graph))
@@ -150,6 +164,8 @@ export function graphPanel(calls, choose) {
         nodes.map((node) => nodeView(node, scope, calls, chosen, choose)),
       ),
     );
+    if (revealed !== chosen) reveal(canvas);
+    revealed = chosen;
   };
   return { element, draw };
 }

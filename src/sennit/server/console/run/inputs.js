@@ -10,6 +10,15 @@ import { messageView } from "./conversation.js";
 /** What a graph's node or edit read, and the state that it alone made of that. */
 export const readVisit = (run, call, signal) => get(path`runs/${run.id}/visit`, { path: call.path }, signal);
 
+/** A source in this run is the run's id and a path, which is shown as the names of the calls along it. */
+function sourceView(run, source) {
+  const isOwn = source.startsWith(`${run.id}/`);
+  const keys = isOwn ? source.slice(run.id.length + 1).split("/") : [source];
+  const names = keys.map((key) => key.replace(/:[0-9a-f]{16}#\d+$/, ""));
+  const words = [...names.slice(0, -1), term(`source.${names.at(-1)}`)].join(" › ");
+  return h("small.push.source", { title: source }, t("call.source", { source: words }));
+}
+
 async function promptView(run, event, signal) {
   const { messages, tools } = await get(path`runs/${run.id}/prompt`, { seq: event.seq }, signal);
   return [
@@ -21,7 +30,7 @@ async function promptView(run, event, signal) {
           "div.row",
           null,
           h("strong", null, term(`role.${message.role}`), message.name && ` · ${message.name}`),
-          message.source && h("small.push", null, t("call.source", { source: message.source })),
+          message.source && sourceView(run, message.source),
         ),
         messageView(message),
       ),

@@ -1,8 +1,8 @@
 // A call's values as the JSON text that is stored. The text is never parsed, so nothing in it can change.
 
-import { get, path } from "../lib/api.js";
+import { get, path, send } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
-import { count, pretty } from "../lib/format.js";
+import { count } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { button, hint, later, section } from "../lib/ui.js";
 
@@ -65,8 +65,9 @@ function rawInput(run, call, signal) {
   }
   const prompted = call.events.findLast((each) => each.details.prompt);
   if (prompted) {
-    const request = get(path`runs/${run.id}/prompt`, { seq: prompted.seq }, signal);
-    return shown(t("call.prompt"), request.then(pretty));
+    const request = send("GET", path`runs/${run.id}/prompt`, { query: { seq: prompted.seq }, signal });
+    const json = request.then((response) => response.text());
+    return shown(t("call.prompt"), json);
   }
   if (!call.input) return null;
   const json = rawEvent(run, call.input.seq, signal).then((raw) => raw.inputs[call.path]);

@@ -4,7 +4,7 @@ import { fill, h } from "../lib/dom.js";
 import { duration } from "../lib/format.js";
 import { t, term } from "../lib/i18n.js";
 
-const ROW = 30;
+const ROW = matchMedia("(pointer: coarse)").matches ? 40 : 30;
 const SPARE_ROWS = 6;
 let made = 0;
 
@@ -41,6 +41,7 @@ export function timeline(calls, choose) {
   const rowView = (call, index) => {
     const status = calls.statusOf(call);
     const share = (seconds) => `${(seconds / (calls.now || 1)) * 100}%`;
+    const kind = call.kind && term(`kind.${call.kind}`);
     const hasChildren = call.children.length > 0;
     const attributes = {
       id: `${id}-${index}`,
@@ -49,7 +50,7 @@ export function timeline(calls, choose) {
       "aria-selected": String(call === chosen),
       "aria-expanded": hasChildren && String(isOpen(call)),
       "aria-description": t(`status.${status}`),
-      style: { top: `${index * ROW}px` },
+      style: { top: `${index * ROW}px`, height: `${ROW}px` },
       onmousedown: () => choose(call),
     };
     const onmousedown = (event) => {
@@ -65,7 +66,7 @@ export function timeline(calls, choose) {
         "span.name",
         { title: titleOf(call) },
         titleOf(call),
-        call.kind && h("small", null, term(`kind.${call.kind}`)),
+        kind && kind !== titleOf(call) && h("small", null, kind),
       ),
       markOf(call),
       h(

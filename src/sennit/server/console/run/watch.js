@@ -68,13 +68,19 @@ function waitingFor(calls) {
   return run.wakes_at ? t("why.timer", { at: moment(run.wakes_at) }) : t("why.someone");
 }
 
-/** The innermost call that failed, or was under way, when the run did. */
+/** The innermost call that raised the run's error. One whose error was caught or reworded is not to blame. */
 export function culprit(calls) {
-  const isAtFault = (call) =>
-    !call.outcome || (call.outcome.kind === "error" && call.outcome.value?.type === calls.run.error?.type);
+  const { type, message } = calls.run.error ?? {};
+  const isAtFault = ({ outcome }) =>
+    outcome?.kind === "error" && outcome.value?.type === type && outcome.value?.message === message;
   let call = calls.root;
   for (let inner; (inner = call.children.findLast(isAtFault));) call = inner;
   return call;
+}
+
+function cancellation({ run }) {
+  const names = [...new Set(run.in_doubt.map(({ name }) => name))].join(", ");
+  return t("why.cancelled") + (names && t("why.leftInDoubt", { names }));
 }
 
 function failure(calls) {
@@ -82,7 +88,7 @@ function failure(calls) {
   const call = culprit(calls);
   return t(call.parent ? "why.failedIn" : "why.failed", {
     name: call.name,
-    error: `${type}: ${clip(message, 400)}`,
+    error: `${type}: ${clip(message, 240)}`,
   });
 }
 
@@ -92,7 +98,7 @@ export function whyLine(calls) {
     waiting: waitingFor,
     failed: failure,
     queued: () => t("why.queued"),
-    cancelled: () => t("why.cancelled"),
+    cancelled: cancellation,
   }[status];
   return why && h(`p.why.${status}`, { role: "status" }, why(calls));
 }

@@ -13,7 +13,7 @@ export default {
   "child.next": ["Successor", "后续运行"],
   "child.actions": ["Actions", "操作"],
   "child.open": ["Open the child run {id}", "打开子运行 {id}"],
-  "child.resumeOne": ["Resume…", "恢复…"],
+  "child.resumeOne": ["Resume…", "继续…"],
   "child.cancelOne": ["Cancel…", "取消…"],
   "child.cancel": ["Cancel this child", "取消此子运行"],
   "child.cancelHint": [

@@ -1,7 +1,7 @@
 // The texts of a run's page, as [English, Chinese].
 
 export default {
-  "run.events": ["{count} events", "{count} 个事件"],
+  "run.events": ["Events: {count}", "{count} 个事件"],
   "run.copyOf": ["Copy of", "复制自"],
   "run.parent": ["Child of", "父运行"],
   "run.successor": ["Continued as", "后续运行"],
@@ -10,6 +10,7 @@ export default {
     "正在等待工作进程，或等待同一会话中更早的运行。",
   ],
   "why.cancelled": ["It was cancelled before it finished.", "此运行在完成前已被取消。"],
+  "why.leftInDoubt": [" These effects may have happened: {names}.", "以下外部操作可能已经发生：{names}。"],
   "why.asked": ["Waiting for an answer to the question below.", "正在等待下方问题的回答。"],
   "why.askedRole": [
     "Waiting for someone with the role “{role}” to answer the question below.",
@@ -27,6 +28,18 @@ export default {
   "why.someone": ["Waiting for someone or something else.", "正在等待他人答复或外部事件。"],
   "why.failed": ["Failed with {error}", "运行失败：{error}"],
   "why.failedIn": ["Failed in {name}, with {error}", "在 {name} 中失败：{error}"],
+  "underWay.call": ["{name} has been running for {time}.", "{name} 已运行 {time}。"],
+  "underWay.others": [" Other calls under way: {count}.", "另有 {count} 个调用正在进行。"],
+  "underWay.none": [
+    "No call is under way. The last event was at {at}.",
+    "当前没有进行中的调用。最近一个事件发生于 {at}。",
+  ],
+  "underWay.elsewhere": [
+    "The last event was at {at}. This server is not executing the run, so it sees a step only when that ends.",
+    "最近一个事件发生于 {at}。此运行不在本服务器上执行，因此步骤结束后才会显示。",
+  ],
+  "status.unfinished": ["Unfinished", "未完成"],
+  "status.doubt": ["In doubt", "结果不明"],
   graph: ["Graph", "流程图"],
   "graph.start": ["start", "开始"],
   "graph.end": ["end", "结束"],
@@ -67,6 +80,10 @@ export default {
   "call.key": ["Idempotency key: {key}", "幂等键：{key}"],
   "call.prompt": ["Prompt", "提示词"],
   "call.source": ["From {source}", "来源：{source}"],
+  "source.instructions": ["instructions", "指令"],
+  "source.input": ["input", "输入"],
+  "source.summary": ["summary", "摘要"],
+  "source.effects": ["effects", "外部操作"],
   "call.tools": ["Tools offered: {names}", "可用工具：{names}"],
   "call.files": ["Files attached: {count}", "附件：{count} 个"],
   "call.reasoning": ["Reasoning", "推理过程"],
@@ -84,6 +101,10 @@ export default {
     "此操作的结果原本不明，由人工确认已发生。",
   ],
   "call.givenBy": [" {by} gave the result.", "结果由 {by} 填写。"],
+  "call.doubt": [
+    "The run was cancelled after this effect had begun, so it may have happened.",
+    "运行取消时此操作已经开始，因此它可能已经发生。",
+  ],
   "call.undone": ["Its saga has undone this effect.", "此操作已被补偿事务撤销。"],
   "call.expired": ["Nobody answered in time, so this is the default.", "无人按时回答，这是默认值。"],
   "call.inherited": [
