@@ -7,7 +7,7 @@ import { numberFrom, toJson } from "./json.js";
 import { check, mistake } from "./mistakes.js";
 import { choicesOf, choiceTitle, fieldTitle, isDecimal, resolve, valuesOf } from "./schemas.js";
 import { translated } from "./translations.js";
-import { attempt, button, select } from "./ui.js";
+import { attempt, button, problem, select } from "./ui.js";
 
 export { choicesOf, resolve };
 
@@ -160,15 +160,17 @@ function refuseUnreadable(element, label) {
   throw mistake("unreadable", { label: caption ?? label, name: input.name });
 }
 
-/** Mark the control that has to be corrected, or the first of a group, until it is changed. */
-function pointAt(element, name) {
-  const controls = [...element.querySelectorAll("input, textarea, select")];
-  const isInside = (control) => control.name === name || control.name.startsWith(`${name}/`);
-  const control = controls.length === 1 ? controls[0] : controls.find(isInside);
-  if (!control) return;
+/** Show an error at the control that has to be corrected, or the first of its group. Throw any other. */
+function showAtControl(element, error) {
+  const controls = error.at === undefined ? [] : [...element.querySelectorAll("input, textarea, select")];
+  const isMeant = ({ name }) => name === error.at || name.startsWith(`${error.at}/`);
+  const control = controls.length === 1 ? controls[0] : controls.find(isMeant);
+  if (!control) throw error;
+  const note = problem(error);
+  (control.closest("label") ?? control).after(note);
   control.ariaInvalid = true;
-  control.addEventListener("input", () => (control.ariaInvalid = null), { once: true });
   control.focus();
+  note.scrollIntoView({ block: "nearest" });
 }
 
 /** The server's refusal of a value in the reader's language, as far as the schema can tell its reason. */
@@ -207,15 +209,15 @@ export function schemaForm(schema, { root = schema, value, label, draft = {} }) 
   };
   const submit = async (send) => {
     for (const marked of element.querySelectorAll("[aria-invalid]")) marked.ariaInvalid = null;
+    for (const note of element.querySelectorAll(".problem")) note.remove();
     let sent;
     try {
       refuseUnreadable(element, label);
       if ((sent = editor.read()) === undefined) throw mistake("missing", whole);
       await send();
-    } catch (failure) {
-      const error = failure.status === 422 ? explained(failure, () => check(schema, root, sent, whole)) : failure;
-      if (error.at !== undefined) pointAt(element, error.at);
-      throw error;
+    } catch (error) {
+      const findMistake = () => check(schema, root, sent, whole);
+      showAtControl(element, error.status === 422 ? explained(error, findMistake) : error);
     }
   };
   const { isRaw = false, start = value } = draft.value ?? {};

@@ -9,6 +9,8 @@ import { facts, hint, runLink, threadLink } from "./ui.js";
 import { valueView } from "./value.js";
 
 const MOST_ROWS = 40;
+/** On a phone, a longer value than this stands under its label, and not beside it. */
+const LONG_TEXT = 60;
 
 export const titleOf = (question) => translated(question, question.prompt);
 
@@ -27,7 +29,12 @@ export function fieldsView(question, value, path = []) {
   const isLabelled = (record) =>
     isRecord(record) && Object.keys(record).some((name) => question.labels?.[[...path, name].join(".")]);
   const row = (title, note, content) =>
-    h("div", null, h("dt", null, title), h("dd", null, content, note && h("small", null, note)));
+    h(
+      content.textContent?.length > LONG_TEXT ? "div.long" : "div",
+      null,
+      h("dt", null, title),
+      h("dd", null, content, note && h("small", null, note)),
+    );
   const list = (rows) => h("div", null, h("dl.value", null, rows));
   if (Array.isArray(value) && value.length <= MOST_ROWS && isLabelled(value[0]))
     return list(value.map((item, index) => row(index + 1, null, fieldsView(question, item, path))));

@@ -21,9 +21,12 @@ export async function inboxPage({ signal }) {
       hasMore && button(t("showMore"), showMore),
     ),
   );
+  // The count in the bar is read more rarely than this list, and must not contradict it.
+  const recount = onChange(() => dispatchEvent(new Event("answered")));
   const load = async () => {
     const page = await get("questions", { limit }, signal);
     questions.show(page.items);
+    recount(page.items.length);
     questions.showAnswered(await get("outcomes", null, signal));
     drawFooter([!page.items.length, page.next !== null && limit < MOST]);
   };
