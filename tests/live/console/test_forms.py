@@ -53,6 +53,15 @@ def test_a_forms_labels_and_mistakes_are_in_the_readers_language(site, operator,
     assert [run["status"] for run in operator.get("/v1/runs").json()["items"]] == ["waiting"]
 
 
+def test_a_refusal_that_is_not_about_the_input_is_named_in_the_readers_language(site, page, tenant):
+    start(site.client("user", tenant=tenant, user="bob"), "plan", thread="bobs")
+    sign_in(page, site.address, site.key("user", tenant=tenant, user="ann"), "start?runnable=plan")
+    page.get_by_label("Thread").fill("bobs")
+    page.locator("[data-key=language]").click()
+    press(page, "发起")
+    expect(page.get_by_role("alert")).to_contain_text("权")
+
+
 def test_a_validators_own_words_are_shown_if_the_schema_finds_no_mistake(operator, page):
     start(operator, "pick_even")
     visit(page, "inbox")

@@ -1,7 +1,7 @@
 // Where a message's words and files go in a runnable's input.
 
-import { choicesOf, resolve } from "../lib/form.js";
 import { isRecord } from "../lib/format.js";
+import { choicesOf, resolve } from "../lib/schemas.js";
 
 const MESSAGE_FIELDS = ["message", "text", "question", "query", "prompt", "input", "content", "topic"];
 const CONVERSATION_FIELDS = ["messages", "conversation"];

@@ -11,6 +11,8 @@ export { session };
 const [SLOW, HUNG] = [8, 60];
 /** The server writes to an open stream at least every 15 seconds. */
 const SILENT = 40;
+/** The server writes in English, so a reader of another language is first told what these statuses mean. */
+const WORDED = [403, 404, 409, 413, 429, 500, 503];
 
 /** A tag for templates: path`runs/${id}` escapes the id. */
 export const path = (parts, ...values) => String.raw({ raw: parts }, ...values.map(encodeURIComponent));
@@ -33,7 +35,8 @@ async function refusal(response) {
   const { type, message = `HTTP ${status}` } = (await response.json().catch(() => null))?.error ?? {};
   // Only this server's own errors have a type. The others are a proxy's.
   if (status >= 500 && !type) return outage("error.gateway", { status });
-  return Object.assign(new Error(message), { status, type, isOutage: status === 503 || status === 429 });
+  const text = WORDED.includes(status) ? t(`refusal.${status}`, { why: message }) : message;
+  return Object.assign(new Error(text), { status, type, isOutage: status === 503 || status === 429 });
 }
 
 /** Give the response to a request, or throw its error. A `body` is sent as JSON, and a `file` as it is. */

@@ -121,7 +121,7 @@ class Card {
     } catch (error) {
       const isLost = !(error.status < 500);
       if (isLost) this.#unconfirmed ??= value;
-      if (isLost || error.status === 409) await this.#read(value).catch(() => {});
+      if (isLost || [403, 404, 409].includes(error.status)) await this.#read(value).catch(() => {});
       if (this.isOpen) throw isLost ? new Error(t("question.unconfirmed")) : error;
     } finally {
       this.#isSending = false;

@@ -9,8 +9,6 @@ import { choicesOf, choiceTitle, fieldTitle, isDecimal, resolve, valuesOf } from
 import { translated } from "./translations.js";
 import { attempt, button, problem, select } from "./ui.js";
 
-export { choicesOf, resolve };
-
 const DEEPEST = 4;
 
 /** Take "or null" off a schema. A number that may be text, as a Decimal may, is edited as text. */

@@ -3,10 +3,11 @@
 import { post } from "../lib/api.js";
 import { fill, h, onChange } from "../lib/dom.js";
 import { draft } from "../lib/drafts.js";
-import { choicesOf, schemaForm } from "../lib/form.js";
+import { schemaForm } from "../lib/form.js";
 import { count, same, time } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { randomId } from "../lib/ids.js";
+import { choicesOf } from "../lib/schemas.js";
 import { button, dialog, facts, hint } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
 import { inParts } from "./previews.js";

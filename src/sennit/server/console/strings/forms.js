@@ -1,4 +1,5 @@
-// The texts of forms that are made from a schema, and of their mistakes, as [English, Chinese].
+// The texts of forms that are made from a schema, of their mistakes, and of the server's refusals,
+// as [English, Chinese].
 
 export default {
   "form.choose": ["Choose…", "请选择…"],
@@ -28,4 +29,11 @@ export default {
   "mistake.minItems": ["“{field}” needs {bound} or more items.", "“{field}”至少需要 {bound} 项。"],
   "mistake.maxItems": ["“{field}” takes {bound} or fewer items.", "“{field}”不能超过 {bound} 项。"],
   "mistake.other": ["That was not accepted. {why}", "提交的内容未被接受。{why}"],
+  "refusal.403": ["{why}", "你没有权限执行此操作。{why}"],
+  "refusal.404": ["{why}", "找不到该内容，或你无权查看。{why}"],
+  "refusal.409": ["{why}", "当前状态下无法执行此操作。{why}"],
+  "refusal.413": ["{why}", "内容过大，请缩减后重试。{why}"],
+  "refusal.429": ["{why}", "请求过多，请稍后重试。{why}"],
+  "refusal.500": ["{why}", "服务器出错。{why}"],
+  "refusal.503": ["{why}", "服务器暂时无法处理此请求。{why}"],
 };
