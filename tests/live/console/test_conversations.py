@@ -405,7 +405,6 @@ def test_a_refused_token_loses_no_message_and_the_next_person_neither_sees_nor_s
     expect(page.get_by_role("alert")).to_contain_text("You were signed out")
     page.unroute_all(behavior="wait")
     sign_in(page, site.address, token := token_for("bo", "user"), "conversations")
-    visit(page, "conversations")
     begin(page, "echo", "hello")
     expect(page.locator(".thread")).to_contain_text(["hello"])
     expect_said(page, "^hello$", "^echo: hello$")
@@ -457,10 +456,8 @@ def test_a_sign_out_asks_nothing_once_a_message_and_its_fields_are_sent(bo, page
 def test_a_message_is_sent_while_its_tab_is_hidden(bo, page):
     say_unheard(page, "late")
     page.evaluate("Object.defineProperty(document, 'hidden', { value: true })")
-    with page.expect_request("**/v1/runs?*"):
-        pass  # this try may have begun while the tab was in view
-    page.unroute_all(behavior="wait")
-    page.wait_for_event("response", lambda response: "/v1/runs?" in response.url and response.ok)
+    with page.expect_response(lambda response: "/v1/runs?" in response.url and response.ok):
+        page.unroute_all(behavior="wait")
     assert len(runs_of(bo)) == 1
 
 
@@ -480,7 +477,10 @@ def test_a_draft_can_be_copied_after_its_conversation_was_deleted_elsewhere(bo, 
     expect_said(page, "^one", "echo: one")
     box(page).fill("a long draft")
     bo.delete("/v1/threads/t").raise_for_status()
-    expect(page.locator("footer")).to_contain_text(re.compile("no such conversation.*a long draft"))
+    stranded = re.compile("no such conversation.*a long draft")
+    expect(page.locator("footer")).to_contain_text(stranded)
+    page.reload()
+    expect(page.locator("footer")).to_contain_text(stranded)
 
 
 def test_each_conversation_keeps_its_draft_through_a_change_of_language(ann, page):

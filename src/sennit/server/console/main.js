@@ -3,7 +3,7 @@
 import { sendUnsent } from "./chat/outbox.js";
 import { get, persist, poll, session } from "./lib/api.js";
 import { trouble } from "./lib/connection.js";
-import { fill, h } from "./lib/dom.js";
+import { fill, h, onChange } from "./lib/dom.js";
 import { language, switchLanguage, t } from "./lib/i18n.js";
 import { notePlace } from "./lib/place.js";
 import { drawNotices, notices, watchServer } from "./lib/status.js";
@@ -34,6 +34,7 @@ const MOST_COUNTED = 100;
 
 const root = document.documentElement;
 const bar = h("header.bar");
+const brand = h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "Sennit");
 const main = h("main", { tabindex: -1 });
 const waiting = h("span.count");
 let visit = new AbortController();
@@ -57,7 +58,7 @@ function whoView({ id, tenant, roles }) {
   return h("span.who", { title: `${name}\n${roles.join(", ")}` }, name);
 }
 
-function drawBar() {
+function fillBar() {
   const tab = (name) =>
     h(
       "a",
@@ -72,7 +73,7 @@ function drawBar() {
   fill(
     bar,
     button(t("skip"), () => main.focus(), "skip"),
-    h("a.brand", { href: "#/" }, h("img", { src: "icon.svg", alt: "" }), "Sennit"),
+    brand,
     me &&
       h(
         "nav",
@@ -99,6 +100,10 @@ function drawBar() {
     ),
   );
 }
+
+/** The bar is left alone while it is the same, or a click could be lost with the button that it began on. */
+const fillBarOnChange = onChange(fillBar);
+const drawBar = () => fillBarOnChange([session.me, currentTab, language, isDark()]);
 
 async function countQuestions() {
   const { me } = session;

@@ -17,8 +17,6 @@ export class Conversation {
   isMissing = false;
   /** The server has taken these messages, and the feed has yet to show them. */
   #accepted = [];
-  /** Whether its user has written to the thread, which the server knows only once a message has arrived. */
-  #isWrittenTo;
   /** The name of the runnable that a new conversation is with. Another tab's choice must not change it. */
   #chosen;
 
@@ -29,7 +27,6 @@ export class Conversation {
     this.hasStarted = Boolean(thread);
     this.thread = thread ?? randomId("chat-");
     this.feed = new Feed(this.thread, tenant, onChange, signal);
-    this.#isWrittenTo = this.pending.length > 0 || this.draft("message").value !== undefined;
     outbox.addEventListener("change", ({ detail }) => this.#onOutboxChange(detail), { signal });
   }
 
@@ -91,18 +88,20 @@ export class Conversation {
       await this.feed.refresh();
       this.#accepted = this.#accepted.filter((message) => !accepted.includes(message));
       this.isMissing = false;
+      if (this.#awaitsFirstMessage.value) this.#awaitsFirstMessage.value = undefined;
     } catch (error) {
       if (error.status !== 404) throw error;
-      const awaitsFirstMessage = this.#isWrittenTo && !this.feed.view;
-      this.isMissing = !awaitsFirstMessage && !hadPending;
+      this.isMissing = !this.#awaitsFirstMessage.value && !hadPending;
     }
     this.onChange();
   }
 
   send(message) {
-    if (!this.hasStarted) storage.set(LAST_RECIPIENT, message.runnable);
-    this.hasStarted = true;
-    this.#isWrittenTo = true;
+    if (!this.hasStarted) {
+      this.hasStarted = true;
+      this.#awaitsFirstMessage.value = true;
+      storage.set(LAST_RECIPIENT, message.runnable);
+    }
     sendMessage({ ...message, tenant: this.tenant, thread: this.thread });
   }
 
@@ -110,6 +109,11 @@ export class Conversation {
     // The last goes first, or it would begin as soon as the one before it has stopped.
     for (const id of runIds.toReversed()) await post(path`runs/${id}/cancel`, {}, { tenant: this.tenant });
     await this.feed.refresh();
+  }
+
+  /** This draft is true from the first message until the server has the thread, which is not missing. */
+  get #awaitsFirstMessage() {
+    return this.draft("awaits first message");
   }
 
   #isHere({ thread, tenant }) {

@@ -21,6 +21,7 @@ function rename(conversation) {
   const { feed, thread, tenant } = conversation;
   const typed = conversation.draft("title");
   const title = h("input", { name: "title", maxlength: 256, value: feed.view.thread.title ?? "" });
+  title.placeholder = feed.view.thread.preview ?? "";
   keepTyped(title, typed);
   dialog(t("chat.rename"), labelled(t("chat.title"), title), t("settings.save"), async () => {
     await put(path`threads/${thread}/title`, { title: title.value.trim() || null }, { tenant });

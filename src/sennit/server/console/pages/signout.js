@@ -23,10 +23,14 @@ function describe({ name, address, value }) {
   return { address, text, label };
 }
 
+/** The outbox comes first, in its own order. */
+const rank = ({ name, value }) => (name[0] === "outbox" ? value.order : Number.MAX_SAFE_INTEGER);
+
 /** List each message that has not been sent, and once each other page that has drafts. */
 function unsentWork() {
   const all = allDrafts()
     .filter(({ value }) => holdsText(value))
+    .sort((a, b) => rank(a) - rank(b))
     .map(describe);
   const messages = all.filter(({ text }) => text);
   const others = all.filter(({ address }) => !messages.some((message) => message.address === address));
