@@ -84,4 +84,23 @@ async def poems() -> list[str]:
     return list(await asyncio.gather(writer("tea"), writer("rain")))
 
 
-app = Runtime("unused.db", [thrice, quote, billing, letter, poems])
+class Notes(BaseModel):
+    topic: str = "tea"
+    lines: Annotated[list[str], operator.add] = []
+
+
+def ode(notes: Notes) -> dict:
+    return {"lines": [f"An ode to {notes.topic}"]}
+
+
+async def haiku(notes: Notes) -> dict:
+    """Run beside `ode`, and end after it."""
+    await writer(notes.topic)
+    return {"lines": [f"A haiku on {notes.topic}, after {len(notes.lines)} lines"]}
+
+
+anthology = Graph(Notes, name="anthology").add_node(ode).add_node(haiku)
+for name in ("ode", "haiku"):
+    anthology.add_edge(START, name).add_edge(name, END)
+
+app = Runtime("unused.db", [thrice, quote, billing, letter, poems, anthology])

@@ -1,6 +1,7 @@
 """The dialogs that fork and replay a run, and the comparison, in Chromium."""
 
 import json
+import re
 from itertools import count
 
 import pytest
@@ -39,8 +40,8 @@ def replay_dialog(page, call, index=0):
     return page.get_by_role("dialog")
 
 
-def fork_dialog(page):
-    page.get_by_role("treeitem").filter(has_text="write").click()
+def fork_dialog(page, call="write"):
+    page.get_by_role("treeitem").filter(has_text=call).click()
     press(page, "Fork here")
     return page.get_by_role("dialog")
 
@@ -67,6 +68,18 @@ def differences(page):
     return page.get_by_label("Differences")
 
 
+def test_a_fork_just_before_a_parallel_node_gives_it_the_edit(site, page, open_run, token_for):
+    client = open_run("anthology", {}, token=token_for("li", "operator"))
+    box = (dialog := fork_dialog(page, "haiku")).get_by_label("State at that point")
+    assert json.loads(box.input_value()) == {"topic": "tea", "lines": []}
+    box.fill(box.input_value().replace("tea", "rain"))
+    press(dialog, "Fork")
+    expect(differences(page).locator(".mark")).to_have_text("edited")
+    assert set(copies(client)[0]["output"]["lines"]) == {"An ode to rain", "A haiku on rain, after 0 lines"}
+    request = site.provider.requests[-1]
+    assert (request["stream"], request["messages"][-1]["content"]) == (True, "rain")
+
+
 def test_the_third_of_three_equal_calls_is_replaced(page, open_run, token_for):
     client = open_run("thrice", token=token_for("li", "operator"))
     dialog = replay_dialog(page, "draw", 2)
@@ -76,7 +89,7 @@ def test_the_third_of_three_equal_calls_is_replaced(page, open_run, token_for):
     press(dialog, "Replay")
     expect(differences(page).locator(".change").first).to_have_text("[2]6100")
     assert [copy["output"] for copy in copies(client)] == [[2, 4, 100]]
-    expect(differences(page).locator(".mark")).to_have_text("replaced")
+    expect(differences(page).locator(".row:has(.mark)")).to_have_text("replaceddrawcall 3")
     marked = page.get_by_label("Copy", exact=True).get_by_role("treeitem").filter(has_text="replaced")
     expect(marked).to_have_count(1)
 
@@ -101,8 +114,8 @@ def test_one_call_is_run_again(page, open_run):
     assert copies(client)[0]["output"] == [2, 8, 6]
 
 
-def test_one_streamed_reply_of_two_parallel_agents_is_replaced(page, open_run):
-    client = open_run("poems")
+def test_one_streamed_reply_of_two_parallel_agents_is_replaced(page, open_run, token_for):
+    client = open_run("poems", token=token_for("li", "operator"))
     poems = client.get("/v1/runs/source").json()["output"]
     box = (dialog := replay_dialog(page, "mock", 1)).get_by_label("Its new result")
     shown = json.loads(box.input_value())
@@ -170,8 +183,8 @@ def test_an_edit_that_does_not_fit_is_refused_in_the_dialog(page, open_run, toke
     assert copies(client) == []
 
 
-def test_the_comparison_leads_with_the_changed_fields_and_words_and_marks_the_edit(page, open_run):
-    open_run("letter", {})
+def test_the_comparison_leads_with_the_changed_fields_and_words_and_marks_the_edit(page, open_run, token_for):
+    open_run("letter", {}, token=token_for("li", "operator"))
     box = (dialog := fork_dialog(page)).get_by_label("State at that point")
     box.fill(box.input_value().replace('"amount": 5', '"amount": 70'))
     press(dialog, "Fork")
@@ -231,6 +244,17 @@ def test_a_double_click_and_a_retry_after_a_lost_reply_make_one_copy(page, open_
     dialog.get_by_role("button", name="Fork", exact=True).dblclick()
     expect(differences(page)).to_be_visible()
     assert [copy["output"]["price"]["currency"] for copy in copies(client)] == ["CHF"]
+
+
+def test_a_fork_dialog_that_is_opened_in_an_outage_recovers(page, open_run):
+    open_run("letter", {})
+    page.route("**/visit?*", lambda route: route.abort())
+    with page.expect_event("requestfailed"):
+        page.get_by_role("treeitem").filter(has_text="write").click()
+    with page.expect_event("requestfailed"):
+        press(page, "Fork here")
+    page.unroute("**/visit?*")
+    expect(page.get_by_label("State at that point")).to_have_value(re.compile("EUR"))
 
 
 def test_an_edit_after_a_lost_reply_is_not_ignored(page, open_run):

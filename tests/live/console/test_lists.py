@@ -55,10 +55,10 @@ def test_a_search_combines_words_and_skips_keys_private_values_and_other_tenants
         expect_runs(page, *ids)
 
 
-def test_the_search_box_keeps_its_text_and_focus_while_the_list_refreshes(admin, page):
+def test_the_search_box_keeps_its_text_and_focus_while_the_list_refreshes(operator, page):
     (box := page.get_by_role("searchbox")).press_sequentially("cup ")
     expect(page.locator("main")).to_contain_text("No run matches")
-    ticket(admin, "new", "A cup")
+    ticket(operator, "new", "A cup")
     expect_runs(page, "new")
     expect(box).to_be_focused()
     expect(box).to_have_value("cup ")
@@ -85,24 +85,38 @@ def test_filters_combine_outlast_a_reload_and_are_removed_one_by_one(admin, page
     expect(page).to_have_url(re.compile(r"#/runs\?runnable=ticket&search=cup$"))
 
 
-def test_children_and_copies_are_marked_and_a_parents_children_are_listed(admin, page):
-    start(admin, "batch", id="night")
-    ticket(admin, "source", "A cup")
-    admin.post("/v1/runs/source/replay", json={}).raise_for_status()
+def test_children_and_copies_are_marked_and_a_parents_children_are_listed(operator, page):
+    start(operator, "batch", id="night")
+    ticket(operator, "source", "A cup")
+    operator.post("/v1/runs/source/replay", json={}).raise_for_status()
     visit(page, "runs?parent=night")
     expect(page.locator("tbody tr")).to_have_text([re.compile("Child of night")])
     press(page, "Remove the filter Children of: night")
     expect(row(page, "Copy of source")).to_have_count(1)
 
 
-def test_a_filter_that_the_server_refuses_can_be_removed(admin, page):
+def test_a_filter_that_the_server_refuses_can_be_removed(operator, page):
     visit(page, "runs?parent=gone")
     expect(page.locator("main")).to_contain_text("These filters cannot be used")
     press(page, "Remove the filter Children of: gone")
     expect(page.locator("main")).to_contain_text("No runs yet")
 
 
-def test_long_prompts_that_differ_at_their_end_have_a_row_each(admin, page):
+def test_a_long_input_is_shown_by_its_values_wherever_it_is_cut(operator, page):
+    for id, message in (("plain", 'Say "hi": 退款 ' + "x" * 200), ("escape", "y" * 187 + "\n")):
+        ticket(operator, id, message)
+    expect(page.locator("td.input")).to_have_text([re.compile("^y+$"), re.compile('^Say "hi": 退款 x+$')])
+
+
+@pytest.mark.parametrize("width", [1280, 390])
+def test_long_names_keep_every_column_of_a_run_in_view(operator, page, width):
+    ticket(operator, "r" * 60, "m" * 300, "t" * 60)
+    page.set_viewport_size({"width": width, "height": 800})
+    for column in ("status", "id", "runnable", "input", "on-thread", "started"):
+        expect(page.locator(f"td.{column}")).to_be_in_viewport(ratio=0.99)
+
+
+def test_long_prompts_that_differ_at_their_end_have_a_row_each(site, admin, page):
     visit(page, "settings")
     for language in ("French.", "German."):
         (card := page.get_by_label("prompt", exact=True)).get_by_label("Value").fill(PROMPT + language)
@@ -110,7 +124,16 @@ def test_long_prompts_that_differ_at_their_end_have_a_row_each(admin, page):
         expect(card.locator("details")).to_contain_text(PROMPT + language)
         start(admin, "writer", "Hello")
     visit(page, "charts?by=variant")
-    expect(page.locator(".row-name")).to_contain_text(["in French.", "in German."])
+    expect(page.locator(".statistics .row-name")).to_contain_text(["in French.", "in German."])
+    assert all(request["stream"] for request in site.provider.requests)
+
+
+def test_a_double_click_removes_one_variant(operator, page):
+    operator.put("/v1/settings/prompt", json={"variants": [{"value": value} for value in "abc"]})
+    visit(page, "settings")
+    page.get_by_label("Weight").last.fill("2")
+    page.get_by_role("button", name="Remove").nth(1).dblclick()
+    assert [box.input_value() for box in page.get_by_label("Value").all()] == ["a", "c"]
 
 
 def test_the_cost_per_run_never_takes_an_unpriced_model_for_free(admin, page):
@@ -119,6 +142,8 @@ def test_the_cost_per_run_never_takes_an_unpriced_model_for_free(admin, page):
     start(admin, "unpriced", "Hello")
     visit(page, "charts")
     expect(page.get_by_role("img", name=f"Cost per run: At least ${cost * 2 / 3:.2g}")).to_be_visible()
+    (chart := page.locator("section", has_text="Cost per run")).locator("g").last.hover()
+    expect(chart.locator(".readout")).to_contain_text("At least")
     expect(row(page, "writer").locator("td").last).to_have_text(f"${cost:.2g}")
     expect(row(page, "unpriced").locator("td").last).to_have_text("No price")
     press(page, "Variant")
@@ -138,7 +163,7 @@ def test_a_cancelled_request_is_never_taken_for_free(admin, page):
     expect(page.get_by_role("img", name=f"Cost: At least ${cost:.2g}")).to_be_visible()
     expect(row(page, "mock").locator("td").last).to_have_text(f"At least ${cost / 2:.2g}")
     visit(page, "compare/cut/paid")
-    expect(page.get_by_label("Differences")).to_contain_text("Not known")
+    expect(page.get_by_label("Differences")).to_contain_text("OriginalNot known")
 
 
 def test_close_now_lets_a_held_run_go_on(admin, page):

@@ -27,26 +27,37 @@ export const isLowerBound = (spent) => spent.unpriced_calls > 0 || spent.reserve
 export function costOf(spent) {
   const { cost, unpriced_calls: unpriced, reserved_tokens: reserved } = spent;
   if (!cost && isLowerBound(spent)) return t(unpriced ? "cost.unpriced" : "call.unbilled");
-  const known = unpriced ? t("cost.partly", { cost: money(cost), count: count(unpriced) }) : money(cost);
-  return reserved > 0 ? t("call.atLeast", { cost: known }) : known;
+  if (reserved > 0) return t("call.atLeast", { cost: money(cost) });
+  return unpriced ? t("cost.partly", { cost: money(cost), count: count(unpriced) }) : money(cost);
+}
+
+/** The tokens of a usage, or of a row of statistics. A request whose bill has not come is not in them. */
+export function tokensOf(spent) {
+  const known = spent.tokens ?? tokens(spent);
+  if (!(spent.reserved_tokens > 0)) return count(known);
+  return known ? `≥ ${count(known)}` : NONE;
 }
 
 export const costOfRun = (run) => costOf(run.usage);
 
 export function duration(seconds) {
   if (seconds == null) return NONE;
-  if (seconds < 0.001) return seconds ? "<1 ms" : "0 ms";
-  if (seconds < 1) return `${Math.round(seconds * 1000)} ms`;
-  if (seconds < 120) return `${+seconds.toFixed(1)} s`;
-  return seconds < 7200 ? `${Math.round(seconds / 60)} min` : `${+(seconds / 3600).toFixed(1)} h`;
+  if (seconds < 0.001) return t("unit.ms", { number: seconds ? "<1" : 0 });
+  if (seconds < 1) return t("unit.ms", { number: Math.round(seconds * 1000) });
+  if (seconds < 120) return t("unit.s", { number: +seconds.toFixed(1) });
+  if (seconds < 7200) return t("unit.min", { number: Math.round(seconds / 60) });
+  return t("unit.h", { number: +(seconds / 3600).toFixed(1) });
 }
 
 const formats = {};
 
+/** A date and a time, with the year only if it is not this one. */
 export function moment(at) {
+  const date = new Date(at);
+  const year = date.getFullYear() === new Date().getFullYear() ? undefined : "numeric";
   const time = { hour: "2-digit", minute: "2-digit", second: "2-digit", hourCycle: "h23" };
-  formats[language] ??= new Intl.DateTimeFormat(language, { month: "short", day: "numeric", ...time });
-  return formats[language].format(new Date(at));
+  const parts = { year, month: "short", day: "numeric", ...time };
+  return (formats[`${language} ${year}`] ??= new Intl.DateTimeFormat(language, parts)).format(date);
 }
 
 export const time = (at) =>

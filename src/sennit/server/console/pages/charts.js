@@ -1,14 +1,20 @@
 import { get } from "../lib/api.js";
 import { fill, h, svg } from "../lib/dom.js";
-import { costOf, count, duration, isLowerBound, moment, money, percent } from "../lib/format.js";
+import { costOf, count, duration, isLowerBound, moment, money, percent, tokensOf } from "../lib/format.js";
 import { language, t } from "../lib/i18n.js";
 import { empty, heading, hint, refreshed, remember, switcher, table } from "../lib/ui.js";
 
-const BUCKETS = { 1: 30, 24: 24, 168: 28, 720: 30 };
+/** The periods, by their hours. */
+const PERIODS = {
+  1: { buckets: 30, tickEvery: 6 },
+  24: { buckets: 24, tickEvery: 6 },
+  168: { buckets: 28, tickEvery: 8 },
+  720: { buckets: 30, tickEvery: 7 },
+};
 const GROUPS = ["runnable", "node", "agent", "model", "variant"];
 const COUNT_RUNS = ["runnable", "variant"];
 const SUMS = ["runs", "failed", "cost", "unpriced_calls", "reserved_tokens"];
-const PLOT = { width: 560, height: 170, left: 56, top: 10, bottom: 146 };
+const PLOT = { width: 560, height: 170, left: 72, top: 10, bottom: 146 };
 
 /** The top of an axis: round, and with a round half. */
 function ceiling(most, least) {
@@ -22,18 +28,18 @@ function meanCostOf(spent) {
   return cost && isLowerBound(spent) ? t("call.atLeast", { cost: money(cost) }) : costOf({ ...spent, cost });
 }
 
-/**
- * `series` are [field, class, label], each drawn in front of the one before. `describe` words a bucket.
- * A bucket that `isPartial` gets a question mark, since its bar is too low or is missing.
- */
-function barChart({ title, figure, series, format, least, describe, isPartial }, buckets, hours) {
-  const top = ceiling(Math.max(...buckets.map((bucket) => bucket[series[0][0]] ?? 0)), least);
+function tickText(start, hours) {
+  const parts =
+    hours > 24 ? { month: "short", day: "numeric" } : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+  return new Date(start).toLocaleString(language, parts);
+}
+
+/** Draw the axes and the bars. `tell` gets the words for the bucket that is pointed at or tapped. */
+function plot({ title, series, format, least, describe, isPartial }, buckets, hours, tell) {
+  const highest = (bucket) => bucket[series[0][0]] ?? 0;
+  const top = ceiling(Math.max(...buckets.map(highest)), least);
   const step = (PLOT.width - PLOT.left) / buckets.length;
   const y = (value) => PLOT.bottom - (value / top) * (PLOT.bottom - PLOT.top);
-  const tick =
-    hours > 24
-      ? { month: "short", day: "numeric" }
-      : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
   const grid = [0, top / 2, top].map((value) => [
     svg("line", { x1: PLOT.left, x2: PLOT.width, y1: y(value), y2: y(value) }),
     svg("text", { x: PLOT.left - 8, y: y(value) + 4, "text-anchor": "end" }, format(value)),
@@ -42,47 +48,54 @@ function barChart({ title, figure, series, format, least, describe, isPartial },
     const x = PLOT.left + index * step;
     const told =
       describe?.(bucket) ??
-      series.map(([field, , label]) => `${label ?? title} ${format(bucket[field])}`).join(", ");
+      series.map(([field, , label]) => `${label ?? title} ${format(bucket[field])}`).join(" · ");
     return svg(
       "g",
-      null,
-      svg("title", null, `${moment(bucket.start)}: ${told}`),
+      { onpointerenter: () => tell(`${moment(bucket.start)} · ${told}`) },
       svg("rect.slot", { x, y: PLOT.top, width: step, height: PLOT.bottom - PLOT.top }),
       series.map(([field, look]) => {
         const height = bucket[field] ? Math.max(2, PLOT.bottom - y(bucket[field])) : 0;
         return svg(`rect.${look}`, { x: x + 2, y: PLOT.bottom - height, width: step - 4, height, rx: 2 });
       }),
-      isPartial?.(bucket) && svg("text.partial", { x: x + step / 2, y: y(bucket[series[0][0]]) - 5 }, "?"),
-      index % 6 === 0 &&
-        svg("text", { x, y: PLOT.height - 5 }, new Date(bucket.start).toLocaleString(language, tick)),
+      isPartial?.(bucket) && svg("text.partial", { x: x + step / 2, y: y(highest(bucket)) - 5 }, "?"),
+      index % PERIODS[hours].tickEvery === 0 &&
+        svg("text", { x, y: PLOT.height - 3 }, tickText(bucket.start, hours)),
     );
   });
-  const legend = series.map(([, look, label]) => label && h(`span.legend.${look}`, null, label));
+  return [grid, columns];
+}
+
+/**
+ * `series` are [field, class, label], each drawn in front of the one before. `describe` words a bucket.
+ * A bucket that `isPartial` gets a question mark, since its bar is too low or is missing.
+ */
+function barChart(chart, buckets, hours) {
+  const { title, figure, series, isPartial } = chart;
+  const legend = [
+    series.map(([, look, label]) => label && h(`span.legend.${look}`, null, label)),
+    isPartial && buckets.some(isPartial) && h("span.legend.partial", null, t("charts.incomplete")),
+  ];
+  const readout = h("p.hint.readout");
   return h(
     "section.card",
     null,
     h(
-      "div.row",
+      "div",
       null,
-      h("div", null, h("h3", null, title), h("p.figure", null, figure)),
-      h(
-        "div.row.push",
-        null,
-        legend,
-        isPartial && buckets.some(isPartial) && h("span.legend.partial", null, t("charts.incomplete")),
-      ),
+      h("div.row", null, h("h3", null, title), h("div.row.push", null, legend)),
+      h("p.figure", null, figure),
     ),
     svg(
       "svg.chart",
       { viewBox: `0 0 ${PLOT.width} ${PLOT.height}`, role: "img", "aria-label": `${title}: ${figure}` },
-      grid,
-      columns,
+      plot(chart, buckets, hours, (text) => fill(readout, text)),
     ),
+    readout,
   );
 }
 
 async function charts(hours, signal) {
-  const { buckets } = await get("series", { hours, buckets: BUCKETS[hours] }, signal);
+  const { buckets } = await get("series", { hours, buckets: PERIODS[hours].buckets }, signal);
   const total = Object.fromEntries(
     SUMS.map((field) => [field, buckets.reduce((sum, each) => sum + each[field], 0)]),
   );
@@ -100,7 +113,7 @@ async function charts(hours, signal) {
     },
     {
       title: t("charts.latency"),
-      figure: t("charts.latest", { time: duration(latest) }),
+      figure: latest === undefined ? "–" : t("charts.latest", { time: duration(latest) }),
       format: duration,
       least: 0.01,
       series: [
@@ -154,7 +167,7 @@ async function statsTable(by, hours, signal) {
       [t("status.failed"), (row) => count(row.failed), "number"],
       [t("charts.rate"), (row) => percent(row.failure_rate), "number"],
       ...["p50", "p95", "p99"].map((name) => [name, (row) => duration(row[name]), "number"]),
-      [t("tokens"), (row) => count(row.tokens), "number"],
+      [t("tokens"), tokensOf, "number"],
       [t("cost"), costOf, "number"],
       [t(COUNT_RUNS.includes(by) ? "charts.costPerRun" : "charts.costPerCall"), meanCostOf, "number"],
     ],
@@ -164,10 +177,10 @@ async function statsTable(by, hours, signal) {
 
 export function chartsPage({ query, signal }) {
   const chosen = {
-    hours: query.hours in BUCKETS ? query.hours : "24",
+    hours: Object.hasOwn(PERIODS, query.hours) ? query.hours : "24",
     by: GROUPS.includes(query.by) ? query.by : GROUPS[0],
   };
-  const [figures, breakdown] = [h("div"), h("div.card.flush")];
+  const [figures, breakdown] = [h("div"), h("div.card.flush.statistics")];
   const showing = new Map();
   // What is no longer wanted stops, and gives its connection back.
   const show = (place, load, seconds) => {
@@ -186,7 +199,7 @@ export function chartsPage({ query, signal }) {
     show(breakdown, (until) => statsTable(chosen.by, chosen.hours, until), 60);
   };
   draw(chosen);
-  const periods = Object.keys(BUCKETS).map((hours) => [hours, t(`hours.${hours}`)]);
+  const periods = Object.keys(PERIODS).map((hours) => [hours, t(`hours.${hours}`)]);
   return [
     heading(
       t("page.charts"),

@@ -3,7 +3,7 @@
 import { get, path, poll } from "../lib/api.js";
 import { questionList } from "../lib/cards.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { costOfRun, count, duration, tokens } from "../lib/format.js";
+import { costOfRun, duration, tokensOf } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { badge, facts, go, heading, runLink } from "../lib/ui.js";
 import { differencesCard } from "../run/differences.js";
@@ -24,16 +24,11 @@ async function side(id, title, signal) {
   const drawHead = onChange((run) =>
     fill(
       head,
-      h(
-        "div.row",
-        null,
-        h("h2", null, title),
-        badge(run.status),
-        h("a.code.push", { href: runLink(id) }, id),
-      ),
+      h("div.row", null, h("h2", null, title), badge(run.status)),
+      h("a.code.side-id", { href: runLink(id) }, id),
       facts([
         [t("time"), duration(calls.now)],
-        [t("tokens"), count(tokens(run.usage))],
+        [t("tokens"), tokensOf(run.usage)],
         [t("compare.spent"), costOfRun(calls.run)],
       ]),
       whyLine(calls),

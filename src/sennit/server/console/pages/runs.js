@@ -1,8 +1,8 @@
 import { get, poll } from "../lib/api.js";
 import { batched, fill, h, onChange } from "../lib/dom.js";
-import { costOfRun, count, isRecord, time, tokens } from "../lib/format.js";
+import { costOfRun, time, tokensOf } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
-import { fromJson, toJson } from "../lib/json.js";
+import { fromJson } from "../lib/json.js";
 import {
   badge,
   button,
@@ -20,15 +20,21 @@ import {
 const STATUSES = ["running", "waiting", "queued", "done", "failed", "cancelled"];
 const FILTERS = ["status", "runnable", "thread", "parent", "search"];
 const PAGE = 50;
+const LONG_ID = 24;
 
-/** An object's values say more in one line than its JSON does. A long input comes cut, and stays as it is. */
+/** This finds a key with its colon, a string that may have been cut off, or another value. */
+const JSON_TOKEN = /"((?:[^"\\]|\\u\w{4}|\\[^u])*)(?:"(:)?|(?:\\u?\w*)?$)|[^\s"{}[\],]+/g;
+
+/** An object's values say more in one line than its JSON does. A long one comes cut, so it cannot be parsed. */
 function previewText(preview) {
+  if (!preview.startsWith('{"')) return preview === "{}" ? "" : preview;
   try {
-    const input = fromJson(preview);
-    const values = isRecord(input) ? Object.values(input).filter((value) => value !== "") : [preview];
-    return values.map((value) => (typeof value === "string" ? value : toJson(value))).join(" · ");
+    const values = [...preview.matchAll(JSON_TOKEN)].map(([token, text, colon]) =>
+      colon ? "" : text === undefined ? token : fromJson(`"${text}"`),
+    );
+    return values.filter((value) => value && value !== "null").join(" · ");
   } catch {
-    return preview;
+    return preview; // it is text that only begins like JSON
   }
 }
 
@@ -40,8 +46,14 @@ function runCell({ id, tenant, parent, forked_from }) {
       { href: runLink(other, { tenant }), "data-key": `${id} origin` },
       t(text, { id: other }),
     );
+  // Long ids often differ only at their ends, so it is the middle that is cut.
+  const parts = id.length > LONG_ID ? [[...id].slice(0, -8).join(""), [...id].slice(-8).join("")] : [id];
   return [
-    h("a.code", { href: runLink(id, { tenant }), "data-key": id }, id),
+    h(
+      "a.code.run-id",
+      { href: runLink(id, { tenant }), title: id, "aria-label": id, "data-key": id },
+      parts.map((part) => h("span", null, part)),
+    ),
     parent && origin(parent, "runs.childOf"),
     forked_from && origin(forked_from, "runs.copyOf"),
   ];
@@ -50,18 +62,19 @@ function runCell({ id, tenant, parent, forked_from }) {
 function runsTable(runs, query) {
   const thread = ({ id, thread }) => {
     const href = linkInTenant("#/runs", { ...query, thread, after: null });
-    return thread && h("a.plain", { href, "data-key": `${id} thread` }, thread);
+    return thread && h("a.plain", { href, title: thread, "data-key": `${id} thread` }, thread);
   };
+  const titled = (text) => text && h("span", { title: text }, text);
   return table(
     [
-      [t("runs.status"), (run) => badge(run.status)],
-      [t("runs.run"), runCell, "cut"],
-      [t("runnable"), (run) => run.runnable, "cut minor"],
-      [t("input"), (run) => previewText(run.preview), "cut wide"],
-      [t("thread"), thread, "cut minor"],
-      [t("tokens"), (run) => count(tokens(run.usage)), "number minor"],
-      [t("cost"), costOfRun, "number minor"],
-      [t("started"), (run) => time(run.created_at), "number minor"],
+      [t("runs.status"), (run) => badge(run.status), "status"],
+      [t("runs.run"), runCell, "cut id"],
+      [t("runnable"), (run) => titled(run.runnable), "cut runnable"],
+      [t("input"), (run) => titled(previewText(run.preview)), "cut wide input"],
+      [t("thread"), thread, "cut on-thread"],
+      [t("tokens"), (run) => tokensOf(run.usage), "number tokens"],
+      [t("cost"), costOfRun, "number cost"],
+      [t("started"), (run) => time(run.created_at), "number started"],
     ],
     runs,
   );
@@ -109,11 +122,12 @@ function filterControls(query, runnables, change) {
   };
   return [
     h(
-      "div.row",
+      "div.row.controls",
       null,
       switcher(statuses, query.status ?? "", (status) => change({ status })),
       (names.size > 1 || query.runnable) &&
         select([["", t("runs.anyRunnable")], ...[...names].map((name) => [name, name])], query.runnable, {
+          class: "runnables",
           "aria-label": t("runnable"),
           onchange: (event) => change({ runnable: event.target.value }),
         }),
@@ -124,7 +138,7 @@ function filterControls(query, runnables, change) {
 }
 
 export async function runsPage({ query, signal }) {
-  const [list, pager, outlet] = [h("div.card.flush"), h("div.row.end"), h("div")];
+  const [list, pager, outlet] = [h("div.card.flush.runs"), h("div.row.end"), h("div")];
   const earlier = [];
   let latest = 0;
 

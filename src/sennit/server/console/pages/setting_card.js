@@ -4,12 +4,17 @@ import { path, put } from "../lib/api.js";
 import { fill, h, onChange } from "../lib/dom.js";
 import { draft } from "../lib/drafts.js";
 import { editorFor, keepTyped } from "../lib/form.js";
-import { clip, same, time } from "../lib/format.js";
+import { clip, isRecord, same, time } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { toJson } from "../lib/json.js";
-import { attempt, button, form, labelled, table } from "../lib/ui.js";
+import { attempt, button, form, labelled } from "../lib/ui.js";
+import { valueView } from "../lib/value.js";
 
-const asText = (value) => (value && typeof value === "string" ? value : toJson(value));
+function asText(value) {
+  if (typeof value === "boolean") return t(value ? "yes" : "no");
+  if (isRecord(value) && Object.keys(value).length) return Object.values(value).map(asText).join(" · ");
+  return value && typeof value === "string" ? value : toJson(value);
+}
 
 /** `state` is the variant that the row began as, with what has been `typed` over it. */
 function variantRow(schema, state, { onEdit, remove }) {
@@ -35,33 +40,30 @@ function variantRow(schema, state, { onEdit, remove }) {
     editor.isGroup ? editor.element : labelled(t("settings.value"), editor.element),
     labelled(t("settings.label"), label),
     labelled(t("settings.weight"), weight),
-    button(t("settings.remove"), () => remove(row), "quiet"),
+    // The second click of a double click lands on the row that has moved up.
+    button(t("settings.remove"), (event) => event.detail < 2 && remove(row), "quiet"),
   );
   keepTyped(row.element, row);
   return row;
 }
 
 function historyView(changes) {
-  const told = ({ variants }) =>
-    variants.map(({ value, weight }) =>
-      h("p.text.row-name", null, asText(value), variants.length > 1 && ` ×${weight}`),
+  const variantView = ({ value, weight }, _, all) => [
+    all.length > 1 && h("small", null, t("settings.share", { weight })),
+    typeof value === "boolean" ? asText(value) : valueView(value),
+  ];
+  const changeView = ({ at, by, variants }) =>
+    h(
+      "div.part.setting-change",
+      null,
+      h("p.hint", null, time(at), by && ` · ${by}`),
+      variants.length ? variants.map(variantView) : t("settings.default"),
     );
   return h(
     "details",
     null,
     h("summary", null, t("settings.history", { count: changes.length })),
-    table(
-      [
-        [
-          t("settings.value"),
-          (change) => (change.variants.length ? told(change) : t("settings.default")),
-          "wide",
-        ],
-        [t("by"), (change) => change.by],
-        [t("when"), (change) => time(change.at), "number"],
-      ],
-      changes.toReversed(),
-    ),
+    changes.toReversed().map(changeView),
   );
 }
 
@@ -120,13 +122,14 @@ export class SettingCard {
   }
 
   #drawHead = onChange(([isEdited, isSaved, isOvertaken]) => {
+    const value = asText(this.setting.default);
     fill(
       this.#head,
       h("h2", null, this.setting.name),
       isEdited && h("span.badge.waiting", null, t("settings.unsaved")),
       isEdited && button(t("settings.discard"), () => this.#drop(), "quiet"),
       isSaved && h("span.badge.done", { role: "status" }, t("settings.saved")),
-      h("span.hint.push", null, `${t("settings.default")}: ${clip(asText(this.setting.default), 40)}`),
+      h("span.hint.push", { title: value }, t("settings.defaultIs", { value: clip(value, 40) })),
     );
     fill(this.#notice, isOvertaken && h("p.why.waiting", { role: "status" }, t("settings.overtaken")));
   });

@@ -29,7 +29,7 @@ async function settingCards(signal) {
 }
 
 async function breakersCard(signal) {
-  const [card, outlet] = [h("div.card.flush"), h("div")];
+  const [card, outlet] = [h("div.card.flush.breakers"), h("div")];
   const close = ({ name }) => attempt(outlet, () => post(path`breakers/${name}/close`).then(load));
   const state = ({ next_probe }) =>
     h(
@@ -44,7 +44,7 @@ async function breakersCard(signal) {
         ? empty(t("breakers.none"), t("breakers.noneHint"))
         : table(
             [
-              [t("breakers.name"), (breaker) => breaker.name, "wide"],
+              [t("breakers.name"), (breaker) => h("p.text.row-name", null, breaker.name), "wide"],
               [t("runs.status"), state],
               [
                 t("breakers.probe"),

@@ -1,6 +1,6 @@
 // The dialogs that fork, replay and resume a run.
 
-import { path, post } from "../lib/api.js";
+import { path, persist, post } from "../lib/api.js";
 import { fill, h } from "../lib/dom.js";
 import { editorFor, keepTyped } from "../lib/form.js";
 import { changedFields, isRecord } from "../lib/format.js";
@@ -31,9 +31,11 @@ export function forkDialog({ run }, call) {
   const when = select(points.filter(Boolean), null, { name: `at ${call.path}`, onchange: () => load() });
   keepTyped(when, kept);
   const state = h("div");
+  const closed = new AbortController();
   let loaded;
   const load = () => {
-    loaded = forkPoint(run, call, when.value).then(({ at, fields, isShared }) => {
+    const point = when.value;
+    loaded = persist(() => forkPoint(run, call, point), closed.signal).then(({ at, fields, isShared }) => {
       const box = fields && valueBox(t("fork.state"), fields, `state ${at}`, kept);
       const view = [isShared && hint(t("fork.wholeRound")), box ? box.element : hint(t("fork.noState"))];
       return { view, read: () => ({ at, state: box && editsOf(fields, box.read()) }) };
@@ -42,7 +44,8 @@ export function forkDialog({ run }, call) {
   };
   load();
   const content = [hint(t("fork.hint")), labelled(t("fork.from"), when), state];
-  copyDialog("fork", run, content, async () => (await loaded).read());
+  const element = copyDialog("fork", run, content, async () => (await loaded).read());
+  element.addEventListener("close", () => closed.abort());
 }
 
 export function replayDialog(calls, chosen) {

@@ -29,12 +29,7 @@ export function valueBox(label, recorded, name, kept) {
     box.dispatchEvent(new Event("input"));
     box.focus();
   };
-  const edited = h(
-    "div.row",
-    null,
-    h("small", null, t("copy.edited")),
-    button(t("copy.restore"), restore, "quiet"),
-  );
+  const edited = h("div.row", null, button(t("copy.restore"), restore, "quiet.restore"));
   const update = () => (edited.hidden = recorded === undefined || box.value === pretty(recorded));
   box.addEventListener("input", update);
   update();
@@ -54,7 +49,7 @@ export function refuseStandIns(value, keys = []) {
 export function copyDialog(verb, run, content, changes) {
   const kept = copyDraft(verb, run);
   const live = checkbox(t("fork.live"), { name: "live" });
-  dialog(t(`${verb}.title`), [content, keepTyped(live.element, kept)], t(verb), async () => {
+  return dialog(t(`${verb}.title`), [content, keepTyped(live.element, kept)], t(verb), async () => {
     const body = { ...(await changes()), effects: live.read() ? "live" : "reuse" };
     // An equal request keeps its id, so a retry after a lost reply finds the copy that was made.
     const id = same(body, kept.value?.sent?.body) ? kept.value.sent.id : randomId("", 6);

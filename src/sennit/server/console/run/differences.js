@@ -3,8 +3,8 @@
 import { hasEnded } from "../lib/api.js";
 import { fill, h, onChange } from "../lib/dom.js";
 import { costOf, count } from "../lib/format.js";
-import { language, t } from "../lib/i18n.js";
-import { badge, button, hint, runLink, section } from "../lib/ui.js";
+import { language, t, term } from "../lib/i18n.js";
+import { badge, button, facts, hint, runLink, section } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
 
 const MOST_ROWS = 30;
@@ -68,6 +68,12 @@ function fieldView({ path, a, b, only_in: onlyIn, words }) {
 }
 
 function changesView({ id, changes, isOver }) {
+  // The number tells calls of one name apart. A first call that stands alone needs none.
+  const numberOf = (name, path) => {
+    const number = path?.match(/#(\d+)$/)?.[1];
+    const isNeeded = number > 1 || changes.filter((change) => change.name === name).length > 1;
+    return number && isNeeded && h("small", null, t("compare.number", { number }));
+  };
   const view = ({ action, name, path, fields }) =>
     h(
       "div.part",
@@ -77,6 +83,7 @@ function changesView({ id, changes, isOver }) {
         null,
         h(`span.mark.${action}`, null, t(`mark.${action}`)),
         path ? h("a", { href: runLink(id, { at: path }) }, name) : h("span", null, name),
+        numberOf(name, path),
         !path && h(isOver ? "small.danger" : "small", null, t(isOver ? "compare.missed" : "compare.notYet")),
       ),
       fields.length ? firstRows(fields, fieldView) : path && hint(t("compare.sameResult")),
@@ -108,14 +115,29 @@ function outputView({ fields, sides: [a, b] }) {
   return section(t("output"), changed, whole);
 }
 
+/** The server words a call in English, as in "node write > step fetch (failed)". */
+const routeText = (call) =>
+  call
+    .replace(/(?<=^| > )[\w-]+(?= [^>(])/g, (kind) => term(`kind.${kind}`))
+    .replace(/ \((failed|not finished)\)$/, (_, ending) => t(`route.${ending}`));
+
 function routeView({ route, isUnderWay }) {
-  const line = (text) => h(text.startsWith("+") ? "ins" : "del", null, text.slice(2));
+  const line = (text) => h(text.startsWith("+") ? "ins" : "del", null, routeText(text.slice(2)));
   return section(
     t("compare.route"),
     isUnderWay && hint(t("compare.running")),
     route.length ? h("div.change.code", null, firstRows(route, line)) : hint(t("compare.same")),
   );
 }
+
+const costView = ([a, b]) =>
+  section(
+    t("compare.cost"),
+    facts([
+      [t("compare.original"), costOf(a)],
+      [t("compare.copy"), costOf(b)],
+    ]),
+  );
 
 /** A part is drawn again only when its own data changes, so what a reader has unfolded elsewhere stays. */
 function part(view) {
@@ -124,13 +146,13 @@ function part(view) {
 }
 
 export function differencesCard() {
-  const parts = [outputView, changesView, routeView, hint].map(part);
+  const parts = [outputView, changesView, routeView, costView].map(part);
   const [output, changes, route, cost] = parts;
   const draw = ({ a, b, fields, route: lines }) => {
     output.draw({ fields, sides: [a, b].map(({ status, output, error }) => ({ status, output, error })) });
     changes.draw({ id: b.run_id, changes: b.changes, isOver: hasEnded(b) });
     route.draw({ route: lines, isUnderWay: ![a, b].every(hasEnded) });
-    cost.draw(t("compare.cost", { a: costOf(a.cost), b: costOf(b.cost) }));
+    cost.draw([a.cost, b.cost]);
   };
   const attributes = { "aria-label": t("compare.differences") };
   return {

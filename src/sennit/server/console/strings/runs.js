@@ -3,8 +3,8 @@
 export default {
   "runs.hint": ["Newest first. Status and cost are live.", "最新的在前，状态与费用实时更新。"],
   "runs.all": ["All", "全部"],
-  "runs.anyRunnable": ["Every runnable", "全部可运行对象"],
-  "runs.search": ["Search by id, thread or input", "按 ID、会话或输入搜索"],
+  "runs.anyRunnable": ["Any runnable", "全部对象"],
+  "runs.search": ["Search id, thread, input", "搜索 ID、会话或输入"],
   "runs.status": ["Status", "状态"],
   "runs.run": ["Run", "运行"],
   "runs.newer": ["Newer", "上一页"],
@@ -24,6 +24,6 @@ export default {
   "runs.parent": ["Children of", "父运行"],
   "runs.filter": ["{name}: {value}", "{name}：{value}"],
   "runs.remove": ["Remove the filter {filter}", "移除筛选条件 {filter}"],
-  "runs.childOf": ["Child of {id}", "{id} 的子运行"],
-  "runs.copyOf": ["Copy of {id}", "{id} 的副本"],
+  "runs.childOf": ["Child of {id}", "父运行：{id}"],
+  "runs.copyOf": ["Copy of {id}", "复制自：{id}"],
 };

@@ -20,6 +20,8 @@ export default {
   "settings.add": ["Add a variant", "添加变体"],
   "settings.reset": ["Use the default", "恢复默认值"],
   "settings.default": ["Default", "默认值"],
+  "settings.defaultIs": ["Default: {value}", "默认值：{value}"],
+  "settings.share": ["Weight {weight}", "权重 {weight}"],
   "settings.history": ["Changes ({count})", "修改记录（{count}）"],
   "settings.none": ["No settings", "没有设置项"],
   "settings.noneHint": [
