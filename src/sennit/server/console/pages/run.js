@@ -111,10 +111,8 @@ function outside(calls) {
 }
 
 function actions(run, body, outlet) {
-  const cancel = () =>
-    dialog(t("cancel"), hint(t("cancel.hint")), t("cancel"), () =>
-      post(path`runs/${run.id}/cancel`).then(reload),
-    );
+  const end = () => post(path`runs/${run.id}/cancel`).then(reload);
+  const cancel = () => dialog(t("cancel"), hint(t("cancel.hint")), t("cancel"), end, { isDestructive: true });
   const resume = session.may("operator")
     ? () => resumeDialog(run, reload)
     : attempt(outlet, () => post(path`runs/${run.id}/resume`).then(reload));

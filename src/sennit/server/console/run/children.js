@@ -22,7 +22,7 @@ function actionsOf(child, refresh) {
   const cancel = () => {
     const about = [h("p", null, h("code", null, child.id), " ", child.preview), hint(t("child.cancelHint"))];
     const submit = () => post(path`runs/${child.id}/cancel`).then(refresh);
-    dialog(t("child.cancel"), about, t("child.cancel"), submit);
+    dialog(t("child.cancel"), about, t("child.cancel"), submit, { isDestructive: true });
   };
   const action = (key, onclick) =>
     h("button.quiet.link", { type: "button", "data-key": `${key} ${child.id}`, onclick }, t(key));

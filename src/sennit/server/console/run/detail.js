@@ -87,7 +87,7 @@ function factsOf(calls, call, status) {
   const details = call.outcome?.details ?? {};
   const usage = usageOf(calls, call);
   const hasEnded = !["queued", "running", "waiting"].includes(status);
-  const hasTime = hasEnded && call.seconds !== null;
+  const hasTime = hasEnded && status !== "unfinished" && call.seconds !== null;
   // The time until someone made a fork is no wait of the fork's.
   const spansFork = call.firstSeq < calls.forkedAt && calls.forkedAt <= call.lastSeq;
   // A call's usage leaves out child runs, so only a call that has used a model is said to have a cost.
