@@ -322,7 +322,7 @@ class Tally:
     durations: list[int] = field(default_factory=list)
     """These are the microseconds that each finished one took, in any order."""
     reserved_tokens: int = 0
-    """These are held for requests whose bill has not come. A tally that has any is never saved."""
+    """These are held for requests whose bill has not come."""
 
     def add(self, other: "Tally") -> None:
         """Count another tally's runs or calls in this one too."""

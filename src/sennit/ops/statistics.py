@@ -1,8 +1,7 @@
 """Answers how many runs there were, how many failed, how long they took and what they cost.
 
 A `Reporting` store adds up the tallies that were saved whenever a worker released a run. Only the runs with
-no current tallies are measured from their journals, such as those that are running, were upgraded, or made a
-request whose bill never came.
+no current tallies are measured from their journals, such as those that are running or were upgraded.
 """
 
 import asyncio
@@ -19,7 +18,7 @@ from sennit.core.clock import Duration, seconds
 from sennit.errors import StoreError, check_choice
 from sennit.journal.store import Batch, Filter, Grouping, Lease, Reporting, RunRow, Store, Tally
 from sennit.journal.usage import Usage
-from sennit.runtime.measures import Measures, can_be_saved
+from sennit.runtime.measures import Measures
 from sennit.runtime.runtime import Runtime
 
 Since = datetime | Duration | None
@@ -162,7 +161,7 @@ async def _catch_up(store: Store, by: Grouping, run_id: str) -> list[Tally]:
     if (row := await store.run(run_id)) is None:
         return []
     tallies = await _measure(store, row)
-    if row.status != "running" and can_be_saved(tallies):
+    if row.status != "running":
         with suppress(StoreError):  # a worker has taken the run since, or the store can only be read
             await store.commit(Lease(row.id, row.epoch), Batch(tallies=tallies))
     return tallies[by]

@@ -206,18 +206,12 @@ class Measures:
 def tallies_of(
     row: RunRow, calls: CallTree, last: Record, status: Status
 ) -> dict[Grouping, list[Tally]] | None:
-    """Sum up a run that is in memory, to be saved. Return None if its journal has to be read instead."""
+    """Sum up a run that is in memory, or return None if a snapshot stands for a part of its journal."""
     records = sorted(calls.root.records())
-    if len(records) != last.seq:  # a snapshot stands for a part of the journal
+    if len(records) != last.seq:
         return None
     (measures := Measures(declared_kinds())).add(records)
-    tallies = measures.tallies(row.name, status)
-    return tallies if can_be_saved(tallies) else None
-
-
-def can_be_saved(tallies: dict[Grouping, list[Tally]]) -> bool:
-    """Tell whether every bill has come. A saved tally has no reservations, so it would pass for complete."""
-    return not tallies["runnable"][0].reserved_tokens
+    return measures.tallies(row.name, status)
 
 
 def _summed(calls: Iterable[tuple[str, _Call]]) -> list[Tally]:

@@ -13,7 +13,7 @@ LATER_COLUMNS = ", ".join(RunRow._fields[RunRow._fields.index("last") + 1 :])
 EVENT_COLUMNS = ", ".join(EventRow._fields)
 QUESTIONS = """SELECT q.id, r.id, role, expires_at, asked, state, answered_at, answered_by, answered_by_name
     FROM questions q JOIN runs r ON r.number = q.run"""
-TALLY_COLUMNS = "grouped_by, name, total, failed, tokens, cost, unpriced_calls, durations"
+TALLY_COLUMNS = "grouped_by, name, total, failed, tokens, cost, unpriced_calls, reserved_tokens, durations"
 
 
 def where_clause(where: Filter, more: dict[str, Any], placeholder: str) -> tuple[str, list[Any]]:
@@ -136,6 +136,7 @@ def tally_rows(tallies: dict[Grouping, list[Tally]]) -> list[tuple[Any, ...]]:
             t.tokens,
             t.cost,
             t.unpriced_calls,
+            t.reserved_tokens,
             ",".join(map(str, t.durations)) or None,
         )
         for by, group in tallies.items()
@@ -151,45 +152,37 @@ def tallies_query(
     untallied = f"FROM runs {period} AND status <> coalesce(tallied_as, '')"
     parts = [
         f"""SELECT NULL, t.name, sum(total), sum(failed), sum(t.tokens), sum(t.cost), sum(t.unpriced_calls),
-            {concatenate}(durations, ',')
+            sum(t.reserved_tokens), {concatenate}(durations, ',')
         FROM runs r CROSS JOIN tallies t {period} AND status = tallied_as
             AND t.run = r.number AND grouped_by = {placeholder} GROUP BY t.name""",
-        f"SELECT id, name, 0, 0, 0, 0, 0, NULL {untallied} AND epoch > 0",
+        f"SELECT id, name, 0, 0, 0, 0, 0, 0, NULL {untallied} AND epoch > 0",
     ]
     if by == "runnable":
-        parts.append(f"SELECT NULL, name, count(*), 0, 0, 0, 0, NULL {untallied} AND epoch = 0 GROUP BY name")
+        parts.append(
+            f"SELECT NULL, name, count(*), 0, 0, 0, 0, 0, NULL {untallied} AND epoch = 0 GROUP BY name"
+        )
     return " UNION ALL ".join(parts), [*values, by, *values * (len(parts) - 1)]
 
 
 def read_tallies(rows: Sequence[Sequence[Any]]) -> tuple[list[Tally], list[str]]:
     """Make the result of `Reporting.tallies` from the rows of `tallies_query`."""
     tallies = [
-        Tally(name, int(total), int(failed), int(tokens), cost, int(unpriced), _numbers(durations))
-        for run_id, name, total, failed, tokens, cost, unpriced, durations in rows
+        Tally(name, int(total), int(failed), int(tokens), cost, int(unpriced), _numbers(times), int(reserved))
+        for run_id, name, total, failed, tokens, cost, unpriced, reserved, times in rows
         if run_id is None
     ]
     return tallies, [row[0] for row in rows if row[0] is not None]
 
 
 def by_start_query(
-    tenant: str | None,
-    since: float,
-    width: float,
-    placeholder: str,
-    concatenate: str,
-    floor: str,
-    reserved: str,
+    tenant: str | None, since: float, width: float, placeholder: str, concatenate: str, floor: str
 ) -> tuple[str, list[Any]]:
-    """Build the query behind `Reporting.tallies_by_start`.
-
-    `floor` is what makes a cast round down, and `reserved` reads `reserved_tokens` from a run's `usage`.
-    """
+    """Build the query behind `Reporting.tallies_by_start`. `floor` is what makes a cast round down."""
     period, values = _period(tenant, since, placeholder)
     duration = "CAST(CAST(round((ended_at - started_at) * 1e6) AS bigint) AS text)"
     query = f"""SELECT CAST({floor}((started_at - {placeholder}) / {placeholder}) AS bigint), count(*),
-        count(*) FILTER (WHERE status = 'failed'), sum(cost), sum(unpriced_calls),
-        coalesce(sum({reserved}), 0), {concatenate}({duration}, ',') FILTER (WHERE status = 'done')
-        FROM runs {period} GROUP BY 1"""
+        count(*) FILTER (WHERE status = 'failed'), sum(cost), sum(unpriced_calls), sum(reserved_tokens),
+        {concatenate}({duration}, ',') FILTER (WHERE status = 'done') FROM runs {period} GROUP BY 1"""
     return query, [since, width, *values]
 
 

@@ -14,6 +14,7 @@ ALTER TABLE runs ADD replied bool NOT NULL DEFAULT false, ADD id_is_chosen bool 
     ADD tallied_as text, ADD started_at float8 NOT NULL DEFAULT 0, ADD ended_at float8,
     ADD cost float8 NOT NULL DEFAULT 0, ADD tokens bigint NOT NULL DEFAULT 0, ADD error_type text,
     ADD unpriced_calls bigint GENERATED ALWAYS AS (coalesce((usage::jsonb->'unpriced_calls')::bigint, 0)) STORED,
+    ADD reserved_tokens bigint GENERATED ALWAYS AS (coalesce((usage::jsonb->'reserved_tokens')::bigint, 0)) STORED,
     ADD parent text, ADD forked_from text, ADD first_source text,
     ADD source_thread_key text, ADD source_owner text COLLATE "C", ALTER owner TYPE text COLLATE "C",
     ADD root_thread text, ADD continues text, ADD is_continued bool NOT NULL DEFAULT false,
@@ -40,7 +41,8 @@ CREATE TABLE last_writes (sender uuid PRIMARY KEY, number bigint NOT NULL, at fl
 -- This holds the sums of each run's journal. `durations` lists microseconds, with commas between them.
 CREATE TABLE tallies (
     run bigint, grouped_by text NOT NULL, name text NOT NULL, total bigint NOT NULL, failed bigint NOT NULL,
-    tokens bigint NOT NULL, cost float8 NOT NULL, unpriced_calls bigint NOT NULL, durations text);
+    tokens bigint NOT NULL, cost float8 NOT NULL, unpriced_calls bigint NOT NULL, reserved_tokens bigint NOT NULL,
+    durations text);
 CREATE INDEX tallies_by_run ON tallies (run, grouped_by);
 -- A table with no primary key needs this to be deleted from under logical replication.
 ALTER TABLE tallies REPLICA IDENTITY FULL;

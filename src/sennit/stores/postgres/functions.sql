@@ -284,7 +284,8 @@ BEGIN
     IF op ? 'tallies' THEN
         DELETE FROM tallies t WHERE t.run = its_number;
         INSERT INTO tallies
-        SELECT its_number, t->>0, t->>1, (t->2)::bigint, (t->3)::bigint, (t->4)::bigint, (t->5)::float8, (t->6)::bigint, t->>7
+        SELECT its_number, t->>0, t->>1, (t->2)::bigint, (t->3)::bigint, (t->4)::bigint, (t->5)::float8, (t->6)::bigint,
+            (t->7)::bigint, t->>8
         FROM jsonb_array_elements(op->'tallies') t;
         IF NOT op ? 'release' THEN
             UPDATE runs SET tallied_as = nullif(status, 'running') WHERE number = its_number;

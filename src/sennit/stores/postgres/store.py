@@ -402,8 +402,7 @@ class PostgresStore(PostgresSearch):
         return sql.read_tallies(await self.database.select(query, *values))
 
     async def tallies_by_start(self, tenant: str | None, since: float, width: float) -> dict[int, Tally]:
-        reserved = "(usage::json->>'reserved_tokens')::numeric"
-        query, values = sql.by_start_query(tenant, since, width, "%s", "string_agg", "floor", reserved)
+        query, values = sql.by_start_query(tenant, since, width, "%s", "string_agg", floor="floor")
         return sql.read_by_start(await self.database.select(query, *values))
 
     def post(self, lease: Lease, text: str) -> None:

@@ -9,6 +9,7 @@ ALTER TABLE runs ADD cost REAL NOT NULL DEFAULT 0;
 ALTER TABLE runs ADD tokens INTEGER NOT NULL DEFAULT 0;
 ALTER TABLE runs ADD error_type TEXT;
 ALTER TABLE runs ADD unpriced_calls INTEGER AS (coalesce(json_extract(usage, '$.unpriced_calls'), 0));
+ALTER TABLE runs ADD reserved_tokens INTEGER AS (coalesce(json_extract(usage, '$.reserved_tokens'), 0));
 ALTER TABLE runs ADD parent TEXT;
 ALTER TABLE runs ADD forked_from TEXT;
 ALTER TABLE runs ADD first_source TEXT;
@@ -39,7 +40,8 @@ CREATE TABLE batches (run INTEGER, epoch INTEGER, id INTEGER NOT NULL, PRIMARY K
 -- This holds the sums of each run's journal. `durations` lists microseconds, with commas between them.
 CREATE TABLE tallies (
     run INTEGER, grouped_by TEXT, name TEXT, total INTEGER NOT NULL, failed INTEGER NOT NULL, tokens INTEGER NOT NULL,
-    cost REAL NOT NULL, unpriced_calls INTEGER NOT NULL, durations TEXT, PRIMARY KEY (run, grouped_by, name)) WITHOUT ROWID;
+    cost REAL NOT NULL, unpriced_calls INTEGER NOT NULL, reserved_tokens INTEGER NOT NULL, durations TEXT,
+    PRIMARY KEY (run, grouped_by, name)) WITHOUT ROWID;
 -- This holds what a search of runs looks in: see `journal/run_search.py`. It is apart from `runs`, whose rows often change.
 CREATE TABLE run_words (run INTEGER PRIMARY KEY, words TEXT NOT NULL);
 CREATE TABLE tombstones (hash BLOB PRIMARY KEY) WITHOUT ROWID;

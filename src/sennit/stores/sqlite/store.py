@@ -278,8 +278,7 @@ class SqliteStore(SqliteSearch):
         return sql.read_tallies(await self._file.read_apart(*query))
 
     async def tallies_by_start(self, tenant: str | None, since: float, width: float) -> dict[int, Tally]:
-        reserved = "json_extract(usage, '$.reserved_tokens')"
-        query = sql.by_start_query(tenant, since, width, "?", "group_concat", floor="", reserved=reserved)
+        query = sql.by_start_query(tenant, since, width, "?", "group_concat", floor="")
         return sql.read_by_start(await self._file.read_apart(*query))
 
     async def back_up(self, path: str | os.PathLike[str]) -> None:

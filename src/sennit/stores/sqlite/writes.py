@@ -166,7 +166,7 @@ def forget_expired(db: Connection, now: float) -> None:
 def _set_tallies(db: Connection, number: int, tallies: dict[Grouping, list[Tally]]) -> None:
     db.execute("DELETE FROM tallies WHERE run = ?", (number,))
     db.executemany(
-        "INSERT INTO tallies VALUES (?,?,?,?,?,?,?,?,?)", [(number, *row) for row in tally_rows(tallies)]
+        "INSERT INTO tallies VALUES (?,?,?,?,?,?,?,?,?,?)", [(number, *row) for row in tally_rows(tallies)]
     )
 
 

@@ -19,7 +19,7 @@ async def _finish(client: Client, id: str, status: Status, *durations: int, **mo
     batch = Batch([following(row.last, status, "job", "", 5_000_000)], usage=_USAGE)
     batch.release = Release(status, error_type="KeyError" if status == "failed" else None)
     if durations:
-        batch.tallies = {"node": [Tally("n", len(durations), 1, 7, 0.25, 2, [*durations])]}
+        batch.tallies = {"node": [Tally("n", len(durations), 1, 7, 0.25, 2, [*durations], 3)]}
     await client.store.commit(Lease(id, 0), batch)
 
 
@@ -124,7 +124,7 @@ class ListingContract(Contract):
             await _finish(client, "a", "done", 30, 10)
             await _finish(client, "b", "done", 20, tenant="u", at=2_000_000)
             await _finish(client, "fork", "done", 40, source=await store.run("a"))
-            assert await _nodes(store) == (Tally("n", 3, 2, 14, 0.5, 4, [10, 20, 30]), [])
+            assert await _nodes(store) == (Tally("n", 3, 2, 14, 0.5, 4, [10, 20, 30], 6), [])
             assert (await _nodes(store, tenant="t"))[0].durations == [10, 30]
             assert (await _nodes(store, since=2))[0].durations == [20]
 
