@@ -49,13 +49,13 @@ def is_start(url):
     return "/v1/runs?if_new" in url
 
 
-def lose_reply(page, *, arrives):
-    """Press Start and get a proxy's 504."""
+def lose_reply(page, *, arrives, status=504):
+    """Press Start and get a proxy's timeout."""
 
     def lose(route):
         if arrives:
             route.fetch()
-        route.fulfill(status=504, body="Gateway Timeout")
+        route.fulfill(status=status, body="Timeout")
 
     page.route(is_start, lose, times=1)
     press(page, "Start")
@@ -210,9 +210,10 @@ def test_a_double_click_starts_one_run_and_clears_the_draft(ann, page):
     assert inputs(ann) == ["Hello"]
 
 
-def test_the_same_input_after_a_lost_reply_and_a_reload_is_the_same_run(ann, page):
+@pytest.mark.parametrize("status", [408, 504])
+def test_the_same_input_after_a_lost_reply_and_a_reload_is_the_same_run(ann, page, status):
     item(page).fill("tea")
-    lose_reply(page, arrives=True)
+    lose_reply(page, arrives=True, status=status)
     page.reload()
     expect(page.locator(".arrival")).to_contain_text("This input has arrived")
     press(page, "Start")

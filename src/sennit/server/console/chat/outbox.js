@@ -55,8 +55,8 @@ async function deliver(message) {
   try {
     await post("runs", { id, runnable, input, replacing, thread }, { tenant });
   } catch (error) {
-    // After a 401 the message waits until its writer has signed in again. A 408 is a proxy's timeout.
-    const isRefused = !error.isOutage && ![401, 408].includes(error.status);
+    // After a 401 the message waits until its writer has signed in again.
+    const isRefused = !error.isOutage && error.status !== 401;
     update(id, { problem: error.message, isRefused });
     return isRefused;
   }

@@ -30,13 +30,15 @@ function outage(key, values) {
   return Object.assign(error, { isOutage: true, ...values });
 }
 
-async function refusal(response) {
+/** The error of a response. Only `isRefusal` shows that the request has changed nothing. */
+async function errorOf(response) {
   const { status } = response;
   const { type, message = `HTTP ${status}` } = (await response.json().catch(() => null))?.error ?? {};
-  // Only this server's own errors have a type. The others are a proxy's.
-  if (status >= 500 && !type) return outage("error.gateway", { status });
+  // Only this server's own errors have a type. The others are a proxy's, which can time out with a 408.
+  if (!type && (status >= 500 || status === 408)) return outage("error.gateway", { status });
   const text = WORDED.includes(status) ? t(`refusal.${status}`, { why: message }) : message;
-  return Object.assign(new Error(text), { status, type, isOutage: status === 503 || status === 429 });
+  const isRefusal = status < 500 || type === "CodeNotLoaded";
+  return Object.assign(new Error(text), { status, type, isRefusal, isOutage: [429, 503].includes(status) });
 }
 
 /** Give the response to a request, or throw its error. A `body` is sent as JSON, and a `file` as it is. */
@@ -50,7 +52,7 @@ export async function send(method, route, { query, body, file, signal, headers =
     throw signal?.aborted ? signal.reason : outage("error.offline");
   });
   if (response.ok) return response;
-  const error = await refusal(response);
+  const error = await errorOf(response);
   if (error.status === 401 && token && token === session.token) session.close(error.type);
   throw error;
 }

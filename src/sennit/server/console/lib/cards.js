@@ -119,7 +119,7 @@ class Card {
       const own = { state: "answered", by: session.me.id, value };
       this.#close(outcome.state === "answered" ? outcome : own, { keepsForm: true });
     } catch (error) {
-      const isLost = !(error.status < 500);
+      const isLost = !error.isRefusal;
       if (isLost) this.#unconfirmed ??= value;
       if (isLost || [403, 404, 409].includes(error.status)) await this.#read(value).catch(() => {});
       if (this.isOpen) throw isLost ? new Error(t("question.unconfirmed")) : error;

@@ -51,12 +51,10 @@ class Tries {
       this.#kept.value = { id, bodies: [body] };
       return { run, isThis: true };
     } catch (error) {
-      // Only a refusal shows that this try has started nothing.
-      const isRefusal = error.status < 500 || error.type === "CodeNotLoaded";
-      if (isRefusal) this.#kept.value = before;
+      if (error.isRefusal) this.#kept.value = before;
       const overtaken = isEdit && error.status === 409 && (await this.arrived());
       if (overtaken) return { run: overtaken, isThis: false };
-      throw isRefusal ? error : new Error(t("start.unsure", { why: error.message }));
+      throw error.isRefusal ? error : new Error(t("start.unsure", { why: error.message }));
     }
   }
 }
