@@ -129,9 +129,8 @@ class GuardRunner:
         marks = beneath(shown.marks, guard.on) + beneath(marks_for(agent.labels), "problem")
         marks += beneath(marks_for(agent.clearance), guard.on) if guarded_type is str else []
         prompt = f"{guard.name} objects to the {guard.on} of {agent.name}. Let it through?"
-        chinese = (
-            f"{guard.name} 拦下了 {agent.name} 的{'输入' if guard.on == 'input' else '输出'}。是否放行？"
-        )
+        chinese = {"input": "输入", "output": "输出", "problem": "问题"}
+        chinese[prompt] = f"{guard.name} 拦下了 {agent.name} 的{chinese[guard.on]}。是否放行？"
         return await RunContext.current().ask(
             f"{position}:ask",
             prompt,
@@ -139,7 +138,7 @@ class GuardRunner:
             about=Marked({guard.on: shown.data, "problem": problem}, marks),
             to=guard.to,
             kind="approval",
-            translations={"zh": {prompt: chinese}},
+            translations={"zh": chinese},
         )
 
     async def _check(self, guard: Guard, value: Any, request: str) -> _Finding[Any]:

@@ -223,6 +223,7 @@ class TaskRunner:
     async def _sign_off(self, attempt: int, output: Contribution) -> tuple[Contribution | None, str]:
         """Ask a person. A refusal with a reason is an objection, and one without is a failure."""
         prompt = f"Sign off the task {self._name!r}?"
+        chinese = {prompt: f"是否验收任务“{self._name}”？", "task": "任务", "output": "输出"}
         try:
             answer = await self._run.ask(
                 f"sign-off#{attempt}",
@@ -231,7 +232,7 @@ class TaskRunner:
                 about={"task": self._fill(self._task.description), "output": output},
                 to=None if isinstance(self._task.sign_off, bool) else self._task.sign_off,
                 kind="approval",
-                translations={"zh": {prompt: f"是否验收任务“{self._name}”？"}},
+                translations={"zh": chinese},
             )
         except Expired:
             return None, "Nobody signed it off in time."

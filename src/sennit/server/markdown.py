@@ -24,6 +24,7 @@ class Element(BaseModel):
     children: list["Element | str"] = []
     href: str | None = Field(default=None, description="A link's address, which is on the web or for mail.")
     start: int | None = Field(default=None, description="The first number of an ordered list.")
+    align: str | None = Field(default=None, description="A cell's alignment: left, center or right.")
 
 
 @lru_cache(maxsize=512)  # a conversation is read again whenever it changes
@@ -66,8 +67,9 @@ def _parts_of(node: SyntaxTreeNode) -> list[Element | str]:
             return _children_of(node)
     if node.hidden:  # a paragraph of a tight list
         return _children_of(node)
-    start = node.attrs.get("start")
-    return [Element(tag=node.tag, children=_children_of(node), start=None if start is None else int(start))]
+    start = int(node.attrs["start"]) if "start" in node.attrs else None
+    align = str(node.attrs["style"]).removeprefix("text-align:") if "style" in node.attrs else None
+    return [Element(tag=node.tag, children=_children_of(node), start=start, align=align)]
 
 
 def _is_safe(address: str) -> bool:

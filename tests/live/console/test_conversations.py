@@ -81,7 +81,7 @@ def runs_of(client):
 
 
 def test_a_reply_streams_as_markdown_and_stays(ann, page, model):
-    model.append(reply := Paused("Here is **tea**:\n\n- green\n- bl", "ack\n\n| a |\n|---|\n| `b` |"))
+    model.append(reply := Paused("Here is **tea**:\n\n- green\n- bl", "ack\n\n| a |\n|--:|\n| `b` |"))
     begin(page, "helper", "Tea?")
     expect(page.locator(".growing strong")).to_have_text("tea")
     expect(page.locator(".live")).to_have_text("- bl")
@@ -90,6 +90,7 @@ def test_a_reply_streams_as_markdown_and_stays(ann, page, model):
     page.reload()
     expect(page.locator(".log li")).to_have_text(["green", "black"])
     expect(page.locator(".log td code")).to_have_text("b")
+    expect(page.locator(".log td")).to_have_css("text-align", "right")
     expect(page.locator(".thread[aria-current]")).to_contain_text("Tea?")
     assert page.locator(".log").bounding_box()["height"] > page.viewport_size["height"] * 2 / 3
 

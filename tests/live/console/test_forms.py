@@ -94,6 +94,13 @@ def test_a_doubts_card_hides_and_translates_as_its_approval_did(browser, site, t
         expect(page.locator(".answered .said")).to_have_text("该操作的结果0")
 
 
+def test_a_guards_card_has_chinese_labels(operator, page):
+    start(operator, "guarded", "Hello")
+    visit(page, "inbox")
+    press(page, "中文")
+    expect(page.locator(".about dt")).to_have_text(["输出", "问题"])
+
+
 def test_what_a_guard_has_stopped_is_replaced_or_rejected(operator, page):
     replaced, rejected = (start(operator, "guarded", "Hello") for _ in range(2))
     visit(page, "inbox")

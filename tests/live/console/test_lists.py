@@ -116,6 +116,11 @@ def test_long_names_keep_every_column_of_a_run_in_view(operator, page, width):
         expect(page.locator(f"td.{column}")).to_be_in_viewport(ratio=0.99)
 
 
+def test_a_phone_shows_every_status_to_filter_by(operator, page):
+    page.set_viewport_size({"width": 390, "height": 800})
+    expect(page.get_by_role("button", name="Cancelled")).to_be_in_viewport(ratio=0.99)
+
+
 def test_long_prompts_that_differ_at_their_end_have_a_row_each(site, admin, page):
     visit(page, "settings")
     for language in ("French.", "German."):

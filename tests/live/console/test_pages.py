@@ -254,7 +254,8 @@ def test_a_wrong_key_a_missing_run_and_a_lost_connection_are_explained(site, pag
     expect(page.locator(".banner")).to_be_empty()
 
 
-@pytest.mark.parametrize(("locale", "scheme", "width"), [("en-GB", "light", 1280), ("zh-CN", "dark", 400)])
+@pytest.mark.parametrize("locale", ["en-GB", "zh-CN"])
+@pytest.mark.parametrize(("scheme", "width"), [("light", 1280), ("dark", 390)])
 def test_every_page_opens_with_no_error_and_fits_the_window(browser, desk, locale, scheme, width):
     runs = ("runs/ticket-S03", "runs/ticket-S01?view=conversation", "compare/ticket-S01/ticket-S03")
     with tab(browser, locale=locale, color_scheme=scheme, viewport={"width": width, "height": 800}) as page:

@@ -75,7 +75,8 @@ export class Footer {
   #show = onChange(([isMissing, name, editing]) => {
     const runnable = this.conversation.runnable(name);
     this.#box = null;
-    if (isMissing) return fill(this.element, empty(t("chat.gone"), t("chat.goneHint")), this.#strandedDraft());
+    if (isMissing)
+      return fill(this.element, empty(t("chat.gone"), t("chat.goneHint")), this.#strandedDraft());
     if (!runnable) return fill(this.element, hint(t("chat.readOnly")), this.#strandedDraft());
     this.#box = editing ? this.#editBox(runnable, editing) : this.#newMessageBox(runnable);
     return fill(this.element, editing ? hint(t("chat.editHint")) : this.#ownerNote(), this.#box.element);

@@ -34,7 +34,8 @@ const itemTypes = (choices, root) => choices.flatMap(({ items }) => (items ? cho
 /** Find the fields of an object's schema that take the message and its files, and how they take them. */
 function findFields(schema, root) {
   const names = Object.keys(schema.properties);
-  const types = (name) => (names.includes(name) ? choicesOf(resolve(schema.properties[name], root), root) : []);
+  const types = (name) =>
+    names.includes(name) ? choicesOf(resolve(schema.properties[name], root), root) : [];
   const items = (name) => itemTypes(types(name), root);
   const isText = (name) => types(name).some(isTextSchema);
   const listField = CONVERSATION_FIELDS.find((name) => items(name).length > 0);

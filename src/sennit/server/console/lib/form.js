@@ -42,7 +42,9 @@ export function jsonEditor(value, attributes) {
 
 function choiceEditor(values, schema, root, value, attributes) {
   const blank =
-    schema.default == null ? t("form.choose") : t("form.default", { value: choiceTitle(schema.default, root) });
+    schema.default == null
+      ? t("form.choose")
+      : t("form.default", { value: choiceTitle(schema.default, root) });
   const options = [["", blank], ...values.map((each) => [toJson(each), choiceTitle(each, root)])];
   const element = select(options, toJson(value), attributes);
   return { element, read: () => values[element.selectedIndex - 1] };

@@ -8,13 +8,14 @@ const MOST_CHARACTERS = 50_000;
 
 function draw(part) {
   if (typeof part === "string") return part;
-  const { tag, href, start } = part;
+  const { tag, href, start, align } = part;
   const children = part.children.map(draw);
   if (tag === "a")
     return h("a", { href, title: href, target: "_blank", rel: "noopener noreferrer" }, children);
   if (tag === "table") return h("div.scrolls", { tabindex: 0 }, h("table", null, children));
   // The page has its own first two levels of heading.
-  return h(/^h\d$/.test(tag) ? `h${Math.min(Number(tag[1]) + 2, 6)}` : tag, { start }, children);
+  const shifted = /^h\d$/.test(tag) ? `h${Math.min(Number(tag[1]) + 2, 6)}` : tag;
+  return h(shifted, { start, "data-align": align }, children);
 }
 
 export const markdown = (elements) => h("div.markdown", null, elements.map(draw));

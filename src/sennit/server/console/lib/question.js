@@ -32,7 +32,11 @@ function resultEditor(question, draft) {
 
 /** A guard's question is about an agent's input or output, which a person may replace. */
 function fixedEditor(question, schema, draft) {
-  const options = { label: t("question.fixed"), value: question.about?.output ?? question.about?.input, draft };
+  const options = {
+    label: t("question.fixed"),
+    value: question.about?.output ?? question.about?.input,
+    draft,
+  };
   return valueEditor(question, schema, options, (value) => ({ value }));
 }
 

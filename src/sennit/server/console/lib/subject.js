@@ -26,8 +26,10 @@ export function labelOf(question, path, fallback = {}) {
 
 /** A part of what the question is about, with its fields under their labels. */
 export function fieldsView(question, value, path = []) {
-  const isLabelled = (record) =>
-    isRecord(record) && Object.keys(record).some((name) => question.labels?.[[...path, name].join(".")]);
+  // The keys of a plain dict have no labels, but they may have translations.
+  const hasLabel = (name) =>
+    question.labels?.[[...path, name].join(".")] || translated(question, name) !== name;
+  const isLabelled = (record) => isRecord(record) && Object.keys(record).some(hasLabel);
   const row = (title, note, content) =>
     h(
       content.textContent?.length > LONG_TEXT ? "div.long" : "div",

@@ -8,6 +8,9 @@ import { toJson } from "./json.js";
 const MOST_ITEMS = 40;
 const MOST_IN_LINE = 10;
 const MOST_CHARACTERS = 3000;
+const MOST_IN_GLIMPSE = 3;
+/** This is more than fits on a line, so a text that is cut always ends in the style's ellipsis. */
+const GLIMPSE_CHARACTERS = 300;
 
 function folded(label, content) {
   const summary = h("summary", null, label);
@@ -42,12 +45,20 @@ function pairsOf(value) {
   return isLine ? [] : value.map((item, index) => [`[${index}]`, item]);
 }
 
+/** The first texts of a folded value tell it from its neighbours. */
+function glimpseOf(pairs) {
+  const texts = pairs.map(([, item]) => item).filter((item) => typeof item === "string" && item.trim());
+  const glimpse = texts.slice(0, MOST_IN_GLIMPSE).map((each) => each.slice(0, GLIMPSE_CHARACTERS));
+  return glimpse.length > 0 && ` · ${glimpse.join(" · ")}`;
+}
+
 export function valueView(value, depth = 0) {
   if (typeof value === "string" && value.trim()) return text(value);
   const pairs = pairsOf(value);
   if (!pairs.length) return h("code.literal", null, toJson(value ?? null));
   if (depth < 2) return entries(pairs, depth);
-  return folded(t("value.items", { count: count(pairs.length) }), () => entries(pairs, 1));
+  const label = [t("value.items", { count: count(pairs.length) }), h("span.glimpse", null, glimpseOf(pairs))];
+  return folded(label, () => entries(pairs, 1));
 }
 
 /** Rows of [name, before, after]. */

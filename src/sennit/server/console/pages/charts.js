@@ -30,7 +30,9 @@ function meanCostOf(spent) {
 
 function tickText(start, hours) {
   const parts =
-    hours > 24 ? { month: "short", day: "numeric" } : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
+    hours > 24
+      ? { month: "short", day: "numeric" }
+      : { hour: "2-digit", minute: "2-digit", hourCycle: "h23" };
   return new Date(start).toLocaleString(language, parts);
 }
 

@@ -62,7 +62,9 @@ function runCell({ id, tenant, parent, forked_from }) {
 function runsTable(runs, query) {
   const thread = ({ id, thread }) => {
     const href = linkInTenant("#/runs", { ...query, thread, after: null });
-    return thread && h("a.plain", { href, title: thread, "data-key": `${id} thread` }, thread);
+    // A phone has no column headings, so there the style shows the label.
+    const attributes = { href, title: thread, "data-key": `${id} thread`, "data-label": t("thread") };
+    return thread && h("a.plain", attributes, thread);
   };
   const titled = (text) => text && h("span", { title: text }, text);
   return table(

@@ -42,5 +42,11 @@ export async function startPage({ query, signal }) {
     query.runnable,
     { onchange },
   );
-  return h("div.narrow", null, title, h("div.row.bottom.picker", null, labelled(t("runnable"), picker), talk), body);
+  return h(
+    "div.narrow",
+    null,
+    title,
+    h("div.row.bottom.picker", null, labelled(t("runnable"), picker), talk),
+    body,
+  );
 }

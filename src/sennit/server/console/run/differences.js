@@ -97,7 +97,7 @@ function endingView(title, { status, output, error }) {
       ? valueView(output)
       : error
         ? h("p.why.failed.text", null, error)
-        : hint(t("compare.noOutput"));
+        : hint(t(status === "cancelled" ? "compare.noOutput" : "compare.noOutputYet"));
   return h("div.part.ending", null, h("div.row", null, h("strong", null, title), badge(status)), ending);
 }
 

@@ -36,7 +36,10 @@ export default {
   // Writing
   "chat.message": ["Message", "消息"],
   "chat.write": ["Write a message", "输入消息"],
-  "chat.writeWithKeys": ["Write a message. Shift + Enter makes a new line.", "输入消息，Shift + Enter 换行。"],
+  "chat.writeWithKeys": [
+    "Write a message. Shift + Enter makes a new line.",
+    "输入消息，Shift + Enter 换行。",
+  ],
   "chat.fields": ["Details", "其他信息"],
   "chat.send": ["Send", "发送"],
   "chat.stop": ["Stop", "停止"],

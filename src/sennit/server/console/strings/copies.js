@@ -110,6 +110,7 @@ export default {
   "compare.sameText": ["{count} unchanged characters", "{count} 个未改变的字符"],
   "compare.whole": ["Both outputs in full", "两者的完整输出"],
   "compare.noOutput": ["It has no output.", "没有输出。"],
+  "compare.noOutputYet": ["It has no output yet.", "还没有输出。"],
   "compare.running": [
     "A run has not ended, so this is only the route so far.",
     "有运行尚未结束，以下仅为目前的路径。",

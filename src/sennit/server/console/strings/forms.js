@@ -16,7 +16,10 @@ export default {
   "mistake.integer": ["“{field}” must be a whole number.", "“{field}”必须是整数。"],
   "mistake.boolean": ["“{field}” must be true or false.", "“{field}”必须是 true 或 false。"],
   "mistake.array": ["“{field}” must be a list, in square brackets.", "“{field}”必须是列表，请用方括号括起。"],
-  "mistake.object": ["“{field}” must be an object, in curly brackets.", "“{field}”必须是对象，请用花括号括起。"],
+  "mistake.object": [
+    "“{field}” must be an object, in curly brackets.",
+    "“{field}”必须是对象，请用花括号括起。",
+  ],
   "mistake.type": ["“{field}” does not take this kind of value.", "“{field}”不接受这种类型的值。"],
   "mistake.choice": ["“{field}” must be one of these: {choices}.", "“{field}”必须是以下之一：{choices}。"],
   "mistake.format": ["“{field}” must be written like {example}.", "“{field}”的格式有误，{example}。"],

@@ -76,7 +76,10 @@ export default {
   "call.atLeast": ["At least {cost}", "至少 {cost}"],
   "call.mostUnbilled": ["Unreported, at most", "未回报费用上限"],
   "call.noInput": ["No arguments are recorded for this call.", "此调用没有记录参数。"],
-  "call.shortInput": ["Long, private and secret parts are left out.", "过长、私密和机密的部分已省略。"],
+  "call.shortInput": [
+    "Any long, private or secret part is left out.",
+    "如有过长、私密或机密的部分，则不予显示。",
+  ],
   "call.key": ["Idempotency key: {key}", "幂等键：{key}"],
   "call.prompt": ["Prompt", "提示词"],
   "call.source": ["From {source}", "来源：{source}"],
