@@ -107,6 +107,32 @@ async def test_a_process_without_the_type_takes_an_aliased_field_by_either_name(
     assert (await answer(db, job, question, [line])).output == 5
 
 
+async def test_an_aliased_field_is_labelled_by_its_name(store):
+    @flow
+    async def job() -> bool:
+        return await ask("Right?", bool, about=Line(unitPrice=5))
+
+    [question] = (await run(store, job)).questions
+    assert question.labels == {"unit_price": {"title": "Unit Price", "required": True}}
+
+
+class Claim(BaseModel):
+    amount: int
+    note: Annotated[str, sennit.Private("legal")]
+
+
+async def test_an_answer_cannot_send_back_what_stood_for_a_private_part(store):
+    @flow
+    async def job() -> Claim:
+        return await ask("Any changes?", Claim, about=Claim(amount=10, note="a repeat"))
+
+    async with Runtime(store, [job]) as rt:
+        [question] = (waiting := await rt.run(job)).questions
+        with pytest.raises(InvalidValue, match="note in the answer"):
+            await rt.answer(question.id, {"amount": 9, "note": "[private]"})
+        assert (await rt.get(waiting.id)).questions == [question]
+
+
 async def test_a_deadline_passes_while_nobody_is_running(store):
     clock = FakeClock()
     async with Runtime(store, [approve], clock=clock) as rt:

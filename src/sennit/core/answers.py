@@ -11,9 +11,11 @@ from itertools import pairwise
 from typing import Annotated, Any, Generic, Literal, NotRequired, TypeVar, Union
 from uuid import UUID
 
+from sennit.errors import InvalidValue
 from sennit.journal.codec import TypeCodec, check_attributes, check_size, shown
 from sennit.journal.exact import notes_on
 from sennit.journal.json_schema import FIELD_NAME, Option, Schema
+from sennit.journal.private import HIDDEN
 from sennit.journal.records import dumps
 from sennit.journal.store import QuestionRow
 from sennit.journal.stored import packed
@@ -90,11 +92,25 @@ def fitting_answer(value: Any, question: QuestionRow, place: str) -> str:
     """Return an answer as it is stored, if it fits its question and the bounds of any ApprovalRequest."""
     asked = json.loads(question.asked)
     schema = asked.get("request", asked)["schema"]
+    if asked["kind"] == "ask" and asked["private"]:  # an approver sees everything
+        _refuse_stand_ins(shown(value, place)[0], place)
     if "request" in asked and isinstance(data := shown(value, place)[0], dict) and data.get("arguments"):
         edits = _without_untouched(data["arguments"], asked["about"], Schema(schema).fields["arguments"])
         if edits != data["arguments"]:
             value = data | {"arguments": edits or None}
     return fitting(value, codec_of_question(question.id, schema), place)
+
+
+def _refuse_stand_ins(data: Any, place: str, path: tuple[str, ...] = ()) -> None:
+    """Refuse an answer that sends back what was shown in place of a private part, and would overwrite it."""
+    if path and data == HIDDEN:
+        raise InvalidValue(
+            f"{'.'.join(path)} in {place} is {HIDDEN}, which only stands for a value that you may not see. "
+            f"Leave out {path[0]}, or have someone who sees all of it make this edit."
+        )
+    if isinstance(data, dict | list):
+        for key, part in data.items() if isinstance(data, dict) else enumerate(data):
+            _refuse_stand_ins(part, place, (*path, str(key)))
 
 
 def _without_untouched(edits: Any, as_shown: Any, editable: Schema) -> Any:

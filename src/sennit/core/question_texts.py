@@ -5,7 +5,7 @@ from typing import Any
 
 from sennit.errors import UsageError
 from sennit.journal.codec import codec
-from sennit.journal.json_schema import Schema
+from sennit.journal.json_schema import FIELD_NAME, Schema
 from sennit.journal.parts import fields_of
 
 Labels = dict[str, dict[str, Any]]
@@ -28,10 +28,12 @@ def labels_in(schema: Schema, data: Any, prefix: str = "") -> Labels:
     for option in schema.options:
         if isinstance(data, list) and data:
             labels |= labels_in(option.part(option.keywords.get("items")), data[0], prefix)
-        for name, field in option.keywords.get("properties", {}).items():
-            if isinstance(data, dict) and name in data and isinstance(field, dict):
+        for alias, field in option.keywords.get("properties", {}).items():
+            if not (isinstance(data, dict) and isinstance(field, dict)):
+                continue
+            if (name := field.get(FIELD_NAME, alias)) in data:
                 words = {key: str(field[key]) for key in ("title", "description") if key in field}
-                is_required = name in option.keywords.get("required", ())
+                is_required = alias in option.keywords.get("required", ())
                 labels[prefix + name] = {"title": _title(name), **words, "required": is_required}
                 labels |= labels_in(option.part(field), data[name], f"{prefix}{name}.")
     return labels

@@ -167,8 +167,9 @@ class TypeCodec:
     @cached_property
     def public_schema(self) -> dict[str, Any]:
         """Return the JSON Schema for readers who may hold no label."""
-        if self.storable.has_private or self.storable.has_aliases:
-            return self.storable.public_schema(_has_marks)
+        storable = self.storable
+        if storable.has_private or storable.has_aliases or storable.has_generated_defaults:
+            return storable.public_schema(_has_marks)
         return self.schema
 
     def encode(self, value: Any, place: str) -> Encoded:

@@ -10,6 +10,8 @@ from typing import Any, NamedTuple
 
 FIELD_NAME = "x-name"
 """A property that goes by an alias has its field's own name under this keyword. A value may use either."""
+GENERATED = "x-generated"
+"""A property has this keyword if its default is made anew for each value, as an id or a time is."""
 
 
 class Schema:

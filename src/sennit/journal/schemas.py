@@ -14,7 +14,7 @@ from pydantic.json_schema import GenerateJsonSchema
 from pydantic_core import SchemaSerializer, SchemaValidator, core_schema, from_json, to_json
 
 from sennit.journal.files import STORED
-from sennit.journal.json_schema import FIELD_NAME
+from sennit.journal.json_schema import FIELD_NAME, GENERATED
 from sennit.journal.private import LABELS_KEY, Mark
 from sennit.journal.pydantic_internals import build
 from sennit.journal.renames import old_name_in
@@ -50,6 +50,7 @@ class Storable:
         self.runs_user_code = any(runs_user_code(node) for node in nodes)
         """A validator or serializer may put a part of a value elsewhere in its JSON."""
         self.has_aliases = any("validation_alias" in node for node in nodes)
+        self.has_generated_defaults = any(_is_generated(node) for node in nodes)
         self.validator = build(SchemaValidator, self._adapt(schema, False), _CONFIG)
         marking = self._adapt(schema, True)
         if schema["type"] == "definitions":
@@ -73,15 +74,15 @@ class Storable:
     def public_schema(self, has_marks: Callable[[Any], bool]) -> dict[str, Any]:
         """Return the JSON Schema without the defaults that are private, or for which `has_marks` is true."""
 
-        class WithoutPrivateDefaults(GenerateJsonSchema):
+        class WithPublicDefaults(GenerateJsonSchema):
             def default_schema(self, schema: Any) -> dict[str, Any]:
                 described = super().default_schema(schema)
                 is_marked = any(LABELS_KEY in node.get("metadata", {}) for node in nodes_of(schema["schema"]))
                 if "default" in described and (is_marked or has_marks(schema.get("default"))):
                     del described["default"]
-                return described
+                return described | {GENERATED: True} if _is_generated(schema) else described
 
-        described = self.adapter.json_schema(schema_generator=WithoutPrivateDefaults)
+        described = self.adapter.json_schema(schema_generator=WithPublicDefaults)
         if self.has_aliases:
             _add_field_names(described, self.adapter.json_schema(by_alias=False))
         return described
@@ -120,13 +121,19 @@ class Storable:
         return schema
 
 
+def _is_generated(node: Any) -> bool:
+    return node.get("default_factory") not in (None, list, dict, set)
+
+
 def _add_field_names(by_alias: dict[str, Any], by_name: dict[str, Any]) -> None:
     """Note the name of each aliased field, which is what the stored JSON of an instance has."""
-    for (alias, field), name in zip(
-        by_alias.get("properties", {}).items(), by_name.get("properties", ()), strict=False
+    for (alias, field), (name, named) in zip(
+        by_alias.get("properties", {}).items(), by_name.get("properties", {}).items(), strict=False
     ):
         if alias != name:
             field[FIELD_NAME] = name
+            if "title" in named:  # one that is made from an alias reads badly, as "Orderid" does
+                field["title"] = named["title"]
     for title, definition in by_alias.get("$defs", {}).items():
         _add_field_names(definition, by_name["$defs"][title])
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from sennit.core.activity import Attempt
+from sennit.journal import kinds
 from sennit.journal.masks import Reader
 from sennit.journal.records import dumps
 from sennit.journal.store import RunRow
@@ -25,7 +26,9 @@ class CallUnderWay:
     """These are the names of the calls around it, the outermost first, and then its own."""
     kind: str
     seconds: float
-    """Its current attempt has lasted this long."""
+    """Its latest attempt began this long ago."""
+    waits_to_retry: bool
+    """That attempt has failed, and the next one has not begun."""
     input: Any
     """This is the preview of its arguments that its outcome will hold, or null if there is none."""
 
@@ -53,4 +56,6 @@ def under_way(ctx: RequestContext, row: RunRow) -> UnderWay:
 def _describe(attempt: Attempt, reader: Reader, now: float) -> CallUnderWay:
     names = [call.name for call in (attempt, *attempt.ancestors()) if call.parent]
     preview = reader.text(dumps(attempt.details.get("input") if attempt.details else None))
-    return CallUnderWay(names[::-1], attempt.kind.name, now - attempt.started, json.loads(preview))
+    notes = attempt.entry.notes
+    waits = attempt.sealed and not attempt.entry.outcome and bool(notes) and notes[-1].kind == kinds.RETRY
+    return CallUnderWay(names[::-1], attempt.kind.name, now - attempt.started, waits, json.loads(preview))

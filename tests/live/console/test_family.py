@@ -173,7 +173,8 @@ def test_a_retry_after_a_lost_reply_is_the_same_event_and_an_edit_is_not_dropped
 
 def test_a_wait_that_lost_its_race_is_no_longer_shown(page, operator):
     open_run(page, operator, "race")
-    expect(fact(page, "Awaits the event")).to_have_text(["hare", "tortoise"])
+    expect(awaited := fact(page, "Awaits the event")).to_have_count(2)
+    assert set(awaited.all_inner_texts()) == {"hare", "tortoise"}
     expect(fact(page, "Until").first).to_have_text("No time limit")
     operator.post("/v1/events", json={"name": "hare"})
     expect(fact(page, "Awaits the event")).to_have_text(["prize"])

@@ -113,3 +113,72 @@ def test_what_a_guard_has_stopped_is_replaced_or_rejected(operator, page):
     expect(page.locator(".outcome").last).to_have_text("Rejected by li")
     assert output(operator, replaced) == "Good day."
     assert operator.get(f"/v1/runs/{rejected['id']}?wait=9").json()["status"] == "failed"
+
+
+def test_an_effect_that_declares_no_result_is_settled_without_one(operator, page):
+    visit(page, f"runs/{start(operator, 'notify', 'ann')['id']}")
+    press(page, "It happened")
+    expect(page.get_by_label("The effect\u2019s result")).to_have_value("")
+    press(page, "It happened")
+    expect_status(page, "Done")
+
+
+@pytest.mark.parametrize(
+    ("field", "typed", "paid"),
+    [
+        ("Amount", "30", "30 to alice, 10.5 by bank"),
+        ("Payee", "bob", "40 to bob, 10.5 by bank"),
+        ("Method", '{"kind": "bank", "amount": 9.5}', "40 to alice, 9.5 by bank"),
+        ("Method", '{"kind": "card", "amount": 9}', "40 to alice, 9 by card"),
+    ],
+)
+def test_an_edit_keeps_an_aliased_field_and_takes_any_type_of_a_union(operator, page, field, typed, paid):
+    arguments = {"fine": {"amount": 40, "payTo": "alice"}, "method": {"kind": "bank", "amount": 10.5}}
+    run = start(operator, "pay", arguments)
+    visit(page, "inbox")
+    press(page, "Edit and approve")
+    page.get_by_role("spinbutton" if field == "Amount" else "textbox", name=field).fill(typed)
+    press(page, "Edit and approve")
+    expect(page.locator(".outcome")).to_have_text("Approved by li")
+    assert output(operator, run) == paid
+
+
+def test_an_edit_at_a_pause_does_not_overwrite_what_its_editor_cannot_see(site, operator, page, tenant):
+    run = start(operator, "case", {"claim": {"amount": 10, "risk": 7}})
+    visit(page, "inbox")
+    press(page, "Edit and go on")
+    page.get_by_label("Amount").fill("9")
+    press(page, "Edit and go on")
+    expect(page.get_by_role("alert")).to_contain_text("“Risk” is hidden from you")
+    press(page, "Back")
+    press(page, "Go on")
+    expect(page.locator(".outcome")).to_be_visible()
+    lawyer = site.client("operator", "legal", tenant=tenant)
+    assert output(lawyer, run) == {"claim": {"amount": 10, "risk": 7}}
+
+
+def test_a_nested_default_is_shown_as_the_run_gets_it(operator, page):
+    visit(page, "start?runnable=write")
+    expect(page.get_by_label("City")).to_have_value("Paris")
+
+
+def follow_up(client, page, **fields):
+    """Open a conversation whose first message had these fields, and give that message's reply."""
+    first = start(client, "write", {"message": "one", **fields}, thread="t")
+    visit(page, "conversations/t")
+    expect(page.locator(".log .bubble")).to_have_count(2)
+    page.get_by_role("textbox", name="Message", exact=True).fill("two")
+    return first["output"]
+
+
+def test_a_follow_up_keeps_an_aliased_field_and_gets_an_id_of_its_own(operator, page):
+    first = follow_up(operator, page, shopId="berlin")
+    press(page, "Send")
+    expect(reply := page.locator(".log .bubble").last).to_contain_text("two berlin formal Paris")
+    assert reply.inner_text().split()[-1] != first.split()[-1]
+
+
+def test_a_blank_that_is_sent_as_null_is_not_offered_as_the_default(operator, page):
+    follow_up(operator, page, tone="casual")
+    page.get_by_text("Details").click()
+    expect(page.get_by_label("Tone").locator("option")).to_have_text(["None", "formal", "casual"])

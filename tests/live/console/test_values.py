@@ -113,6 +113,13 @@ def test_a_step_that_hangs_is_named_with_its_input_but_not_its_secrets(each_clie
     expect(line).to_be_hidden()
 
 
+def test_the_pause_before_a_retry_is_not_shown_as_work(client, page):
+    run = start(client, "flaky", wait=0)
+    visit(page, f"runs/{run['id']}")
+    expect(page.locator(".under-way summary")).to_have_text("flaky has failed, and waits to be tried again.")
+    client.post(f"/v1/runs/{run['id']}/cancel")
+
+
 def test_a_server_that_is_not_executing_a_run_does_not_call_it_idle(site, page, tenant, tmp_path):
     run = start(site.holding(key := site.key("operator", tenant=tenant)), "tea", 600, wait=0)
     other = Site(tmp_path, "console")

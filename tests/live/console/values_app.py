@@ -65,6 +65,11 @@ async def hangs() -> Any:
     return await asyncio.gather(sign(COMMIT, "hunter2", 1042), ask("Go on?", bool))
 
 
+@step(attempts=99, backoff=30)
+async def flaky() -> None:
+    raise ConnectionError("It is down.")
+
+
 @flow
 async def recovers() -> str:
     with suppress(LookupError):
@@ -179,4 +184,4 @@ cart = Graph(Cart, "cart").add_node(fill).add_node(buy).add_node("leave", lambda
 cart.add_edge(START, "fill").add_edge("buy", END).add_edge("leave", END)
 
 flows = [both, release, tea, stuck, order, called_off, hangs, recovers, asks_and_fails, delegates]
-app = Runtime("unused.db", [*flows, free, paid, odd_values, wire, ship, pair, fan, cart])
+app = Runtime("unused.db", [*flows, flaky, free, paid, odd_values, wire, ship, pair, fan, cart])

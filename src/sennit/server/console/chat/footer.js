@@ -103,7 +103,8 @@ export class Footer {
       message: conversation.draft("message"),
       fields: conversation.draft("message fields", runnable.name),
     });
-    const input = conversation.pending.at(-1)?.input ?? conversation.feed.lastInput?.data;
+    const stored = inputOf(runnable).withoutGenerated?.(conversation.feed.lastInput?.data);
+    const input = conversation.pending.at(-1)?.input ?? stored;
     const { onSend, stop } = this;
     return this.#composer({ runnable, input, drafts, onSend, label: t("chat.send"), actions: stop });
   }

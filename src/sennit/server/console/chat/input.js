@@ -1,12 +1,11 @@
 // Where a message's words and files go in a runnable's input.
 
-import { isRecord } from "../lib/format.js";
+import { HIDDEN, isRecord } from "../lib/format.js";
 import { choicesOf, resolve } from "../lib/schemas.js";
 
 const MESSAGE_FIELDS = ["message", "text", "question", "query", "prompt", "input", "content", "topic"];
 const CONVERSATION_FIELDS = ["messages", "conversation"];
 const PROMPTED_KINDS = ["agent", "chat", "crew"];
-const HIDDEN = "[private]";
 
 export const isFile = (value) => isRecord(value) && typeof value.$file === "string";
 const partsOf = (value) => (isRecord(value) || Array.isArray(value) ? Object.values(value) : []);
@@ -62,6 +61,9 @@ function fieldsInput(schema, root) {
       isRecord(input)
         ? Object.fromEntries(Object.entries(input).filter(([, part]) => !hasHiddenParts(part)))
         : {},
+    withoutGenerated: (input) =>
+      isRecord(input) &&
+      Object.fromEntries(Object.entries(input).filter(([name]) => !schema.properties[name]?.["x-generated"])),
     build: ({ text, files, others }) => ({
       ...others,
       [field]: toValue(text),
@@ -79,7 +81,8 @@ function fieldsInput(schema, root) {
  * Say how to talk to a runnable, or give null if its input has no place for a message. The result has:
  * - `build({ text, files, others })`, which makes an input, and `textOf(input)`, which finds its text again;
  * - `mostFiles`, the number of files that a message may have;
- * - for an object, `others`, the schema of its other fields, and `othersOf(input)`, which gives their values.
+ * - for an object, `others`, the schema of its other fields, and `othersOf(input)`, which gives their values;
+ * - for an object too, `withoutGenerated(input)`, which leaves out defaults such as an id made for that input.
  */
 export function inputOf({ kind, input_schema: root }) {
   const schema = resolve(root, root);

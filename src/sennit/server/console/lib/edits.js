@@ -20,7 +20,7 @@ function labelled(question, schema, value, path) {
     const isObject = given.length === 1 && given[0].properties && isRecord(part);
     const inner = isObject ? [labelled(question, given[0], part, [...path, name])] : given;
     const anyOf = [...inner, ...choices.filter((choice) => choice.type === "null")];
-    properties[name] = { anyOf, title: label.title, description: label.description };
+    properties[name] = { anyOf, alias: property.alias, title: label.title, description: label.description };
     const mayBeEmpty = given.length < choices.length || (isText(given) && !label.required);
     if (part != null && !mayBeEmpty) required.add(name);
   }
@@ -33,11 +33,13 @@ const isText = (choices) => choices.length === 1 && choices[0].type === "string"
 function checkChanges(schema, root, before, after, parent) {
   for (const [name, was] of Object.entries(before)) {
     const property = schema.properties?.[name] ?? {};
-    const [value, choices] = [after?.[name], choicesOf(property, root)];
+    const value = after?.[name];
+    const choices = choicesOf(property, root).filter((choice) => choice.type !== "null");
     const place = placeOf(name, property, root, parent);
     if (value === undefined || (value === "" && was !== "" && schema.required?.includes(name)))
       throw mistake("missing", place);
-    if (isRecord(was) && isRecord(value) && choices[0].properties)
+    // A union's value may have become one of another type, with other fields.
+    if (isRecord(was) && isRecord(value) && choices.length === 1 && choices[0].properties)
       checkChanges(choices[0], root, was, value, place);
     else if (!same(value, was)) check(property, root, value, place);
   }

@@ -1,11 +1,11 @@
 // Editors made from JSON schemas. Each is { element, read }, and `read` gives undefined for "left blank".
 
 import { fill, h } from "./dom.js";
-import { isRecord, parseJson, pretty } from "./format.js";
+import { HIDDEN, parseJson, pretty } from "./format.js";
 import { t } from "./i18n.js";
 import { numberFrom, toJson } from "./json.js";
 import { check, mistake } from "./mistakes.js";
-import { choicesOf, choiceTitle, fieldTitle, isDecimal, resolve, valuesOf } from "./schemas.js";
+import { choicesOf, choiceTitle, fieldOf, fieldTitle, isDecimal, resolve, valuesOf } from "./schemas.js";
 import { translated } from "./translations.js";
 import { attempt, button, problem, select } from "./ui.js";
 
@@ -43,7 +43,7 @@ export function jsonEditor(value, attributes) {
 function choiceEditor(values, schema, root, value, attributes) {
   const blank =
     schema.default == null
-      ? t("form.choose")
+      ? t(schema.isNullable ? "form.none" : "form.choose")
       : t("form.default", { value: choiceTitle(schema.default, root) });
   const options = [["", blank], ...values.map((each) => [toJson(each), choiceTitle(each, root)])];
   const element = select(options, toJson(value), attributes);
@@ -79,7 +79,7 @@ function objectEditor(schema, root, value, { required: isRequired, name: parent 
     const required = schema.required?.includes(name) ?? false;
     const description = property.description && translated(root, property.description);
     const attributes = { required: required && isRequired, name: `${parent ?? ""}/${name}` };
-    const editor = editorFor(property, root, value?.[name], attributes, depth + 1);
+    const editor = editorFor(property, root, fieldOf(value, name, property), attributes, depth + 1);
     const caption = [fieldTitle(name, property, root), !required && h("small", null, t("form.optional"))];
     const element = editor.isGroup
       ? h("fieldset", null, h("legend", null, caption), editor.element)
@@ -114,12 +114,16 @@ function placeholderOf(schema) {
 }
 
 function plainEditor(schema, root, value, attributes, depth) {
+  // Most editors would read this as a blank, and the field's default would silently replace the real value.
+  if (value === HIDDEN) return jsonEditor(value, attributes);
   const values = valuesOf(schema) ?? (schema.type === "boolean" && [true, false]);
   if (values) return choiceEditor(values, schema, root, value, attributes);
   const hinted = { placeholder: placeholderOf(schema), ...attributes };
   if (schema.type === "string") return textEditor(schema, value, hinted);
   if (schema.type === "number" || schema.type === "integer") return numberEditor(schema, value, hinted);
-  if (schema.properties && depth < DEEPEST) return objectEditor(schema, root, value, attributes, depth);
+  // An object's own default is filled in, since its blank fields would each take the default of their class.
+  if (schema.properties && depth < DEEPEST)
+    return objectEditor(schema, root, value === undefined ? schema.default : value, attributes, depth);
   const example = schema.items?.type === "string" ? t("example.texts") : "JSON";
   return jsonEditor(value, { placeholder: example, ...attributes });
 }
@@ -127,9 +131,15 @@ function plainEditor(schema, root, value, attributes, depth) {
 export function editorFor(given, root, value, attributes = {}, depth = 0) {
   const schema = simplified(given, root);
   const required = attributes.required && !schema.isNullable;
-  const editor = plainEditor(schema, root, value, { ...attributes, required }, depth);
   const blank = schema.isNullable && (attributes.required || value !== undefined) ? null : undefined;
-  return { ...editor, read: () => editor.read() ?? blank };
+  // Where a blank is sent as null, it must not be offered as the default.
+  const offered = blank === null ? { ...schema, default: undefined } : schema;
+  const editor = plainEditor(offered, root, value, { ...attributes, required }, depth);
+  const read = () => {
+    const given = editor.read();
+    return given === undefined ? blank : given;
+  };
+  return { ...editor, read };
 }
 
 /**

@@ -11,6 +11,9 @@ export const clip = (text, most) => (text.length > most ? `${text.slice(0, most 
 export const pretty = (value) => toJson(value, 2) ?? "";
 export const same = (a, b) => toJson(a) === toJson(b);
 export const isRecord = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
+/** The server shows this in place of a value that the reader may not see. */
+export const HIDDEN = "[private]";
+
 export const changedFields = (before, after) =>
   Object.fromEntries(Object.entries(after).filter(([name, value]) => !same(value, before?.[name])));
 

@@ -1,9 +1,9 @@
 // What is wrong with a value by its schema, in the reader's language. The server's errors are in English.
 // A `place` is { label, name }: what a person calls a field, and the `name` of its control in a form.
 
-import { isRecord, same } from "./format.js";
+import { HIDDEN, isRecord, same } from "./format.js";
 import { t } from "./i18n.js";
-import { choicesOf, choiceTitle, fieldTitle, isDecimal, resolve, valuesOf } from "./schemas.js";
+import { choicesOf, choiceTitle, fieldOf, fieldTitle, isDecimal, resolve, valuesOf } from "./schemas.js";
 
 const isNumber = (value) => ["number", "bigint"].includes(typeof value);
 const TYPES = {
@@ -44,6 +44,7 @@ export const placeOf = (name, property, root, parent) => ({
 
 /** Throw the first mistake in a value. The server knows more rules, so it may refuse one that passes here. */
 export function check(given, root, value, place) {
+  if (value === HIDDEN) throw mistake("hidden", place);
   const all = choicesOf(resolve(given, root), root);
   const choices = all.filter((choice) => choice.type !== "null");
   if (isDecimal(choices) && typeof value === "string") {
@@ -76,9 +77,11 @@ function checkChoice(schema, root, value, place) {
 function checkFields({ properties = {}, required = [], additionalProperties }, root, value, parent) {
   for (const [name, property] of Object.entries(properties)) {
     const place = placeOf(name, property, root, parent);
-    if (Object.hasOwn(value, name)) check(property, root, value[name], place);
+    const part = fieldOf(value, name, property);
+    if (part !== undefined) check(property, root, part, place);
     else if (required.includes(name)) throw mistake("missing", place);
   }
-  const unknown = Object.keys(value).find((name) => !Object.hasOwn(properties, name));
+  const known = Object.entries(properties).flatMap(([name, { alias }]) => [name, alias]);
+  const unknown = Object.keys(value).find((name) => !known.includes(name));
   if (unknown && additionalProperties === false) throw mistake("unknown", { ...parent, label: unknown });
 }

@@ -1,13 +1,12 @@
 // What became of a question: who answered it, when and how.
 
 import { h } from "./dom.js";
-import { isRecord, same, time } from "./format.js";
+import { HIDDEN, isRecord, same, time } from "./format.js";
 import { t } from "./i18n.js";
 import { kindOf } from "./question.js";
 import { fieldsView, labelOf, personName } from "./subject.js";
 import { valueView } from "./value.js";
 
-const HIDDEN = "[private]";
 const VERDICTS = {
   approval: ["outcome.rejected", "outcome.approved"],
   in_doubt: ["outcome.didNotHappen", "outcome.happened"],

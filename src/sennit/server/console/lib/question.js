@@ -27,7 +27,10 @@ function resultEditor(question, draft) {
   const schema = choiceWith(question, "result")?.properties.result ?? { type: "null" };
   if (schema.type === "null") return { element: null, read: () => ({ happened: true }) };
   const options = { label: t("question.result"), draft };
-  return valueEditor(question, schema, options, (result) => ({ happened: true, result }));
+  // An effect that does not declare its result may well have none.
+  const isUntyped = !(schema.type || schema.anyOf || schema.oneOf || schema.$ref);
+  const given = isUntyped ? { anyOf: [schema, { type: "null" }] } : schema;
+  return valueEditor(question, given, options, (result) => ({ happened: true, result }));
 }
 
 /** A guard's question is about an agent's input or output, which a person may replace. */

@@ -4,11 +4,23 @@ import { isRecord } from "./format.js";
 import { t } from "./i18n.js";
 import { translated } from "./translations.js";
 
+/** A schema lists a field by its alias, but stored values go by its name, and the server takes either. */
+function byFieldName(schema) {
+  if (!schema.properties) return schema;
+  const nameOf = (alias) => schema.properties[alias]?.["x-name"] ?? alias;
+  const renamed = ([alias, property]) => [nameOf(alias), { alias, ...property }];
+  const properties = Object.fromEntries(Object.entries(schema.properties).map(renamed));
+  return { ...schema, properties, required: schema.required?.map(nameOf) };
+}
+
 export function resolve(schema, root) {
   if (!isRecord(schema)) return {};
   const { $ref, ...rest } = schema;
-  return $ref ? { ...root.$defs?.[$ref.split("/").pop()], ...rest } : schema;
+  return byFieldName($ref ? { ...root.$defs?.[$ref.split("/").pop()], ...rest } : schema);
 }
+
+/** A field of a value, which may go by its alias if it is a schema's default or a person has pasted it. */
+export const fieldOf = (value, name, { alias }) => value?.[value[name] === undefined ? alias : name];
 
 export const choicesOf = (schema, root) =>
   (schema.anyOf ?? schema.oneOf ?? [schema]).map((each) => resolve(each, root));

@@ -9,6 +9,7 @@ import { dialog, hint } from "../lib/ui.js";
 /** A form that has been emptied again leaves a draft with no text in it. */
 function holdsText(value) {
   if (typeof value === "string") return value.trim() !== "";
+  if (["number", "bigint"].includes(typeof value)) return true;
   return Object.values(value ?? {}).some(holdsText);
 }
 

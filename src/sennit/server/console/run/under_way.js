@@ -11,9 +11,11 @@ function headline(run, { calls, total }) {
   const at = moment(run.updated_at);
   if (!calls) return t("underWay.elsewhere", { at });
   if (!calls.length) return t("underWay.none", { at });
-  const [{ names, seconds }] = calls;
+  const [{ names, seconds, waits_to_retry: waits }] = calls;
   const others = total > 1 ? t("underWay.others", { count: count(total - 1) }) : "";
-  return t("underWay.call", { name: names.at(-1), time: duration(seconds) }) + others;
+  return (
+    t(waits ? "underWay.retry" : "underWay.call", { name: names.at(-1), time: duration(seconds) }) + others
+  );
 }
 
 const callView = ({ names, kind, input }) =>

@@ -3,11 +3,16 @@
 
 export default {
   "form.choose": ["Choose…", "请选择…"],
+  "form.none": ["None", "无"],
   "form.default": ["Default: {value}", "默认：{value}"],
   "example.date": ["2030-01-31", "如 2030-01-31"],
   "example.date-time": ["2030-01-31T09:30+01:00", "如 2030-01-31T09:30+08:00"],
   "example.time": ["09:30", "如 09:30"],
   "example.texts": ['["first", "second"]', '["第一项", "第二项"]'],
+  "mistake.hidden": [
+    "“{field}” is hidden from you, and this edit would overwrite it. Someone who can see it must make the edit.",
+    "你无权查看“{field}”，而此次修改会覆盖它。请由有权查看的人来修改。",
+  ],
   "mistake.missing": ["“{field}” cannot be left empty. Enter a value.", "“{field}”不能为空，请填写。"],
   "mistake.unreadable": ["“{field}” is incomplete or cannot be read.", "“{field}”不完整或无法识别。"],
   "mistake.unknown": ["“{field}” cannot be set here. Leave it out.", "此处不能设置“{field}”，请删除。"],

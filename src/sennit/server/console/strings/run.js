@@ -29,6 +29,7 @@ export default {
   "why.failed": ["Failed with {error}", "运行失败：{error}"],
   "why.failedIn": ["Failed in {name}, with {error}", "在 {name} 中失败：{error}"],
   "underWay.call": ["{name} has been running for {time}.", "{name} 已运行 {time}。"],
+  "underWay.retry": ["{name} has failed, and waits to be tried again.", "{name} 已失败，正在等待重试。"],
   "underWay.others": [" Other calls under way: {count}.", "另有 {count} 个调用正在进行。"],
   "underWay.none": [
     "No call is under way. The last event was at {at}.",
