@@ -15,8 +15,8 @@ from tests.proof import saved
 DIGESTS = {
     "format1.db.gz": "da838215859e82c0",
     "format1-people.db.gz": "4bc6f4fb212b5c23",
-    "format2.db.gz": "b9da29ced4cf2249",
-    "format2.sql.gz": "c833e6d86d7e369a",
+    "format2.db.gz": "98f36e3f971d3210",
+    "format2.sql.gz": "01c876b8a44d704f",
 }
 WAITING = ["asking", "in doubt", "saga to fail", "saga to cancel", "timer", "graph", "agent", "chat", "crew"]
 

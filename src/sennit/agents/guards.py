@@ -12,7 +12,7 @@ from sennit.agents.prompts import as_data
 from sennit.errors import Blocked, InvalidValue, UsageError
 from sennit.extend import CallKey, Marked, RunContext, codec
 from sennit.extend.checks import Signature, suggest
-from sennit.extend.labels import beneath, marks_for
+from sennit.extend.labels import beneath, edit_of, labelled, marks_for
 from sennit.models import Model
 
 T = TypeVar("T")
@@ -128,6 +128,7 @@ class GuardRunner:
         shown = Marked.of(value, guard.name, guarded_type)
         marks = beneath(shown.marks, guard.on) + beneath(marks_for(agent.labels), "problem")
         marks += beneath(marks_for(agent.clearance), guard.on) if guarded_type is str else []
+        own = labelled(value, [(path[1:], labels) for path, labels in marks if path[0] == guard.on])
         prompt = f"{guard.name} objects to the {guard.on} of {agent.name}. Let it through?"
         chinese = {"input": "输入", "output": "输出", "problem": "问题"}
         chinese[prompt] = f"{guard.name} 拦下了 {agent.name} 的{chinese[guard.on]}。是否放行？"
@@ -139,6 +140,9 @@ class GuardRunner:
             to=guard.to,
             kind="approval",
             translations={"zh": chinese},
+            adjust=lambda verdict: (
+                verdict if isinstance(verdict, bool) else Fixed(edit_of(own, verdict.value))
+            ),
         )
 
     async def _check(self, guard: Guard, value: Any, request: str) -> _Finding[Any]:

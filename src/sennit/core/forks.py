@@ -13,8 +13,11 @@ from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry, CallTree
 from sennit.journal.codec import Codec
 from sennit.journal.details import Details
+from sennit.journal.edits import marks_for_edit
 from sennit.journal.failure import Failure
+from sennit.journal.labels import labelled
 from sennit.journal.paths import CallPath
+from sennit.journal.private import Mark
 from sennit.journal.records import Record, dumps
 from sennit.journal.run_ids import public_id
 from sennit.journal.store import RunRow, Store
@@ -193,9 +196,17 @@ class CopyPolicy(ForkPolicy):
         for name in (call.entry.path, *self._names(call), *names):
             if (call.kind, name) in self._replaced:
                 call.attach({"replaced": True})
-                value = dumps(self._replaced[call.kind, name])
-                return Reused(codec.decode(value, f"the replacement for {call.name!r}"))
+                data = self._replaced[call.kind, name]
+                value = codec.decode(dumps(data), f"the replacement for {call.name!r}")
+                return Reused(labelled(value, self._marks_of_replacement(call, data)))
         return None
+
+    def _marks_of_replacement(self, call: Attempt, data: Any) -> list[Mark]:
+        """Keep a replacement as private as the source's result. A style does so for a shape of its own."""
+        source, kind = self._outcomes.get(call.entry.path), call.kind
+        if source is None or source.kind != kind or kind.replacement != "result" or not kind.labels_result:
+            return []
+        return marks_for_edit(json.loads(source.value), source.details().get("private", ()), data)
 
     async def replacement_model(self, call: Attempt) -> Any:
         for name in (name for name in (call.entry.path, call.name, ANY_MODEL) if name in self._model_specs):

@@ -164,6 +164,8 @@ class QuestionSpec:
     """An answer is void, and raises Outdated, unless `about` is still what was shown."""
     notes: dict[str, Any] = field(default_factory=dict)
     """These help a reader, as labels and translations do. They are in the question's row, not the journal."""
+    adjust: Callable[[Any], Any] | None = None
+    """A valid answer goes through this before it is recorded."""
 
     def content(self) -> tuple[dict[str, Any], list[Mark]]:
         """Return what the journal records of the question, and the private paths in it."""
@@ -391,7 +393,8 @@ def _public_prompt(spec: QuestionSpec) -> str:
 
 def _answer(spec: QuestionSpec, signal: Signal) -> Any:
     if signal.kind == "answered":
-        return spec.read_answer(signal.value, f"the answer to {signal.question_id}")
+        answer = spec.read_answer(signal.value, f"the answer to {signal.question_id}")
+        return spec.adjust(answer) if spec.adjust else answer
     if signal.kind == "withdrawn":
         raise Withdrawn(f"The question {_public_prompt(spec)!r} was withdrawn.")
     if spec.default is NO_DEFAULT:

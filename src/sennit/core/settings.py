@@ -51,6 +51,8 @@ class Declaration:
 
     schema: dict[str, Any]
     default: Any
+    labels: list[list[str]] = field(default_factory=list)
+    """If its values have private parts, a reader must hold one label from each of these lists."""
 
 
 CHANGES = Space("settings", StoredChange)
@@ -134,7 +136,12 @@ def codec_of(setting: Setting[Any]) -> TypeCodec:
 
 
 def declaration_of(setting: Setting[Any]) -> Declaration:
-    return Declaration(setting._codec.public_schema, json.loads(_encoded_default(setting).json))
+    default, by = _encoded_default(setting), setting._codec
+    labels = {tuple(labels) for _, labels in default.marks}
+    # A variant may have a private part that the default lacks, such as an item of a list.
+    others = by.storable.labels.difference(*labels) if by.has_private else ()
+    needed = sorted([*map(list, labels), *([label] for label in others)])
+    return Declaration(by.public_schema, json.loads(default.json), needed)
 
 
 def _encoded_default(setting: Setting[Any]) -> Encoded:

@@ -157,10 +157,12 @@ class RunContext:
         timeout: Duration | None = None,
         default: Any = NO_DEFAULT,
         translations: Mapping[str, Mapping[str, str]] | None = None,
+        adjust: Callable[[Any], Any] | None = None,
     ) -> Any:
         """Wait for a person's answer, as `sennit.ask` does. The wording may change while the run waits.
 
         `type` may be a codec from `codec`. The private parts of an approval's `about` are opened to its role.
+        An answer goes through `adjust` before it is recorded, as to give an edit its labels with `edit_of`.
         """
         from sennit.core.question_texts import checked_translations, labels_of
         from sennit.core.questions import QuestionSpec
@@ -172,7 +174,7 @@ class RunContext:
             "labels": labels_of(about, subject[0]),
             "translations": checked_translations(translations, "`ask`"),
         }
-        spec = QuestionSpec(kind, prompt, answer, subject, to, limit, default, notes=notes)
+        spec = QuestionSpec(kind, prompt, answer, subject, to, limit, default, notes=notes, adjust=adjust)
         return await spec.ask_at(position)
 
     async def messages(

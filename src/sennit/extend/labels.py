@@ -7,6 +7,7 @@ A copy of a value has lost them, unless `Exact.copy` made it or `MarkHolder.pass
 """
 
 from sennit.core.caller import label_set
+from sennit.journal.edits import edit_of, marks_for_edit
 from sennit.journal.labels import (
     is_labelled,
     labelled,
@@ -23,9 +24,11 @@ __all__ = [
     "MarkHolder",
     "beneath",
     "combined",
+    "edit_of",
     "label_set",
     "labelled",
     "marks_for",
+    "marks_for_edit",
     "marks_on",
     "quotable",
 ]

@@ -6,7 +6,7 @@ from itertools import count
 from typing import Any, Literal
 
 from sennit.extend import CallEntry, RunContext, StateEdit, TypeCodec
-from sennit.extend.labels import MarkHolder
+from sennit.extend.labels import MarkHolder, edit_of
 from sennit.graph.changes import follow_edges, take_edit
 from sennit.graph.history import StateHistory
 from sennit.graph.nodes import PendingNode
@@ -102,7 +102,8 @@ class StateEditor:
         async def edited() -> Any:
             if order:
                 RunContext.current().attach(order)
-            return self._graph.schema.decode(edit.values if edit else {}, "the edited state", whole=True)
+            values = self._graph.schema.decode(edit.values if edit else {}, "the edited state", whole=True)
+            return self._as_edits(values)
 
         outcome = await self._edit("fork", position, edited, sources)
         names = (key.removeprefix(REPLACE) for change in outcome.changes for key in change)
@@ -121,8 +122,21 @@ class StateEditor:
         chinese = f"{graph.name} 已在 {name} {'之前' if when == 'before' else '之后'}暂停。是否继续？"
         to = graph.pauses.get((when, name))
         return await RunContext.current().ask(
-            "ask", prompt, answer, about=state, to=to, translations={"zh": {prompt: chinese}}
+            "ask",
+            prompt,
+            answer,
+            about=state,
+            to=to,
+            translations={"zh": {prompt: chinese}},
+            adjust=self._as_edits,
         )
+
+    def _as_edits(self, values: Any) -> Any:
+        """Give each edited field the labels and the untouched parts of the value that it replaces."""
+        if not isinstance(values, dict):
+            return values
+        now = self._history.state.values
+        return MarkHolder.pass_on(values, {name: edit_of(now.get(name), values[name]) for name in values})
 
     async def _edit(
         self, name: str, position: str, edited: Callable[[], Awaitable[Any]], sources: Iterable[str]

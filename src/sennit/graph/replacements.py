@@ -3,11 +3,12 @@
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-from pydantic_core import to_json
+from pydantic_core import from_json, to_json
 
 from sennit.errors import InvalidValue
 from sennit.extend import CallEntry, Record
 from sennit.extend.checks import suggest
+from sennit.extend.labels import labelled, marks_for_edit
 from sennit.graph.changes import take_jumps, validated_change
 from sennit.graph.nodes import NO_ITEM, Node, Send
 from sennit.graph.outcome import NodeOutcome, OutcomeCodec
@@ -68,11 +69,22 @@ def take_replacement(
         # It stands for a recorded change, which validators have shaped already. So they only judge it.
         if state.schema.has_validators:
             validated_change(change, state, f"the replacement for {node.name!r}")
-        outcome.change(change, node.place)
+        outcome.change(_as_private_as(source, change, state.schema), node.place)
     if goto is not None:
         take_jumps(outcome, node, [_as_jump(outcome, route) for route in goto])
     elif node.destinations and source and source.kind == NODE:
         take_jumps(outcome, node, _jumps_in(source, outcome, node))
+
+
+def _as_private_as(source: Record | None, change: Change, schema: StateSchema) -> Change:
+    """Give a change the labels of the recorded changes that it replaces."""
+    if source is None or source.kind != NODE or not (marks := source.details().get("private")):
+        return change
+    edited = from_json(schema.encode(change, "the replacement").json)
+    for index, recorded in enumerate(from_json(source.value)["changes"]):
+        inside = [(path[2:], labels) for path, labels in marks if path[:2] == ["changes", index]]
+        change = labelled(change, marks_for_edit(recorded, inside, edited))
+    return change
 
 
 def _as_jump(outcome: NodeOutcome, route: Any) -> str | Send:

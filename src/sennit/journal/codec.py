@@ -344,9 +344,15 @@ def _marks_within(value: Any) -> list[Mark]:
     """Return the marks that a value's own classes put on it, whatever type was declared."""
     if type(value) in ATOMS:
         return []
-    if _is_untyped(value):
+    if _is_untyped(value) or _only_wraps(type(value)):
         return _marks_of_parts(value)
     return _shown(value, "a value")[1] if parts_of(value) is not None else []
+
+
+def _only_wraps(cls: Any) -> bool:
+    """Tell whether it is a generic dataclass with no marks. Its bare class may fail to write its parts."""
+    is_generic = hasattr(cls, "__dataclass_fields__") and bool(getattr(cls, "__parameters__", ()))
+    return is_generic and not hasattr(cls, "__sennit_shown__") and not _declares_marks(cls)
 
 
 def _marks_of_parts(value: Any) -> list[Mark]:

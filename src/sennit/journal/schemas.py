@@ -122,7 +122,7 @@ class Storable:
 
 
 def _is_generated(node: Any) -> bool:
-    return node.get("default_factory") not in (None, list, dict, set)
+    return "default_factory" in node and not isinstance(node["default_factory"], type)
 
 
 def _add_field_names(by_alias: dict[str, Any], by_name: dict[str, Any]) -> None:

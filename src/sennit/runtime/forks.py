@@ -9,11 +9,12 @@ from sennit.core.fork_policy import NOT_A_FORK, ForkPolicy
 from sennit.core.forks import ANY_MODEL, CopyPolicy
 from sennit.errors import Diverged, NotFound, UsageError, suggest
 from sennit.journal import kinds
-from sennit.journal.call_tree import CallTree
+from sennit.journal.call_tree import CallEntry, CallTree
 from sennit.journal.codec import check_size, shown
 from sennit.journal.details import all_marks
+from sennit.journal.folds import REPLACE
 from sennit.journal.paths import CallPath
-from sennit.journal.private import Mark, beneath
+from sennit.journal.private import Mark, beneath, combined
 from sennit.journal.records import Record, dumps, following
 from sennit.journal.run_ids import public_id, run_of_tenant
 from sennit.journal.store import RunRow, queued_row
@@ -85,6 +86,7 @@ class ForkBuilder:
             details["graph"], labels = _state_to_edit(calls, last, data)
             checks.check_edit(calls.find(details["graph"]), data)
             marks += [([name], [label]) for name in data for label in labels.get(name, ())]
+            marks = combined(marks, _marks_of_fields(calls.find(details["graph"]), data))
         # Its questions are asked anew, under ids of their own.
         for entry in calls.root.beneath(finished=False):
             if entry.is_open_question:
@@ -136,6 +138,17 @@ def _marks_of(target: Target) -> list[Mark]:
     outcomes = (call.outcome for call in target.calls if call.outcome)
     found = {tuple(labels) for outcome in outcomes for _, labels in all_marks(outcome.details())}
     return [([], list(labels)) for labels in sorted(found)]
+
+
+def _marks_of_fields(graph: CallEntry, names: Collection[str]) -> list[Mark]:
+    """Return the marks that keep each edited field as private as any part that was ever written to it."""
+    outcomes = (call.outcome for call in (graph.children or {}).values() if call.outcome)
+    marks: list[Mark] = []
+    for mark in (mark for outcome in outcomes for mark in outcome.details().get("private", ())):
+        match mark:
+            case (["changes", _, str(key), *_], labels) if key.removeprefix(REPLACE) in names:
+                marks.append(([key.removeprefix(REPLACE)], labels))
+    return marks
 
 
 def _paths_of(targets: list[Target]) -> list[str]:

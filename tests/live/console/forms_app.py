@@ -7,8 +7,22 @@ from typing import Annotated, Literal
 from uuid import uuid4
 
 from pydantic import AfterValidator, BaseModel, ConfigDict, Field
+from pydantic.json_schema import SkipJsonSchema
 
-from sennit import END, LLM, START, Agent, ApprovalRequest, Graph, Private, Runtime, ask, effect, flow
+from sennit import (
+    END,
+    LLM,
+    START,
+    Agent,
+    ApprovalRequest,
+    Graph,
+    Private,
+    Runtime,
+    Setting,
+    ask,
+    effect,
+    flow,
+)
 from sennit.agents import Guard
 
 CHINESE = {"zh": {"Nights": "晚数", "Budget": "预算", "Cabin": "舱位", "economy": "经济舱", "Tags": "标签"}}
@@ -82,8 +96,26 @@ class Address(BaseModel):
     city: str = Field("London", alias="cityName")
 
 
+class Gift(BaseModel):
+    to: Address = Address(cityName="Paris")
+
+
+class Parcel(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    count: int
+    label: str
+    account: SkipJsonSchema[str] = "house"
+    gift: Gift | None = None
+
+
+@effect(approve=True)
+async def post(parcel: Parcel) -> Parcel:
+    return parcel
+
+
 class Letter(BaseModel):
-    message: str
+    user_message: str
     shop_id: str = Field("main", alias="shopId")
     tone: Literal["formal", "casual"] | None = "formal"
     address: Address = Address(cityName="Paris")
@@ -92,12 +124,15 @@ class Letter(BaseModel):
 
 @flow
 async def write(letter: Letter) -> str:
-    return f"{letter.message} {letter.shop_id} {letter.tone} {letter.address.city} {letter.request_id}"
+    return f"{letter.user_message} {letter.shop_id} {letter.tone} {letter.address.city} {letter.request_id}"
 
 
 class Claim(BaseModel):
     amount: int
     risk: Annotated[int, Private("legal")] = 0
+
+
+reserve = Setting("reserve", Claim(amount=1, risk=4242))
 
 
 class Case(BaseModel):
@@ -109,4 +144,4 @@ case.pause_before("pay")
 
 model = LLM("openai-chat:mock", base_url=os.environ["MOCK_URL"])
 guarded = Agent("guarded", model=model, guards=[Guard(lambda text: "It is rude.", name="tone", then="ask")])
-app = Runtime("unused.db", [book, plan, pick_even, wire, guarded, notify, pay, write, case])
+app = Runtime("unused.db", [book, plan, pick_even, wire, guarded, notify, pay, post, write, case])

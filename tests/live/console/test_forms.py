@@ -157,6 +157,25 @@ def test_an_edit_at_a_pause_does_not_overwrite_what_its_editor_cannot_see(site, 
     assert output(lawyer, run) == {"claim": {"amount": 10, "risk": 7}}
 
 
+def test_an_edit_changes_nothing_that_was_left_alone(operator, page):
+    parcel = {"count": 1, "label": "a\r\nb\r\n", "account": "alice", "gift": None}
+    run = start(operator, "post", parcel)
+    visit(page, "inbox")
+    press(page, "Edit and approve")
+    page.get_by_label("Count").fill("2")
+    press(page, "Edit and approve")
+    expect(page.locator(".outcome")).to_have_text("Approved by li")
+    assert output(operator, run) == parcel | {"count": 2}
+
+
+def test_a_setting_with_a_private_part_is_only_for_those_who_may_see_it(site, operator, page, tenant):
+    visit(page, "settings")
+    expect(page.get_by_label("reserve")).to_contain_text("your roles do not open")
+    assert "4242" not in operator.get("/v1/settings").text
+    assert operator.put("/v1/settings/reserve", json={"variants": []}).status_code == 403
+    assert "4242" in site.client("operator", "legal", tenant=tenant).get("/v1/settings").text
+
+
 def test_a_nested_default_is_shown_as_the_run_gets_it(operator, page):
     visit(page, "start?runnable=write")
     expect(page.get_by_label("City")).to_have_value("Paris")
@@ -164,9 +183,9 @@ def test_a_nested_default_is_shown_as_the_run_gets_it(operator, page):
 
 def follow_up(client, page, **fields):
     """Open a conversation whose first message had these fields, and give that message's reply."""
-    first = start(client, "write", {"message": "one", **fields}, thread="t")
+    first = start(client, "write", {"user_message": "one", **fields}, thread="t")
     visit(page, "conversations/t")
-    expect(page.locator(".log .bubble")).to_have_count(2)
+    expect(page.locator(".log .bubble")).to_have_text(["one", first["output"]])
     page.get_by_role("textbox", name="Message", exact=True).fill("two")
     return first["output"]
 

@@ -4,6 +4,7 @@ import json
 from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from functools import partial
 from typing import Any
 
 from sennit.core.answers import Approval
@@ -17,6 +18,7 @@ from sennit.errors import Expired, InvalidValue, Rejected, UsageError, suggest
 from sennit.journal import kinds
 from sennit.journal.codec import TypeCodec
 from sennit.journal.digest import digest
+from sennit.journal.edits import edit_of
 from sennit.journal.labels import marks_on
 from sennit.journal.paths import approval_key
 from sennit.journal.private import Mark, beneath
@@ -54,6 +56,14 @@ class _RequestSpec(QuestionSpec):
         return whole
 
 
+def _as_edits(arguments: Mapping[str, Any], answer: Any) -> Any:
+    """Give each edited argument the labels and the untouched parts of the one that it replaces."""
+    if isinstance(answer, bool) or not answer.arguments:
+        return answer
+    edits = {name: edit_of(arguments.get(name), edited) for name, edited in answer.arguments.items()}
+    return replace(answer, arguments=edits)
+
+
 class Approvals:
     """These are the approvals of one call of an effect, in the order in which they are asked for."""
 
@@ -88,7 +98,7 @@ class Approvals:
                     f"The effect {outer.name!r} calls {name!r}, which needs an approval, but an effect "
                     f"cannot pause half done. Make {outer.name!r} a `@flow`."
                 )
-        spec = self._spec(arguments, about, to, request)
+        spec = replace(self._spec(arguments, about, to, request), adjust=partial(_as_edits, arguments))
         while True:
             spec = replace(spec, digests=digests | await version_to_approve(self._scope))
             self._asked += 1

@@ -30,7 +30,8 @@ def message_text(data: Any) -> str:
     if _is_file(data):
         return f"[{data.get('name') or data['media_type']}]"
     if isinstance(data, dict):
-        for name in (*_MESSAGE_FIELDS, *_CONVERSATION_FIELDS):
+        prefixed = (name for name in data if name.rpartition("_")[2] in _MESSAGE_FIELDS)  # as user_message is
+        for name in (*_MESSAGE_FIELDS, *_CONVERSATION_FIELDS, *prefixed):
             if data.get(name) and isinstance(data[name], str | list):
                 return message_text(data[name])
         if len(data) == 1 and isinstance(only := next(iter(data.values())), str):

@@ -10,11 +10,13 @@ from fastapi import APIRouter, Query
 from sennit import ops
 from sennit.client import wire
 from sennit.core.setting_labels import DEFAULT, is_made_from
-from sennit.errors import NotFound
+from sennit.core.settings import Declaration
+from sennit.errors import Forbidden, NotFound
+from sennit.journal.private import HIDDEN
 from sennit.journal.store import Grouping
 from sennit.ops.settings import declarations
 from sennit.ops.statistics import Bucket, Stats, series
-from sennit.server.context import Authenticated
+from sennit.server.context import Authenticated, RequestContext
 
 router = APIRouter(tags=["operating"])
 
@@ -65,6 +67,11 @@ async def get_series(
     return Series(await series(ctx.rt, ctx.who.tenant, span=hours * 3600, buckets=buckets))
 
 
+def _is_open_to(ctx: RequestContext, setting: Declaration) -> bool:
+    clearance = ctx.queries.clearance
+    return clearance is None or all(not set(labels).isdisjoint(clearance) for labels in setting.labels)
+
+
 @router.get("/settings")
 async def list_settings(ctx: Authenticated) -> list[SettingState]:
     """List the settings as they are for the caller's tenant."""
@@ -80,6 +87,8 @@ async def list_settings(ctx: Authenticated) -> list[SettingState]:
             await ops.setting_history(rt, name, tenant=tenant),
             [v.label for v in variants if v.label != DEFAULT and not is_made_from(v.label, v.value)],
         )
+        if _is_open_to(ctx, declared[name])
+        else SettingState(name, {}, HIDDEN, [])
         for name, variants in (await ops.settings(rt, tenant=tenant)).items()
     ]
 
@@ -88,8 +97,10 @@ async def list_settings(ctx: Authenticated) -> list[SettingState]:
 async def change_setting(ctx: Authenticated, name: str, body: wire.Split) -> None:
     """Change a setting for the caller's tenant alone. A single variant sets a plain value."""
     ctx.who.require("operator")
-    if name not in await declarations(ctx.rt):
+    if (declaration := (await declarations(ctx.rt)).get(name)) is None:
         raise NotFound(f"There is no setting named {name!r:.100}. List the settings.")
+    if not _is_open_to(ctx, declaration):
+        raise Forbidden(f"The setting {name!r} has private parts. Change it with a role that opens them.")
     variants = [ops.Variant(variant.label or "", variant.value, variant.weight) for variant in body.variants]
     await ops.split_setting(ctx.rt, name, variants, by=ctx.who.id, tenant=ctx.who.tenant)
 

@@ -38,7 +38,9 @@ function findFields(schema, root) {
   const items = (name) => itemTypes(types(name), root);
   const isText = (name) => types(name).some(isTextSchema);
   const listField = CONVERSATION_FIELDS.find((name) => items(name).length > 0);
-  const field = MESSAGE_FIELDS.find(isText) ?? listField ?? schema.required?.find(isText);
+  const endsAsOne = (name) => MESSAGE_FIELDS.includes(name.split("_").at(-1));
+  const named = MESSAGE_FIELDS.find(isText) ?? listField ?? names.filter(endsAsOne).find(isText);
+  const field = named ?? schema.required?.find(isText);
   const toValue = (text) => {
     if (field !== listField) return text;
     return items(field).some(isTextSchema) ? [text] : [{ role: "user", content: text }];
@@ -49,21 +51,33 @@ function findFields(schema, root) {
   return { field, toValue, fileField, mostFiles: fileField ? 1 : 0 };
 }
 
+/** Leave out the ids and times that were made for one value, at any depth. */
+function withoutGenerated(schema, root, value) {
+  const { properties } = choicesOf(resolve(schema, root), root).find((choice) => choice.properties) ?? {};
+  if (!properties || !isRecord(value)) return value;
+  const isGenerated = (name) => properties[name]?.["x-generated"] && typeof value[name] !== "object";
+  const kept = Object.keys(value).filter((name) => !isGenerated(name));
+  return Object.fromEntries(
+    kept.map((name) => [name, withoutGenerated(properties[name], root, value[name])]),
+  );
+}
+
 /** Describe an input that is an object. */
 function fieldsInput(schema, root) {
   const { field, toValue, fileField, mostFiles } = findFields(schema, root);
   if (!field) return null;
   const others = Object.entries(schema.properties).filter(([name]) => name !== field && name !== fileField);
+  const isOther = (name) => others.some(([other]) => other === name);
   return {
     mostFiles,
     others: others.length > 0 && { ...schema, properties: Object.fromEntries(others) },
     othersOf: (input) =>
       isRecord(input)
-        ? Object.fromEntries(Object.entries(input).filter(([, part]) => !hasHiddenParts(part)))
+        ? Object.fromEntries(
+            Object.entries(input).filter(([name, part]) => isOther(name) && !hasHiddenParts(part)),
+          )
         : {},
-    withoutGenerated: (input) =>
-      isRecord(input) &&
-      Object.fromEntries(Object.entries(input).filter(([name]) => !schema.properties[name]?.["x-generated"])),
+    withoutGenerated: (input) => withoutGenerated(schema, root, input),
     build: ({ text, files, others }) => ({
       ...others,
       [field]: toValue(text),

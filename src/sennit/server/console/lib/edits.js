@@ -32,6 +32,7 @@ const isText = (choices) => choices.length === 1 && choices[0].type === "string"
 /** Throw the first mistake among the changes. What nobody has touched is not this person's to correct. */
 function checkChanges(schema, root, before, after, parent) {
   for (const [name, was] of Object.entries(before)) {
+    if (schema.properties && !schema.properties[name]) continue; // the server says whether it may change
     const property = schema.properties?.[name] ?? {};
     const value = after?.[name];
     const choices = choicesOf(property, root).filter((choice) => choice.type !== "null");
@@ -49,8 +50,10 @@ function checkChanges(schema, root, before, after, parent) {
 export function changesEditor(question, given, draft) {
   const [root, { about }, label] = [answerSchema(question), question, t("outcome.edits")];
   const schema = given.properties ? labelled(question, given, about, []) : given;
-  const before = editorFor(schema, root, about, { required: true }).read() ?? {};
-  const editor = schemaForm(schema, { root, value: about, label, draft });
+  const isEditable = ([name]) => !schema.properties || name in schema.properties;
+  const value = Object.fromEntries(Object.entries(about ?? {}).filter(isEditable));
+  const before = editorFor(schema, root, value, { required: true }).read() ?? {};
+  const editor = schemaForm(schema, { root, value, label, draft });
   const read = () => {
     const edited = editor.read();
     checkChanges(schema, root, before, edited, { label, name: "" });

@@ -1,11 +1,20 @@
 // Editors made from JSON schemas. Each is { element, read }, and `read` gives undefined for "left blank".
 
 import { fill, h } from "./dom.js";
-import { HIDDEN, parseJson, pretty } from "./format.js";
+import { HIDDEN, parseJson, pretty, same } from "./format.js";
 import { t } from "./i18n.js";
 import { numberFrom, toJson } from "./json.js";
 import { check, mistake } from "./mistakes.js";
-import { choicesOf, choiceTitle, fieldOf, fieldTitle, isDecimal, resolve, valuesOf } from "./schemas.js";
+import {
+  choicesOf,
+  choiceTitle,
+  fieldOf,
+  fieldTitle,
+  isDecimal,
+  resolve,
+  unlistedKeys,
+  valuesOf,
+} from "./schemas.js";
 import { translated } from "./translations.js";
 import { attempt, button, problem, select } from "./ui.js";
 
@@ -92,8 +101,11 @@ function objectEditor(schema, root, value, { required: isRequired, name: parent 
         );
     return { name, element, read: editor.read };
   });
+  // What has no control stays as it is, or a default would silently take its place.
+  const unlisted = unlistedKeys(value, schema.properties).map((name) => [name, value[name]]);
   const read = () => {
-    const given = fields.map((field) => [field.name, field.read()]).filter(([, each]) => each !== undefined);
+    const entries = [...fields.map((field) => [field.name, field.read()]), ...unlisted];
+    const given = entries.filter(([, each]) => each !== undefined);
     return given.length || isRequired ? Object.fromEntries(given) : undefined;
   };
   return {
@@ -135,8 +147,13 @@ export function editorFor(given, root, value, attributes = {}, depth = 0) {
   // Where a blank is sent as null, it must not be offered as the default.
   const offered = blank === null ? { ...schema, default: undefined } : schema;
   const editor = plainEditor(offered, root, value, { ...attributes, required }, depth);
+  // A control may change a value just by holding it, as a text box does to line ends. And an object that
+  // was absent would read as present, if its fields have defaults filled in.
+  const isKept = editor.isGroup ? value == null && !required : value !== undefined;
+  const first = editor.read();
   const read = () => {
-    const given = editor.read();
+    const now = editor.read();
+    const given = isKept && same(now, first) ? value : now;
     return given === undefined ? blank : given;
   };
   return { ...editor, read };

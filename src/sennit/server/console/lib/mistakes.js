@@ -3,7 +3,16 @@
 
 import { HIDDEN, isRecord, same } from "./format.js";
 import { t } from "./i18n.js";
-import { choicesOf, choiceTitle, fieldOf, fieldTitle, isDecimal, resolve, valuesOf } from "./schemas.js";
+import {
+  choicesOf,
+  choiceTitle,
+  fieldOf,
+  fieldTitle,
+  isDecimal,
+  resolve,
+  unlistedKeys,
+  valuesOf,
+} from "./schemas.js";
 
 const isNumber = (value) => ["number", "bigint"].includes(typeof value);
 const TYPES = {
@@ -81,7 +90,6 @@ function checkFields({ properties = {}, required = [], additionalProperties }, r
     if (part !== undefined) check(property, root, part, place);
     else if (required.includes(name)) throw mistake("missing", place);
   }
-  const known = Object.entries(properties).flatMap(([name, { alias }]) => [name, alias]);
-  const unknown = Object.keys(value).find((name) => !known.includes(name));
+  const [unknown] = unlistedKeys(value, properties);
   if (unknown && additionalProperties === false) throw mistake("unknown", { ...parent, label: unknown });
 }

@@ -22,6 +22,12 @@ export function resolve(schema, root) {
 /** A field of a value, which may go by its alias if it is a schema's default or a person has pasted it. */
 export const fieldOf = (value, name, { alias }) => value?.[value[name] === undefined ? alias : name];
 
+/** The keys of a value that its schema does not list, such as extra fields. */
+export function unlistedKeys(value, properties) {
+  const listed = Object.entries(properties).flatMap(([name, { alias }]) => [name, alias]);
+  return isRecord(value) ? Object.keys(value).filter((name) => !listed.includes(name)) : [];
+}
+
 export const choicesOf = (schema, root) =>
   (schema.anyOf ?? schema.oneOf ?? [schema]).map((each) => resolve(each, root));
 

@@ -1,13 +1,21 @@
 import { get, path, poll, post, session } from "../lib/api.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { moment } from "../lib/format.js";
+import { HIDDEN, moment } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { attempt, button, empty, heading, hint, table } from "../lib/ui.js";
 import { SettingCard } from "./setting_card.js";
 
+/** The server gives nothing of a setting whose private parts the reader may not see. */
+const hiddenCard = ({ name }) => ({
+  element: h("section.card", { "aria-label": name }, h("h2", null, name), hint(t("settings.hidden"))),
+  update() {},
+});
+
 async function settingCards(signal) {
   const [element, cards] = [h("div.narrow"), new Map()];
   const none = h("div.card", null, empty(t("settings.none"), t("settings.noneHint")));
+  const cardFor = (setting) =>
+    setting.default === HIDDEN ? hiddenCard(setting) : new SettingCard(setting, load);
   let [asked, shown] = [0, 0];
   const load = async () => {
     const request = ++asked;
@@ -16,7 +24,7 @@ async function settingCards(signal) {
     if (request < shown) return;
     shown = request;
     for (const setting of settings) {
-      const card = cards.get(setting.name) ?? new SettingCard(setting, load);
+      const card = cards.get(setting.name) ?? cardFor(setting);
       if (!cards.has(setting.name)) element.append(card.element);
       cards.set(setting.name, card);
       card.update(setting);

@@ -23,6 +23,10 @@ export default {
   "settings.defaultIs": ["Default: {value}", "默认值：{value}"],
   "settings.share": ["Weight {weight}", "权重 {weight}"],
   "settings.history": ["Changes ({count})", "修改记录（{count}）"],
+  "settings.hidden": [
+    "It has private parts, which your roles do not open.",
+    "此设置含有私密内容，你的角色无权查看。",
+  ],
   "settings.none": ["No settings", "没有设置项"],
   "settings.noneHint": [
     "Declare a Setting in your code, and you can change it here without a deploy.",
