@@ -8,7 +8,20 @@ from zoneinfo import ZoneInfo
 import pytest
 from pydantic import BaseModel
 
-from sennit import END, START, Agent, ApprovalRequest, Caller, Graph, Private, Runtime, effect, flow, step
+from sennit import (
+    END,
+    START,
+    Agent,
+    ApprovalRequest,
+    Caller,
+    Graph,
+    Keep,
+    Private,
+    Runtime,
+    effect,
+    flow,
+    step,
+)
 from sennit.agents import Guard
 from sennit.extend.labels import marks_for_edit
 from sennit.models import Rules
@@ -87,6 +100,22 @@ async def test_a_field_that_is_edited_in_a_fork_stays_private(store):
         run = await rt.run(graph, {})
         [drafted] = [event async for event in rt.events(run.id) if event.name == "draft"]
         fork = await rt.fork(run.id, at=drafted.seq, state={"mail": EDITED})
+        assert await output_for_operator(rt, fork) == {"mail": HIDDEN}
+
+
+async def test_a_field_from_an_earlier_turn_that_is_edited_in_a_fork_stays_private(store):
+    class Memory(BaseModel):
+        mail: Annotated[Mail | None, Keep] = None
+
+    async def draft_once(state):
+        return None if state.mail else await draft(state)
+
+    graph = Graph(Memory, "memory").add_node(draft_once).add_edge(START, "draft_once")
+    async with Runtime(store, [graph.add_edge("draft_once", END)]) as rt:
+        await rt.run(graph, {}, thread="t")
+        run = await rt.run(graph, {}, thread="t")
+        [begun] = [event async for event in rt.events(run.id) if event.kind == "input"]
+        fork = await rt.fork(run.id, at=begun.seq, state={"mail": EDITED})
         assert await output_for_operator(rt, fork) == {"mail": HIDDEN}
 
 

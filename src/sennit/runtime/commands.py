@@ -158,7 +158,7 @@ class RunCommands:
         """Queue a fork, and return its row."""
         source, builder = await self._begin_fork(run_id, effects)
         with self._files_for(source).in_use() as files:
-            builder.fork(at, with_uploads(state), self._checks_for(source))
+            await builder.fork(at, with_uploads(state), self._checks_for(source), self._store)
         return await self._submit_fork(source, builder, files, id)
 
     async def replay(

@@ -1,5 +1,6 @@
 """Makes the journal that a fork or a replay starts from."""
 
+import json
 from collections.abc import Collection, Mapping
 from typing import Any, Literal
 from uuid import uuid4
@@ -17,7 +18,7 @@ from sennit.journal.paths import CallPath
 from sennit.journal.private import Mark, beneath, combined
 from sennit.journal.records import Record, dumps, following
 from sennit.journal.run_ids import public_id, run_of_tenant
-from sennit.journal.store import RunRow, queued_row
+from sennit.journal.store import LogEntry, RunRow, Store, queued_row
 from sennit.models.llm import LLM
 from sennit.models.model import Model
 from sennit.runtime.copy_checks import CopyChecks, state_declared_in
@@ -69,7 +70,7 @@ class ForkBuilder:
 
         return forked is not None and request(forked) == request(self.records[-1])
 
-    def fork(self, at: int, state: Mapping[str, Any] | None, checks: CopyChecks) -> None:
+    async def fork(self, at: int, state: Mapping[str, Any] | None, checks: CopyChecks, store: Store) -> None:
         """Keep the records up to `at`, and note the edit that `state` makes."""
         if not isinstance(at, int) or not 1 <= at <= len(self._all):
             raise NotFound(
@@ -84,9 +85,9 @@ class ForkBuilder:
         }
         if data:
             details["graph"], labels = _state_to_edit(calls, last, data)
-            checks.check_edit(calls.find(details["graph"]), data)
+            checks.check_edit(graph := calls.find(details["graph"]), data)
             marks += [([name], [label]) for name in data for label in labels.get(name, ())]
-            marks = combined(marks, _marks_of_fields(calls.find(details["graph"]), data))
+            marks = combined(marks, _marks_of_fields(graph, await self._kept_by(graph, store), data))
         # Its questions are asked anew, under ids of their own.
         for entry in calls.root.beneath(finished=False):
             if entry.is_open_question:
@@ -122,6 +123,12 @@ class ForkBuilder:
         self.records = self._all[:1]
         self._add_forked(changes, marks, {"at": 1})
 
+    async def _kept_by(self, graph: CallEntry, store: Store) -> list[LogEntry]:
+        """Return the changes that a graph has kept on the original run's thread."""
+        start, thread = state_declared_in(graph), self._details["home"]["thread"]
+        kept: Any = start.details().get("kept") if start else None
+        return await store.kept(self._source.tenant, thread, kept["topic"]) if kept and thread else []
+
     def _add_forked(self, value: Any, marks: list[Mark], details: dict[str, Any]) -> None:
         given = {
             name: detail for name, detail in (self._details | details | {"private": marks}).items() if detail
@@ -140,14 +147,16 @@ def _marks_of(target: Target) -> list[Mark]:
     return [([], list(labels)) for labels in sorted(found)]
 
 
-def _marks_of_fields(graph: CallEntry, names: Collection[str]) -> list[Mark]:
+def _marks_of_fields(graph: CallEntry, kept: list[LogEntry], names: Collection[str]) -> list[Mark]:
     """Return the marks that keep each edited field as private as any part that was ever written to it."""
     outcomes = (call.outcome for call in (graph.children or {}).values() if call.outcome)
+    written = [mark for outcome in outcomes for mark in outcome.details().get("private", ())]
+    written += beneath((mark for entry in kept for mark in json.loads(entry.marks)), "changes")
     marks: list[Mark] = []
-    for mark in (mark for outcome in outcomes for mark in outcome.details().get("private", ())):
+    for mark in written:
         match mark:
             case (["changes", _, str(key), *_], labels) if key.removeprefix(REPLACE) in names:
-                marks.append(([key.removeprefix(REPLACE)], labels))
+                marks = combined(marks, [([key.removeprefix(REPLACE)], labels)])
     return marks
 
 
