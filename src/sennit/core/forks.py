@@ -67,7 +67,14 @@ class CopyPolicy(ForkPolicy):
         self._replay, self._models, self._make_model = replay, models, make_model
         self._model_specs: dict[str, Any] = changes.get("models", {})
         self._state_edits = {details.get("graph", ""): changes.get("state")}
-        self._replaced = {(kind, name): value for kind, name, value in changes.get("replace", ())}
+        self._replaced = _replacements(changes)
+        self._replaced_earlier = [
+            _replacements(json.loads(note.value))
+            for _, calls in ancestors
+            for note in reversed(calls.root.notes)
+            if note.kind == kinds.FORKED
+        ]
+        """These are the replacements of the replays that this run stems from, the nearest first."""
         self._rerun = set(changes.get("rerun", ()))
         self._own = own
         self._paths: set[str] = set(changes.get("paths", ()))
@@ -126,7 +133,7 @@ class CopyPolicy(ForkPolicy):
         found, is_step = self._find(call), kind == kinds.STEP
         if found and is_step and found.entry.children:
             return None  # it directed other calls, so it is entered again
-        if found and is_step and call.began is None and not call.digest and self._has_changed:
+        if found and is_step and self._may_have_new_input(call):
             found = None  # its input was too large to keep a digest of
         try:
             if found:
@@ -184,8 +191,9 @@ class CopyPolicy(ForkPolicy):
 
     async def reuse_reply(self, call: Attempt, codec: Codec, models: Collection[str]) -> Reused | None:
         if found := self.is_replay and not self._runs_again(call) and self._find(call):
-            is_same = found.record.kind == kinds.MODEL and found.record.details().get("model") in models
-            if is_same or self.is_offline:
+            details = found.record.details()
+            is_same = found.record.kind == kinds.MODEL and details.get("model") in models
+            if is_same or "replaced" in details or self.is_offline:
                 return await self._take(call, found, codec)
         await self._refuse_offline(call, "model call")
         return None
@@ -193,13 +201,33 @@ class CopyPolicy(ForkPolicy):
     def replacement(self, call: Attempt, codec: Codec, *names: str) -> Reused | None:
         if call.entry.path in self._rerun:  # a path goes before a name
             return None
-        for name in (call.entry.path, *self._names(call), *names):
-            if (call.kind, name) in self._replaced:
+        keys = [(call.kind, name) for name in (call.entry.path, *self._names(call), *names)]
+        source = self._replaced_in_source(call)
+        for given in (self._replaced, *(self._replaced_earlier if source else ())):
+            for data in (given[key] for key in keys if key in given):
                 call.attach({"replaced": True})
-                data = self._replaced[call.kind, name]
+                if source and given is not self._replaced:
+                    call.attach(_as_reused(self._source_id, source))
                 value = codec.decode(dumps(data), f"the replacement for {call.name!r}")
                 return Reused(labelled(value, self._marks_of_replacement(call, data)))
         return None
+
+    def _replaced_in_source(self, call: Attempt) -> Record | None:
+        """Return the source's replaced result of a call that would run again, if its input is the same."""
+        path, kind = call.entry.path, call.kind
+        if kind.is_reused or kind in (*_OF_THE_WORLD, kinds.MODEL, kinds.ANSWER):
+            return None  # their results are reused, whether they were replaced or not
+        source = None if self._lies_in_rerun(path) else self.outcome_at(path)
+        details = source.details() if source else {}
+        is_same = details.get("digest", "") == call.digest and not self._may_have_new_input(call)
+        return source if "replaced" in details and is_same else None
+
+    def _may_have_new_input(self, call: Attempt) -> bool:
+        """Tell whether a call has no digest of its input, and comes after something that has changed."""
+        return call.began is None and not call.digest and self._has_changed
+
+    def _lies_in_rerun(self, path: str) -> bool:
+        return any(path.startswith(f"{each}/") for each in self._rerun & self._paths)
 
     def _marks_of_replacement(self, call: Attempt, data: Any) -> list[Mark]:
         """Keep a replacement as private as the source's result. A style does so for a shape of its own."""
@@ -260,8 +288,7 @@ class CopyPolicy(ForkPolicy):
             return False
         path, kind = call.entry.path, call.kind
         is_named = (kind.is_reused or kind == kinds.FILES) and not self._rerun.isdisjoint(self._names(call))
-        is_inside = kind.does_work and any(path.startswith(f"{each}/") for each in self._rerun & self._paths)
-        if runs_again := is_named or is_inside or path in self._rerun:
+        if runs_again := is_named or (kind.does_work and self._lies_in_rerun(path)) or path in self._rerun:
             call.attach({"rerun": True})
         return runs_again
 
@@ -292,12 +319,8 @@ class CopyPolicy(ForkPolicy):
         value = (
             None if record.kind == kinds.ERROR else read_record(codec, record, f"the result at {record.path}")
         )
-        usage = details.get("usage") or (details["reused"]["usage"] if "reused" in details else {})
-        saved = {name: amount for name, amount in usage.items() if not name.startswith("reserved")}
         call.attach(cast(Details, {name: kept for name, kept in details.items() if name in _KEPT_DETAILS}))
-        call.attach(
-            {"reused": {"run": found.run_id, "seq": record.seq, "hash": record.hash.hex(), "usage": saved}}
-        )
+        call.attach(_as_reused(found.run_id, record))
         if record.kind == kinds.ERROR:
             call.final = True
             raise raised(record, Failure.decode(record.value))
@@ -316,7 +339,20 @@ class CopyPolicy(ForkPolicy):
 def is_changed(call: CallEntry) -> bool:
     """Tell whether a replay has replaced this call or was told to run it again."""
     details = call.outcome.details() if call.outcome else {}
-    return "replaced" in details or "rerun" in details
+    return ("replaced" in details and "reused" not in details) or "rerun" in details
+
+
+def _replacements(changes: Mapping[str, Any]) -> dict[tuple[str, str], Any]:
+    """Return a replay's replacements, by the kind of call and its path or name."""
+    return {(kind, key): value for kind, key, value in changes.get("replace", ())}
+
+
+def _as_reused(run_id: str, record: Record) -> Details:
+    """Return the details that say where a reused result is from, and what it had cost."""
+    details = record.details()
+    usage = details.get("usage") or (details["reused"]["usage"] if "reused" in details else {})
+    saved = {name: amount for name, amount in usage.items() if not name.startswith("reserved")}
+    return {"reused": {"run": run_id, "seq": record.seq, "hash": record.hash.hex(), "usage": saved}}
 
 
 def _identity(path: str, began: int | None, digest: str | None) -> str:

@@ -1,0 +1,126 @@
+"""A replay of a replay keeps what was replaced, for as long as the call's input is unchanged."""
+
+from typing import TypedDict
+
+import pytest
+
+from sennit import END, START, Agent, Chat, Crew, Graph, Runtime, Task, audit, effect, flow, spawn, step
+from sennit.chat import MaxTurns
+from sennit.models import Rules
+
+
+@pytest.fixture
+async def rt():
+    async with Runtime(":memory:") as rt:
+        yield rt
+
+
+def agent(name):
+    return Agent(name, model=Rules(lambda _: f"{name} speaks"))
+
+
+async def first_path(rt, run, kind):
+    return next(record.path for record in await rt.store.records(run.id) if record.kind == kind)
+
+
+@step
+async def look(_: str) -> str:
+    return "old"
+
+
+@effect
+async def pay(_: str) -> str:
+    return "old"
+
+
+@flow
+async def inner(text: str) -> str:
+    return await pay(text)
+
+
+class State(TypedDict):
+    text: str
+
+
+writer = agent("writer")
+graph = Graph(State, "graph").add_node("write", lambda _: {"text": "old"})
+graph.add_edge(START, "write").add_edge("write", END)
+
+
+async def in_a_child(text):
+    return await (await spawn(inner, text)).result()
+
+
+async def in_a_graph(text):
+    return (await graph({"text": text}))["text"]
+
+
+@pytest.mark.parametrize("by", ["path", "name"])
+@pytest.mark.parametrize(
+    ("call", "kind", "name", "value"),
+    [
+        (look, "step", "look", "new"),
+        (pay, "effect", "pay", "new"),
+        (inner, "flow", "inner", "new"),
+        (writer, "agent", "writer", "new"),
+        (writer, "model", None, "new"),
+        (in_a_graph, "node", "write", {"text": "new"}),
+        (in_a_child, "child", None, "new"),
+    ],
+)
+async def test_a_later_change_leaves_an_earlier_one_standing(rt, call, kind, name, value, by):
+    @step
+    async def last() -> int:
+        return 0
+
+    @flow
+    async def job() -> tuple[str, int]:
+        return await call("go"), await last()
+
+    run = await rt.wait((await rt.run(job)).id)
+    key = name if name and by == "name" else await first_path(rt, run, kind)
+    copy = await rt.replay(run.id, {key: value})
+    for number in (1, 2):
+        source, copy = copy, await rt.replay(copy.id, {"last": number}, offline=True)
+        assert copy.output == ("new", number)
+    assert [change.name for change in (await audit.diff(rt, source.id, copy.id)).b.changes] == ["last"]
+
+
+def debate():
+    return Chat([agent("writer"), agent("editor")], until=MaxTurns(3), name="debate")
+
+
+def said(run):
+    return [message.value for message in run.output.messages[1:]]
+
+
+async def test_a_chats_replaced_turn_is_kept(rt):
+    first = await rt.replay((await rt.run(debate(), "tea")).id, {"/writer#1": "new"})
+    second = await rt.replay(first.id, {"/writer#3": "last"}, offline=True)
+    assert said(second) == ["new", "editor speaks", "last"]
+
+
+async def test_a_replaced_turn_runs_again_once_what_came_before_it_has_changed(rt):
+    first = await rt.replay((await rt.run(debate(), "tea")).id, {"/writer#3": "last"})
+    second = await rt.replay(first.id, {"/writer#1": "new"})
+    assert said(second) == ["new", "editor speaks", "writer speaks"]
+
+
+async def test_a_crews_replaced_worker_is_kept(rt):
+    crew = Crew([Task("Write", agent=agent("writer")), Task("Edit", agent=agent("editor"))], name="crew")
+    first = await rt.replay((await rt.run(crew, {})).id, {"editor": "new"})
+    assert (await rt.replay(first.id, offline=True)).output == first.output
+
+
+async def test_a_rerun_of_the_call_around_a_replaced_one_does_its_work(rt):
+    @flow
+    async def both() -> list[str]:
+        return [await writer("go"), await look("go")]
+
+    @flow
+    async def job() -> list[str]:
+        return await both()
+
+    first = await rt.replay((await rt.run(job)).id, {"writer": "new"})
+    second = await rt.replay(first.id, rerun=[await first_path(rt, first, "flow")])
+    assert second.output == ["writer speaks", "old"]
