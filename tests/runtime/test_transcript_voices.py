@@ -34,6 +34,12 @@ async def test_a_flows_voice_is_in_it_once_and_no_other_agent_is(store):
     assert said == [("user", None, "Hi"), ("tool", "clerk", "lookup"), ("assistant", "clerk", "It is late.")]
 
 
+async def test_a_tool_that_the_model_made_up_is_not_in_it(store):
+    model = Script([[ToolCall("wire_money"), ToolCall.of("lookup", order="1")], "It is late."])
+    items = await transcript(store, Agent("clerk", model=model, tools=[lookup]))
+    assert [item.text for item in items] == ["Hi", "lookup", "It is late."]
+
+
 async def test_the_members_of_a_handoff_chat_are_in_it(store):
     triage = Agent("triage", model=Script([ToolCall("transfer_to_clerk")]))
     _, *items = await transcript(store, Chat([triage, looks_up("clerk", "It is late.")], speaker="handoff"))

@@ -348,6 +348,9 @@ class _Journal:
                 f"{path.parent}/{CallKey.escape(call['name'])}#{path.last.numbers[0]}.{place}": call
                 for place, call in enumerate(message.get("calls", ()), 1)
             }
+            if noted := record.details().get("voice"):  # any other name is of a tool that the model made up
+                started = {call.path for call in tool_progress(noted, None)}
+                calls = {address: call for address, call in calls.items() if address in started}
         else:  # the reply is hidden, as when a tool takes a private argument
             calls = {call.path: {"name": call.tool} for call in progress if call.state == "started"}
         for address, call in calls.items():
