@@ -1,9 +1,13 @@
+import asyncio
+
 import pytest
 from pydantic import BaseModel
 
-from sennit import END, START, Graph, Runtime, audit, flow, step
+from sennit import END, START, Agent, Caller, Chat, Graph, Runtime, audit, flow, step
 from sennit.audit import Change, Difference
 from sennit.audit.differences import differences
+from sennit.models import ToolCall
+from sennit.testing import Script
 
 
 @pytest.mark.parametrize(
@@ -73,3 +77,46 @@ async def test_a_diff_has_the_edit_of_a_fork():
         found = await audit.diff(rt, run.id, fork.id)
     assert found.b.changes == [Change("edited", "Cart", "/fork#1.1", [Difference(["prices", "tea"], 1, 5)])]
     assert [each.place for each in found.fields] == ["prices.tea", "total"]
+
+
+def ending_in_reverse():
+    """Return two functions, of which the first ends only after the second."""
+    ended = asyncio.Event()
+
+    async def slow(text: str) -> str:
+        await ended.wait()
+        await asyncio.sleep(0.01)
+        return "slow"
+
+    async def fast(text: str) -> str:
+        ended.set()
+        return "fast"
+
+    return slow, fast
+
+
+async def route_of(runnable):
+    async with Runtime(":memory:") as rt:
+        run = await rt.run(runnable, "go")
+        return (await audit.diff(rt, run.id, run.id)).a.route
+
+
+async def test_a_route_has_parallel_tools_in_the_order_in_which_they_were_asked_for():
+    model = Script([[ToolCall.of("slow", text="a"), ToolCall.of("fast", text="b")], "done"])
+    clerk = Agent("clerk", model=model, tools=list(map(step, ending_in_reverse())))
+    assert await route_of(clerk) == ["model clerk", "step slow", "step fast", "model clerk"]
+
+
+async def test_a_route_has_parallel_speakers_by_name():
+    slow, fast = ending_in_reverse()
+    members = [step(slow, name="first"), step(fast, name="second")]
+    chat = Chat(members, speaker=lambda messages: members if len(messages) == 1 else None)
+    assert await route_of(chat) == ["step first", "step second"]
+
+
+async def test_a_report_says_when_it_could_not_compare_a_part():
+    spy = Agent("spy", model=Script(["one", "two"]), clearance=["staff"])
+    async with Runtime(":memory:") as rt:
+        ids = [(await rt.run(spy, "go")).id for _ in range(2)]
+        assert "not compared" in str(await audit.diff(rt, *ids, Caller("op", roles=["operator"])))
+        assert "not compared" not in str(await audit.diff(rt, *ids))

@@ -4,6 +4,7 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import unified_diff
+from operator import attrgetter
 from typing import Any
 
 from sennit.audit.changes import Change, changes_of
@@ -13,6 +14,8 @@ from sennit.crew.kinds import TASK
 from sennit.graph.records import input_record, merge_order
 from sennit.journal import kinds
 from sennit.journal.call_tree import CallEntry, CallTree
+from sennit.journal.paths import CallPath
+from sennit.journal.private import HIDDEN
 from sennit.journal.records import Record
 from sennit.journal.run_ids import run_of_tenant
 from sennit.journal.store import Filter, RunRow, Status, Store
@@ -84,6 +87,8 @@ class Diff:
         lines = [] if fields else ["Output: the same"]
         for each in fields:
             lines += [f"Output, {each.place}:" if each.path else "Output:", *_values(each, "  ")]
+        if json.dumps(HIDDEN) in json.dumps([self.a.output, self.b.output]):
+            lines.append("  (its private parts are not compared)")
         return lines
 
 
@@ -125,7 +130,7 @@ async def _side(rt: Runtime, run_id: str, caller: Caller | None, tenant: str | N
 
 def _route(scope: CallEntry, trail: str, is_done: bool) -> Iterator[str]:
     """Yield a label for each call inside `scope`, in an order that does not depend on timing."""
-    finished = merge_order(scope) if input_record(scope) else sorted(merge_order(scope), key=_place)
+    finished = merge_order(scope) if input_record(scope) else _in_order_begun(scope)
     # What a done run has left unfinished lost a race, and may have got any distance.
     unfinished = () if is_done else (call for call in (scope.children or {}).values() if not call.outcome)
     for call in (*finished, *unfinished):
@@ -137,6 +142,22 @@ def _route(scope: CallEntry, trail: str, is_done: bool) -> Iterator[str]:
         yield label + (" (not finished)" if not record else " (failed)" if record.kind == kinds.ERROR else "")
         if kind != kinds.EFFECT:  # one that is reused asks for no approval
             yield from _route(call, f"{label} > ", is_done)
+
+
+def _in_order_begun(scope: CallEntry) -> list[CallEntry]:
+    """Return the finished calls inside a call that is no graph."""
+    calls = sorted(merge_order(scope), key=_place)
+    is_chat = scope.find("speaker#1") is not None
+    if not is_chat and scope.find("model#1") is None:
+        return calls
+    # Parallel calls end in any order. An agent's tools go by their place in a reply, and speakers by name.
+    numbers = {
+        call: CallPath.parse(call.path).last.numbers
+        for call in (sorted(calls, key=attrgetter("path")) if is_chat else calls)
+        if call.outcome and call.outcome.began is None
+    }
+    by_number = iter(sorted(filter(numbers.get, numbers), key=numbers.__getitem__))
+    return [next(by_number) if numbers.get(call) else call for call in calls]
 
 
 def _place(call: CallEntry) -> tuple[float, str]:
@@ -152,7 +173,8 @@ def _cost(records: list[Record]) -> Usage:
     for record in records:
         add_record(cost, record)
         if reused := record.details().get("reused"):
-            cost.add({**reused["usage"], "steps": 0, "model_calls": int(record.kind == kinds.MODEL)})
+            was_asked = record.kind == kinds.MODEL and "replaced" not in record.details()
+            cost.add({**reused["usage"], "steps": 0, "model_calls": int(was_asked)})
     return cost
 
 

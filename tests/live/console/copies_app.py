@@ -3,13 +3,15 @@
 import asyncio
 import operator
 import os
-from collections import Counter
+from collections import Counter, defaultdict
 from typing import Annotated
 
 from pydantic import BaseModel
 
 import sennit
-from sennit import END, LLM, START, Agent, Graph, Private, Runtime, Send, flow, step
+from sennit import END, LLM, START, Agent, Chat, Crew, Graph, Private, Runtime, Send, Task, flow, step
+from sennit.chat import MaxTurns
+from sennit.models import Rules, ToolCall
 
 draws = Counter()
 
@@ -103,4 +105,29 @@ anthology = Graph(Notes, name="anthology").add_node(ode).add_node(haiku)
 for name in ("ode", "haiku"):
     anthology.add_edge(START, name).add_edge(name, END)
 
-app = Runtime("unused.db", [thrice, quote, billing, letter, poems, anthology])
+b_is_counted = defaultdict(asyncio.Event)
+
+
+@step
+async def stock(sku: str) -> str:
+    """Count a product. The call for A ends after that for B."""
+    counted = b_is_counted[sennit.current().tenant]
+    if sku == "A":
+        await counted.wait()
+        await asyncio.sleep(0.05)
+    counted.set()
+    return f"plenty of {sku}"
+
+
+def count_both(messages):
+    if messages[-1].role == "tool":
+        return "Counted."
+    return [ToolCall.of("stock", sku=sku) for sku in "AB"]
+
+
+clerk = Agent("clerk", model=Rules(count_both), tools=[stock])
+debate = Chat([writer, Agent("editor", model=writer.model)], until=MaxTurns(3), name="debate")
+blog = Crew([Task("Write", agent=writer)], name="blog")
+spy = Agent("spy", model=writer.model, clearance=["staff"])
+
+app = Runtime("unused.db", [thrice, quote, billing, letter, poems, anthology, clerk, debate, blog, spy])

@@ -94,6 +94,39 @@ def test_the_third_of_three_equal_calls_is_replaced(page, open_run, token_for):
     expect(marked).to_have_count(1)
 
 
+def test_parallel_tool_calls_are_numbered_as_the_model_asked_for_them(page, open_run):
+    open_run("clerk", "Count.")
+    dialog = replay_dialog(page, "stock")
+    dialog.get_by_label("Change the result of").select_option("stock, call 1 of 2")
+    expect(dialog.get_by_label("Its new result")).to_have_value('"plenty of A"')
+
+
+def test_the_comparison_numbers_a_chats_turn_as_the_dialog_did(page, open_run):
+    open_run("debate", "tea")
+    press(page, "Replay with a change")
+    dialog = page.get_by_role("dialog")
+    dialog.get_by_label("Change the result of").select_option("/writer#3")
+    expect(dialog.get_by_label("Apply it to")).to_contain_text("Only this call (2 of 2)")
+    press(dialog, "Replay")
+    expect(differences(page).locator(".row:has(.mark)")).to_have_text("replacedwritercall 2")
+
+
+def test_a_crews_own_bookkeeping_is_not_offered_for_replacement(page, open_run):
+    open_run("blog", {})
+    press(page, "Replay with a change")
+    options = page.get_by_role("dialog").get_by_label("Change the result of").locator("option")
+    expect(options).to_have_text(["Nothing", "writer", "writer"])
+
+
+def test_the_comparison_does_not_call_hidden_values_the_same(page, open_run):
+    open_run("spy", "Report.")
+    dialog = replay_dialog(page, "mock")
+    dialog.get_by_label("Run it again instead").check()
+    press(dialog, "Replay")
+    expect(differences(page).get_by_text("are not compared")).to_have_count(2)
+    expect(differences(page)).not_to_contain_text("The value is the same")
+
+
 def test_all_calls_of_a_name_are_replaced_when_that_is_chosen(page, open_run):
     client = open_run("thrice")
     dialog = replay_dialog(page, "draw", 1)

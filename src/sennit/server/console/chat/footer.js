@@ -3,11 +3,12 @@
 import { path, send } from "../lib/api.js";
 import { fill, h, onChange } from "../lib/dom.js";
 import { upload } from "../lib/files.js";
+import { hasHiddenParts } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { button, empty, hint, section } from "../lib/ui.js";
 import { composer } from "./composer.js";
 import { isMine } from "./conversation.js";
-import { filesIn, hasHiddenParts, inputOf } from "./input.js";
+import { filesIn, inputOf } from "./input.js";
 import { withdraw } from "./outbox.js";
 
 /** Upload an earlier message's files again, since a reference works only for whoever uploaded it lately. */

@@ -1,6 +1,6 @@
 // Where a message's words and files go in a runnable's input.
 
-import { HIDDEN, isRecord } from "../lib/format.js";
+import { hasHiddenParts, isRecord, partsOf } from "../lib/format.js";
 import { choicesOf, resolve } from "../lib/schemas.js";
 
 const MESSAGE_FIELDS = ["message", "text", "question", "query", "prompt", "input", "content", "topic"];
@@ -8,9 +8,7 @@ const CONVERSATION_FIELDS = ["messages", "conversation"];
 const PROMPTED_KINDS = ["agent", "chat", "crew"];
 
 export const isFile = (value) => isRecord(value) && typeof value.$file === "string";
-const partsOf = (value) => (isRecord(value) || Array.isArray(value) ? Object.values(value) : []);
 export const filesIn = (value) => (isFile(value) ? [value] : partsOf(value).flatMap(filesIn));
-export const hasHiddenParts = (value) => value === HIDDEN || partsOf(value).some(hasHiddenParts);
 
 /** Describe an input that is text, or a list of text and files. */
 function textInput(mostFiles) {

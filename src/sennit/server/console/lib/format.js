@@ -13,6 +13,8 @@ export const same = (a, b) => toJson(a) === toJson(b);
 export const isRecord = (value) => value !== null && typeof value === "object" && !Array.isArray(value);
 /** The server shows this in place of a value that the reader may not see. */
 export const HIDDEN = "[private]";
+export const partsOf = (value) => (isRecord(value) || Array.isArray(value) ? Object.values(value) : []);
+export const hasHiddenParts = (value) => value === HIDDEN || partsOf(value).some(hasHiddenParts);
 
 export const changedFields = (before, after) =>
   Object.fromEntries(Object.entries(after).filter(([name, value]) => !same(value, before?.[name])));

@@ -51,7 +51,7 @@ export async function comparePage({ parts: [a, b], signal }) {
     side(a, t("compare.original"), signal),
     side(b, t("compare.copy"), signal),
   ]);
-  const summary = differencesCard();
+  const summary = differencesCard(sides[1].calls);
   let compared;
   const update = async () => {
     const progress = sides.map(({ calls }) => `${calls.run.status} ${calls.seq}`).join();

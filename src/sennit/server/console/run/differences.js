@@ -2,10 +2,11 @@
 
 import { hasEnded } from "../lib/api.js";
 import { fill, h, onChange } from "../lib/dom.js";
-import { costOf, count } from "../lib/format.js";
+import { costOf, count, hasHiddenParts } from "../lib/format.js";
 import { language, t, term } from "../lib/i18n.js";
 import { badge, button, facts, hint, runLink, section } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
+import { numbered } from "./numbering.js";
 
 const MOST_ROWS = 30;
 /** So many characters of unchanged text stay in view on each side of a change. */
@@ -67,14 +68,23 @@ function fieldView({ path, a, b, only_in: onlyIn, words }) {
   );
 }
 
+/** The server compares only what the reader may see, so it can never call a hidden part the same. */
+const fieldsView = (fields, isPartlyHidden, sameText) => [
+  firstRows(fields, fieldView),
+  isPartlyHidden ? hint(t("compare.hidden")) : fields.length === 0 && hint(sameText),
+];
+
+/** Add to each change what the copy's own calls tell of it. */
+function described(changes, calls) {
+  const places = changes.length ? numbered(calls) : new Map();
+  return changes.map((change) => {
+    const { call, number, total } = places.get(change.path) ?? {};
+    return { ...change, number: total > 1 && number, isPartlyHidden: hasHiddenParts(call?.outcome?.value) };
+  });
+}
+
 function changesView({ id, changes, isOver }) {
-  // The number tells calls of one name apart. A first call that stands alone needs none.
-  const numberOf = (name, path) => {
-    const number = path?.match(/#(\d+)$/)?.[1];
-    const isNeeded = number > 1 || changes.filter((change) => change.name === name).length > 1;
-    return number && isNeeded && h("small", null, t("compare.number", { number }));
-  };
-  const view = ({ action, name, path, fields }) =>
+  const view = ({ action, name, path, fields, number, isPartlyHidden }) =>
     h(
       "div.part",
       null,
@@ -83,10 +93,10 @@ function changesView({ id, changes, isOver }) {
         null,
         h(`span.mark.${action}`, null, t(`mark.${action}`)),
         path ? h("a", { href: runLink(id, { at: path }) }, name) : h("span", null, name),
-        numberOf(name, path),
+        number && h("small", null, t("compare.number", { number })),
         !path && h(isOver ? "small.danger" : "small", null, t(isOver ? "compare.missed" : "compare.notYet")),
       ),
-      fields.length ? firstRows(fields, fieldView) : path && hint(t("compare.sameResult")),
+      (path || fields.length > 0) && fieldsView(fields, isPartlyHidden, t("compare.sameResult")),
     );
   return changes.length > 0 && section(t("compare.changes"), h("div.stack", null, firstRows(changes, view)));
 }
@@ -107,12 +117,8 @@ function outputView({ fields, sides: [a, b] }) {
   if (a.status !== "done" || b.status !== "done") return section(t("output"), both());
   const whole = h("details", null, h("summary", null, t("compare.whole")));
   whole.addEventListener("toggle", () => whole.append(both()), { once: true });
-  const changed = h(
-    "div.stack",
-    null,
-    fields.length ? firstRows(fields, fieldView) : hint(t("compare.same")),
-  );
-  return section(t("output"), changed, whole);
+  const changed = fieldsView(fields, hasHiddenParts([a.output, b.output]), t("compare.same"));
+  return section(t("output"), h("div.stack", null, changed), whole);
 }
 
 /** The server words a call in English, as in "node write > step fetch (failed)". */
@@ -145,12 +151,13 @@ function part(view) {
   return { element, draw: onChange((data) => fill(element, view(data))) };
 }
 
-export function differencesCard() {
+/** `calls` are those of the copy. */
+export function differencesCard(calls) {
   const parts = [outputView, changesView, routeView, costView].map(part);
   const [output, changes, route, cost] = parts;
   const draw = ({ a, b, fields, route: lines }) => {
     output.draw({ fields, sides: [a, b].map(({ status, output, error }) => ({ status, output, error })) });
-    changes.draw({ id: b.run_id, changes: b.changes, isOver: hasEnded(b) });
+    changes.draw({ id: b.run_id, changes: described(b.changes, calls), isOver: hasEnded(b) });
     route.draw({ route: lines, isUnderWay: ![a, b].every(hasEnded) });
     cost.draw([a.cost, b.cost]);
   };

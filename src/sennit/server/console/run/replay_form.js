@@ -5,32 +5,28 @@ import { keepTyped } from "../lib/form.js";
 import { count, isRecord } from "../lib/format.js";
 import { t, term } from "../lib/i18n.js";
 import { toJson } from "../lib/json.js";
-import { hint, labelled, select } from "../lib/ui.js";
+import { hint, labelled, section, select } from "../lib/ui.js";
+import { valueView } from "../lib/value.js";
 import { START } from "./calls.js";
 import { checkbox, refuseStandIns, valueBox } from "./copy_form.js";
+import { nameOf, numbered } from "./numbering.js";
 
-/** What `replace` knows a call by, when all of its name are meant. */
-const nameOf = (call) => (call.kind === "answer" && call.find("asked")?.value?.prompt) || call.name;
 const rankOf = (calls, call) => calls.kind(call.kind).replace_rank ?? Infinity;
+/** A style keeps values for itself, such as how much of a thread it has read. The user's code made none. */
+const isInternal = ({ kind, name, path }) => kind === "value" && (name === "recall" || !/#\d+$/.test(path));
 
 /** The calls that can be replaced, by path. Each is numbered among those of its name and kind. */
 function replaceable(calls) {
-  const found = [...calls.byPath.values()].filter(
-    (call) =>
-      call.parent &&
-      call.kind &&
-      call.events.length &&
-      (call.kind === "model" || rankOf(calls, call) < Infinity),
+  const found = [...numbered(calls).values()].filter(
+    ({ call }) => !isInternal(call) && (call.kind === "model" || rankOf(calls, call) < Infinity),
   );
   const targets = new Map();
-  for (const [name, named] of Map.groupBy(found, nameOf)) {
-    const first = named.reduce((lowest, call) => Math.min(lowest, rankOf(calls, call)), Infinity);
-    for (const namesakes of Map.groupBy(named, (call) => call.kind).values()) {
+  for (const [name, named] of Map.groupBy(found, ({ call }) => nameOf(call))) {
+    const first = named.reduce((lowest, { call }) => Math.min(lowest, rankOf(calls, call)), Infinity);
+    for (const target of named) {
       // A name that several kinds of call have means only one of those kinds.
-      const ownsName = first < Infinity && rankOf(calls, namesakes[0]) === first;
-      for (const [index, call] of namesakes.entries()) {
-        targets.set(call.path, { call, name, number: index + 1, total: namesakes.length, ownsName });
-      }
+      const ownsName = first < Infinity && rankOf(calls, target.call) === first;
+      targets.set(target.call.path, { ...target, name, ownsName });
     }
   }
   return targets;
@@ -110,7 +106,8 @@ function changeForm({ call, name, number, total, ownsName }, kept) {
     refuseStandIns(typed);
     return { replace: { [key]: typed } };
   };
-  return { element: [value, options, effect], read };
+  const input = total > 1 && call.input && section(t("input"), valueView(call.input.value));
+  return { element: [input, value, options, effect], read };
 }
 
 /** `read` gives the `replace` or the `rerun` of the request. */

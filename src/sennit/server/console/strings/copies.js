@@ -107,6 +107,10 @@ export default {
   "compare.missed": ["The copy never came to this.", "副本未执行到此处。"],
   "compare.notYet": ["The copy has not come to this yet.", "副本尚未执行到此处。"],
   "compare.sameResult": ["The value is the same as in the original.", "该值与原运行相同。"],
+  "compare.hidden": [
+    "Private parts are hidden from you, and are not compared. They may differ.",
+    "私密内容对你隐藏，未作比较，两者可能不同。",
+  ],
   "compare.sameText": ["{count} unchanged characters", "{count} 个未改变的字符"],
   "compare.whole": ["Both outputs in full", "两者的完整输出"],
   "compare.noOutput": ["It has no output.", "没有输出。"],
