@@ -13,6 +13,10 @@ const AMOUNTS = [
   "reserved_tokens",
   "reserved_cost",
 ];
+/** These hold the messages that were sent to a chat or an agent while it was at work. */
+export const SENT_KINDS = ["cut-in", "steered"];
+/** The result of one of these repeats what was said inside it. */
+const REPEATING_KINDS = ["agent", "person", "chat", "crew"];
 
 class Call {
   children = [];
@@ -31,6 +35,8 @@ class Call {
   graph = null;
   /** Of a chat: the members whose turn it is. */
   speakers = [];
+  /** Of a call in `speech`: the `seq` at which it began to speak. */
+  spokeAt = null;
 
   constructor(path, name, parent, seq, now) {
     this.path = path;
@@ -83,7 +89,7 @@ class Call {
 
 export class Calls {
   byPath = new Map();
-  /** What was said, in order: model calls, the turns of a chat, and people's answers. */
+  /** What was said: model calls, people's answers and messages, and the turns of a chat or a task. */
   speech = new Set();
   last = null;
   /** Seconds in which the run was at work. Waits are left out, or one approval would flatten every bar. */
@@ -151,12 +157,35 @@ export class Calls {
     const told = call.outcome ? event.kind !== "error" && event.kind : kind.of_call;
     call.kind = event.details.call || told || call.kind;
     if (["reserved", "awaiting"].includes(event.kind)) call.name = event.name;
-    if (["model", "person", "cut-in", "answer"].includes(call.kind)) this.speech.add(call);
+    if (["model", "answer", ...SENT_KINDS].includes(call.kind)) this.#addSpeech(call, event.seq);
     if (!call.outcome) return;
     route(call, event);
     if (call.kind === "speaker") call.parent.speakers = event.value?.speakers ?? [];
-    // An agent has spoken through its model. Any other member of a chat speaks by its result.
-    else if (call.kind !== "agent" && call.parent.speakers.includes(call.name)) this.speech.add(call);
+    const isMembersTurn = call.parent.speakers.includes(call.name) && isTurn(call);
+    if (isMembersTurn || call.kind === "agent") this.#addTurn(call);
+    this.#addTurnsOfTask(call);
+  }
+
+  #addSpeech(call, seq) {
+    call.spokeAt ??= seq;
+    this.speech.add(call);
+  }
+
+  #hasSpoken(call) {
+    return this.speech.has(call) || call.children.some((inner) => this.#hasSpoken(inner));
+  }
+
+  /** A turn speaks by its outcome. An agent's does so only if no model spoke, as when it was replaced. */
+  #addTurn(call) {
+    const isRepeating = REPEATING_KINDS.includes(call.kind);
+    if (isRepeating && (!hasResult(call) || this.#hasSpoken(call))) return;
+    this.#addSpeech(call, call.outcome.seq);
+  }
+
+  /** A call is known to be a task only when it ends, so the turns of its functions are added late. */
+  #addTurnsOfTask(call) {
+    if (call.kind !== "task") return;
+    for (const inner of call.children) if (inner.outcome && isTurn(inner)) this.#addTurn(inner);
   }
 
   #advanceClock(event) {
@@ -185,13 +214,14 @@ export class Calls {
     const call = Object.assign(this.#callOf({ path, names }), { name, kind });
     if (input !== undefined) call.input = { value: input, seq: event.seq };
     this.#measure(call, { ...event, seconds });
+    this.#addTurnsOfTask(call);
   }
 
   #addDelta(delta) {
     const call = this.#callOf(delta);
     if (call.outcome) return;
     Object.assign(call, { kind: "model", name: delta.name, text: delta.reset ? "" : call.text + delta.text });
-    this.speech.add(call);
+    this.#addSpeech(call, this.seq);
   }
 
   #measure(call, event) {
@@ -211,11 +241,11 @@ export class Calls {
     }
   }
 
-  /** A run's status, or for a call with no outcome also "unfinished" or "doubt". */
+  /** A run's status, or also "skipped" for a task, and "unfinished" or "doubt" for a call with no outcome. */
   statusOf(call) {
     const { status, in_doubt: doubts } = this.run;
     if (!call.parent) return status;
-    if (call.outcome) return call.outcome.kind === "error" ? "failed" : "done";
+    if (call.outcome) return statusAfter(call.outcome);
     const last = this.kind(call.events.at(-1)?.kind);
     if (doubts.some(({ path }) => path === call.path)) return "doubt";
     if (status === "done" || last.drops_call) return "cancelled";
@@ -226,6 +256,18 @@ export class Calls {
 }
 
 const hasResult = ({ outcome }) => outcome !== null && outcome.kind !== "error";
+
+/** Unlike a chat's or a task's other calls, a turn is at its speaker's name or "review", with a number. */
+function isTurn({ path, name }) {
+  const position = path.match(/([^/]+)#\d+$/)?.[1];
+  return position === "review" || position === name.replaceAll("%", "%25").replaceAll("/", "%2F");
+}
+
+/** A task that its crew goes on without ends with a result too, which says how it went. */
+function statusAfter({ kind, value }) {
+  if (kind === "task" && ["failed", "skipped"].includes(value?.status)) return value.status;
+  return kind === "error" ? "failed" : "done";
+}
 
 /** Date knows only milliseconds, and many calls are shorter. */
 const secondsOf = (event) =>

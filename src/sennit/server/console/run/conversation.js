@@ -2,16 +2,24 @@
 
 import { fill, h } from "../lib/dom.js";
 import { t } from "../lib/i18n.js";
-import { fromJson } from "../lib/json.js";
+import { fromJson, toJson } from "../lib/json.js";
 import { button, hint } from "../lib/ui.js";
 import { valueView } from "../lib/value.js";
+import { SENT_KINDS } from "./calls.js";
+import { markOf } from "./timeline.js";
 
 const PAGE = 60;
+const STRING_OR_SPACE = /("[^"\\]*(?:\\.[^"\\]*)*")|\s+/g;
 
-/** A typed reply is JSON, and reads better as fields. */
+/** Spacing and the choice of escapes mean nothing in JSON, so both are made as `toJson` makes them. */
+const compact = (json) =>
+  json.replace(STRING_OR_SPACE, (_, string) => (string ? toJson(fromJson(string)) : ""));
+
+/** A typed reply reads better as fields. It stays text if parsing would alter a number or the keys. */
 function contentView(content) {
   try {
-    return valueView(content.startsWith("{") ? fromJson(content) : content);
+    const fields = content.startsWith("{") && fromJson(content);
+    return valueView(fields && toJson(fields) === compact(content) ? fields : content);
   } catch {
     return valueView(content);
   }
@@ -42,6 +50,10 @@ function words(calls, call) {
   if (outcome?.kind === "error") return h("p.problem", null, outcome.value?.message ?? outcome.value);
   if (call.kind === "model")
     return outcome ? messageView(outcome.value?.message ?? outcome.value) : replySoFar(calls, call);
+  if (call.kind === "agent" && outcome?.value?.$handoff) {
+    const { said, $handoff: name } = outcome.value;
+    return [said && valueView(said), hint(t("conversation.handoff", { name }))];
+  }
   const answer = typeof outcome?.value === "boolean" ? t(outcome.value ? "yes" : "no") : outcome?.value;
   const expired = outcome?.details.state === "expired" && hint(t("call.expired"));
   return [
@@ -51,23 +63,39 @@ function words(calls, call) {
   ];
 }
 
-const isSilent = (call) => call.kind === "cut-in" && !call.outcome?.value?.length;
+const isSent = (call) => SENT_KINDS.includes(call.kind);
+const isSilent = (call) => isSent(call) && !call.outcome?.value?.length;
 
-function bubble(calls, call, choose) {
-  const isPerson = ["person", "cut-in", "answer"].includes(call.kind);
+/** The turn of a `Person` is shown by its question, which therefore goes under that member's name. */
+function speakerOf(call) {
+  if (call.kind !== "answer") return call.name;
+  return call.parent.kind === "person" ? call.parent.name : call.outcome?.details.by;
+}
+
+function speechView(calls, call, choose) {
+  const isPerson = isSent(call) || ["person", "answer"].includes(call.kind);
   const team = call.lineage.find((outer) => ["chat", "crew"].includes(outer.kind));
-  const speaker =
-    !isPerson || call.kind === "person" ? call.name : (call.outcome?.details.by ?? t("kind.person"));
-  return h(
-    isPerson ? "div.bubble.mine" : "div.bubble",
-    null,
+  const bubble = (speaker, content) =>
     h(
-      "div.row",
+      isPerson ? "div.bubble.mine" : "div.bubble",
       null,
-      button(speaker, () => choose(call), "speaker"),
-      team && h("small", null, team.name),
-    ),
-    words(calls, call),
+      h(
+        "div.row",
+        null,
+        button(speaker ?? t("kind.person"), () => choose(call), "speaker"),
+        team && h("small", null, team.name),
+        markOf(call),
+      ),
+      content,
+    );
+  if (!isSent(call)) return bubble(speakerOf(call), words(calls, call));
+  // One record holds all the messages that had come, unless it has failed or is hidden as a whole.
+  const sent = call.outcome.value;
+  if (!Array.isArray(sent)) return bubble(null, words(calls, call));
+  return h(
+    "div.stack",
+    null,
+    sent.map(({ by, value }) => bubble(by, valueView(value))),
   );
 }
 
@@ -85,8 +113,9 @@ export function conversation(calls, choose) {
   let most = PAGE;
 
   const viewOf = (call) => {
-    const version = `${call.lastSeq} ${call.text.length} ${calls.statusOf(call)}`;
-    if (drawn.get(call)?.version !== version) drawn.set(call, { version, view: bubble(calls, call, choose) });
+    const version = `${call.lastSeq} ${call.text.length} ${calls.statusOf(call)} ${speakerOf(call)}`;
+    if (drawn.get(call)?.version !== version)
+      drawn.set(call, { version, view: speechView(calls, call, choose) });
     return drawn.get(call).view;
   };
   const showEarlier = () => {
@@ -96,7 +125,7 @@ export function conversation(calls, choose) {
   const draw = () => {
     const isAtEnd =
       list.childElementCount && element.scrollHeight - element.scrollTop - element.clientHeight < 40;
-    const all = [...calls.speech].filter((call) => !isSilent(call));
+    const all = [...calls.speech].filter((call) => !isSilent(call)).sort((a, b) => a.spokeAt - b.spokeAt);
     const views = all.slice(-most).map(viewOf);
     fill(
       top,

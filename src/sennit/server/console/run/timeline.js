@@ -17,7 +17,7 @@ export function titleOf(call) {
 }
 
 /** The mark of a result that is not what it seems. */
-function markOf(call) {
+export function markOf(call) {
   const mark = call.isUndone ? "undone" : call.origin;
   return mark && h(`span.mark.${mark}`, null, t(`mark.${mark}`));
 }
