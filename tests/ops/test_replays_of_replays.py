@@ -1,10 +1,26 @@
 """A replay of a replay keeps what was replaced, for as long as the call's input is unchanged."""
 
+from itertools import pairwise
 from typing import TypedDict
 
 import pytest
 
-from sennit import END, START, Agent, Chat, Crew, Graph, Runtime, Task, audit, effect, flow, spawn, step
+from sennit import (
+    END,
+    START,
+    Agent,
+    Caller,
+    Chat,
+    Crew,
+    Graph,
+    Runtime,
+    Task,
+    audit,
+    effect,
+    flow,
+    spawn,
+    step,
+)
 from sennit.chat import MaxTurns
 from sennit.models import Rules
 
@@ -104,6 +120,31 @@ async def test_a_replaced_turn_runs_again_once_what_came_before_it_has_changed(r
     first = await rt.replay((await rt.run(debate(), "tea")).id, {"/writer#3": "last"})
     second = await rt.replay(first.id, {"/writer#1": "new"})
     assert said(second) == ["new", "editor speaks", "writer speaks"]
+
+
+async def test_a_replay_that_goes_on_in_a_new_runtime_still_knows_that_something_has_changed(db):
+    checked = Graph(State, "checked").add_node("write", lambda _: {"text": "old"})
+    checked.add_node("shout", lambda state: {"text": state["text"].upper()}).pause_before("shout")
+    for edge in pairwise([START, "write", "shout", END]):
+        checked.add_edge(*edge)
+    async with Runtime(db, [checked]) as rt:
+        run = await rt.run(checked, {"text": ""})
+        await rt.answer(run.questions[0].id, True)
+        first = await rt.replay((await rt.wait(run.id)).id, {"shout": {"text": "OLD!"}})
+        second = await rt.replay(first.id, {"write": {"text": "new"}})
+    async with Runtime(db, [checked]) as rt:
+        await rt.answer(second.questions[0].id, True)
+        assert (await rt.wait(second.id)).output == {"text": "NEW"}
+
+
+async def test_a_kept_replacement_stays_private(rt):
+    spy = Agent("spy", model=Rules(lambda _: "secret"), clearance=["staff"])
+    chat = Chat([spy], until=MaxTurns(1), name="spies")
+    first = await rt.replay((await rt.run(chat, "go")).id, {"spy": "secret, edited"})
+    second = await rt.replay(first.id)
+    events = [event async for event in rt.events(second.id, caller=Caller("op", roles=["operator"]))]
+    assert said(second) == ["secret, edited"]
+    assert "secret" not in repr([(event.value, event.details) for event in events])
 
 
 async def test_a_crews_replaced_worker_is_kept(rt):

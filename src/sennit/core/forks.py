@@ -91,6 +91,10 @@ class CopyPolicy(ForkPolicy):
         """These are the paths of the calls that a source cancelled before they had a result."""
         self._unused: dict[tuple[str, str, str], list[Found]] = {}
         self._index(own, ancestors)
+        # A replay that has left memory must still know what it had changed by then.
+        for entry in own.root.beneath(finished=True) if self.is_replay else ():
+            if entry.outcome and entry.outcome.kind not in (kinds.ERROR, kinds.KEPT):
+                self.see_result(entry.outcome)
 
     def _index(self, own: CallTree, ancestors: Iterable[tuple[RunRow, CallTree]]) -> None:
         records = list(own.root.records())
