@@ -1,6 +1,6 @@
 // Where a message's words and files go in a runnable's input.
 
-import { hasHiddenParts, isRecord, partsOf } from "../lib/format.js";
+import { hasHiddenParts, HIDDEN, isRecord, partsOf } from "../lib/format.js";
 import { choicesOf, resolve } from "../lib/schemas.js";
 
 const MESSAGE_FIELDS = ["message", "text", "question", "query", "prompt", "input", "content", "topic"];
