@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from dataclasses import dataclass
 from difflib import unified_diff
-from operator import attrgetter
 from typing import Any
 
 from sennit.audit.changes import Change, changes_of
@@ -151,13 +150,15 @@ def _in_order_begun(scope: CallEntry) -> list[CallEntry]:
     if not is_chat and scope.find("model#1") is None:
         return calls
     # Parallel calls end in any order. An agent's tools go by their place in a reply, and speakers by name.
-    numbers = {
-        call: CallPath.parse(call.path).last.numbers
-        for call in (sorted(calls, key=attrgetter("path")) if is_chat else calls)
-        if call.outcome and call.outcome.began is None
-    }
-    by_number = iter(sorted(filter(numbers.get, numbers), key=numbers.__getitem__))
-    return [next(by_number) if numbers.get(call) else call for call in calls]
+    numbered = [call for call in calls if _numbers(call)]
+    in_order = iter(sorted(numbered, key=lambda call: (_numbers(call), call.path if is_chat else "")))
+    return [next(in_order) if _numbers(call) else call for call in calls]
+
+
+def _numbers(call: CallEntry) -> tuple[int, ...]:
+    """Return the numbers in a call's position. One that is found by its arguments has none."""
+    assert call.outcome is not None
+    return CallPath.parse(call.path).last.numbers if call.outcome.began is None else ()
 
 
 def _place(call: CallEntry) -> tuple[float, str]:

@@ -15,6 +15,7 @@ from sennit.errors import InvalidValue
 from sennit.journal.codec import TypeCodec, check_attributes, check_size, shown
 from sennit.journal.exact import notes_on
 from sennit.journal.json_schema import FIELD_NAME, Option, Schema
+from sennit.journal.parts import parts_of
 from sennit.journal.private import HIDDEN
 from sennit.journal.records import dumps
 from sennit.journal.store import QuestionRow
@@ -108,9 +109,8 @@ def _refuse_stand_ins(data: Any, place: str, path: tuple[str, ...] = ()) -> None
             f"{'.'.join(path)} in {place} is {HIDDEN}, which only stands for a value that you may not see. "
             f"Leave out {path[0]}, or have someone who sees all of it make this edit."
         )
-    if isinstance(data, dict | list):
-        for key, part in data.items() if isinstance(data, dict) else enumerate(data):
-            _refuse_stand_ins(part, place, (*path, str(key)))
+    for key, part in (parts_of(data) or {}).items():
+        _refuse_stand_ins(part, place, (*path, str(key)))
 
 
 def _without_untouched(edits: Any, as_shown: Any, editable: Schema) -> Any:

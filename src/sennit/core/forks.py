@@ -206,15 +206,18 @@ class CopyPolicy(ForkPolicy):
         if call.entry.path in self._rerun:  # a path goes before a name
             return None
         keys = [(call.kind, name) for name in (call.entry.path, *self._names(call), *names)]
-        source = self._replaced_in_source(call)
-        for given in (self._replaced, *(self._replaced_earlier if source else ())):
-            for data in (given[key] for key in keys if key in given):
-                call.attach({"replaced": True})
-                if source and given is not self._replaced:
-                    call.attach(_as_reused(self._source_id, source))
-                value = codec.decode(dumps(data), f"the replacement for {call.name!r}")
-                return Reused(labelled(value, self._marks_of_replacement(call, data)))
+        if own := [self._replaced[key] for key in keys if key in self._replaced]:
+            return self._replace_with(own[0], call, codec)
+        earlier = [given[key] for given in self._replaced_earlier for key in keys if key in given]
+        if earlier and (source := self._replaced_in_source(call)):
+            call.attach(_as_reused(self._source_id, source))
+            return self._replace_with(earlier[0], call, codec)
         return None
+
+    def _replace_with(self, data: Any, call: Attempt, codec: Codec) -> Reused:
+        call.attach({"replaced": True})
+        value = codec.decode(dumps(data), f"the replacement for {call.name!r}")
+        return Reused(labelled(value, self._marks_of_replacement(call, data)))
 
     def _replaced_in_source(self, call: Attempt) -> Record | None:
         """Return the source's replaced result of a call that would run again, if its input is the same."""
