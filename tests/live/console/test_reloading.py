@@ -35,8 +35,10 @@ def save(file, text):
     draft.replace(file)
 
 
-def test_a_syntax_error_is_shown_above_the_run_which_goes_on_under_the_mended_code(site, page, tmp_path):
-    run = start(site.holding(token := site.jwt("admin")), "greet", "Ann")
+def test_a_syntax_error_is_shown_above_the_run_which_goes_on_under_the_mended_code(
+    site, page, tmp_path, token_for
+):
+    run = start(site.holding(token := token_for("li", "admin")), "greet", "Ann")
     sign_in(page, site.address, token, f"runs/{run['id']}")
     page.get_by_role("treeitem").filter(has_text="question").click()
     save(tmp_path / "app.py", APP.replace('"Hello, "', '"Howdy, '))
