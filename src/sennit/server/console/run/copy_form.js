@@ -4,14 +4,14 @@ import { pageTenant, path, post } from "../lib/api.js";
 import { h } from "../lib/dom.js";
 import { draft } from "../lib/drafts.js";
 import { jsonEditor, keepTyped } from "../lib/form.js";
-import { isRecord, pretty, same } from "../lib/format.js";
+import { HIDDEN, isRecord, pretty, same } from "../lib/format.js";
 import { t } from "../lib/i18n.js";
 import { randomId } from "../lib/ids.js";
 import { button, dialog, go, labelled, linkInTenant } from "../lib/ui.js";
 import { placeOf } from "./differences.js";
 
 /** The server shows these in place of a value that it cannot give. */
-const STAND_INS = ["[private]", "[needs the code]"];
+const STAND_INS = [HIDDEN, "[needs the code]"];
 
 export const copyDraft = (verb, run) => draft(verb, pageTenant(), run.id);
 

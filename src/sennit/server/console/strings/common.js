@@ -27,7 +27,6 @@ export default {
   "unit.h": ["{number} h", "{number} 小时"],
   started: ["Started", "开始时间"],
   by: ["By", "操作人"],
-  when: ["When", "时间"],
   "page.runs": ["Runs", "运行"],
   "page.inbox": ["Inbox", "待办"],
   "page.start": ["Start", "发起"],
